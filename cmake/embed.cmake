@@ -1,0 +1,22 @@
+# tape_embed(TARGET FILE...) lets TARGET's sources take each FILE as a string literal, with
+# `#include "NAME.inc"`, where NAME is the file's name.
+
+if(CMAKE_SCRIPT_MODE_FILE)
+  file(READ ${INPUT} text)
+  file(WRITE ${OUTPUT} "R\"embedded(${text})embedded\"\n")
+  return()
+endif()
+
+function(tape_embed target)
+  set(folder ${CMAKE_CURRENT_BINARY_DIR}/embedded)
+  foreach(file ${ARGN})
+    cmake_path(GET file FILENAME name)
+    add_custom_command(
+      OUTPUT ${folder}/${name}.inc
+      COMMAND ${CMAKE_COMMAND} -DINPUT=${CMAKE_CURRENT_SOURCE_DIR}/${file} -DOUTPUT=${folder}/${name}.inc
+              -P ${CMAKE_CURRENT_FUNCTION_LIST_FILE}
+      DEPENDS ${file})
+    target_sources(${target} PRIVATE ${folder}/${name}.inc)
+  endforeach()
+  target_include_directories(${target} PRIVATE ${folder})
+endfunction()

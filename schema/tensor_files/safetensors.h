@@ -1,0 +1,22 @@
+// The safetensors format. Decoded tensors share the file's bytes.
+#pragma once
+
+#include "schema/file.h"
+
+namespace tape {
+
+using Metadata = std::map<std::string, std::string>;
+
+struct TensorArchive {
+  NamedTensors tensors;
+  Metadata metadata = {};
+};
+
+bool looks_like_safetensors(std::span<const std::byte> file);
+TensorArchive decode_safetensors(const SharedBytes& file);
+void encode_safetensors(const TensorArchive& archive, const ByteSink& sink);
+
+/// Reads a safetensors file, the index of a sharded model, or a folder that holds one of those.
+TensorArchive read_safetensors(const std::string& path);
+
+}  // namespace tape
