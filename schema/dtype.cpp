@@ -8,8 +8,8 @@
 namespace tape {
 namespace {
 
-constexpr std::array<std::string_view, kDTypeCount> kNames = {"f64", "f32", "f16", "bf16", "i8",  "i16", "i32",
-                                                              "i64", "u8",  "u16", "u32",  "u64", "bool"};
+constexpr std::array<std::string_view, kDTypeCount> kNames = {
+    "f64", "f32", "f16", "bf16", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "bool"};
 
 }  // namespace
 
@@ -100,7 +100,8 @@ std::string to_string(Scalar value) {
   if (is_float(value.type)) {
     return fmt::format("{}", value.as<float>());
   }
-  return value.type == DType::U64 ? fmt::format("{}", value.bits) : fmt::format("{}", value.as<std::int64_t>());
+  return value.type == DType::U64 ? fmt::format("{}", value.bits)
+                                  : fmt::format("{}", value.as<std::int64_t>());
 }
 
 }  // namespace tape

@@ -48,7 +48,9 @@ Bytes bytes_of(DType type, const Shape& shape) { return count_of(shape) * bytes_
 
 std::string to_string(const Shape& shape) { return "[" + join(shape) + "]"; }
 
-std::string to_string(DType type, const Shape& shape) { return std::string(name_of(type)) + to_string(shape); }
+std::string to_string(DType type, const Shape& shape) {
+  return std::string(name_of(type)) + to_string(shape);
+}
 
 Shape position_of(std::int64_t index, const Shape& shape) {
   Shape position(shape.size());
@@ -86,7 +88,8 @@ HostTensor HostTensor::full(Shape shape, Scalar value) {
   if (value.bits != 0) {
     visit_dtype(value.type, [&](auto stored) {
       using Stored = decltype(stored);
-      std::fill_n(reinterpret_cast<Stored*>(tensor.mutable_bytes().data()), tensor.count(), value.as<Stored>());
+      std::fill_n(reinterpret_cast<Stored*>(tensor.mutable_bytes().data()), tensor.count(),
+                  value.as<Stored>());
     });
   }
   return tensor;
@@ -112,7 +115,9 @@ std::span<std::byte> HostTensor::mutable_bytes() {
   return {const_cast<std::byte*>(storage_.bytes.data()), storage_.bytes.size()};
 }
 
-Scalar HostTensor::at(std::int64_t index) const { return Scalar::load(type_, &bytes()[index * bytes_of(type_)]); }
+Scalar HostTensor::at(std::int64_t index) const {
+  return Scalar::load(type_, &bytes()[index * bytes_of(type_)]);
+}
 
 void HostTensor::set(std::int64_t index, Scalar value) {
   (value.type == type_ ? value : value.cast(type_)).store(&mutable_bytes()[index * bytes_of(type_)]);

@@ -111,7 +111,8 @@ std::string factor_text(const Factor& factor, bool numbered) {
   const char* function = factor.kind == Factor::Kind::FloorDivide ? "div"
                          : factor.kind == Factor::Kind::Minimum   ? "min"
                                                                   : "max";
-  return fmt::format("{}({}, {})", function, to_string(factor.left, numbered), to_string(factor.right, numbered));
+  return fmt::format("{}({}, {})", function, to_string(factor.left, numbered),
+                     to_string(factor.right, numbered));
 }
 
 }  // namespace
@@ -225,7 +226,8 @@ std::optional<Size> exact_quotient(const Size& left, const Size& right) {
   }
   if (left.is_constant() && right.is_constant()) {
     const std::int64_t quotient = floor_quotient(left.constant_, right.constant_);
-    return __int128{quotient} * right.constant_ == left.constant_ ? std::optional<Size>(quotient) : std::nullopt;
+    return __int128{quotient} * right.constant_ == left.constant_ ? std::optional<Size>(quotient)
+                                                                  : std::nullopt;
   }
   const Term divisor = right.all_terms().front();
   Size quotient;
@@ -264,7 +266,8 @@ Size floor_divide(const Size& left, const Size& right) {
   }
   const Size whole = Size::from_terms(std::move(multiples));
   const Size rest = left - whole * right;
-  return rest.is_constant() ? whole : whole + Size::from_factor({Factor::Kind::FloorDivide, 0, "", rest, right});
+  return rest.is_constant() ? whole
+                            : whole + Size::from_factor({Factor::Kind::FloorDivide, 0, "", rest, right});
 }
 
 Size minimum(const Size& left, const Size& right) {
@@ -330,7 +333,8 @@ std::string to_string(const Size& size, bool numbered) {
     text += factors.empty() ? number : number == "1" ? factors : number + "*" + factors;
   };
   for (const Term& term : size.terms()) {
-    append(term.coefficient, join(term.factors, "*", [&](const Factor& f) { return factor_text(f, numbered); }));
+    append(term.coefficient,
+           join(term.factors, "*", [&](const Factor& f) { return factor_text(f, numbered); }));
   }
   if (size.constant() != 0 || text.empty()) {
     append(size.constant(), "");
@@ -342,6 +346,8 @@ std::string to_string(const Sizes& sizes, bool numbered) {
   return "[" + join(sizes, ", ", [&](const Size& size) { return to_string(size, numbered); }) + "]";
 }
 
-std::string to_string(DType type, const Sizes& shape) { return std::string(name_of(type)) + to_string(shape); }
+std::string to_string(DType type, const Sizes& shape) {
+  return std::string(name_of(type)) + to_string(shape);
+}
 
 }  // namespace tape

@@ -113,17 +113,23 @@ std::vector<const View*> views_of(const Operation& operation) {
 }
 
 Accesses accesses_of(const Operation& operation) {
-  Accesses accesses = std::visit(
-      Overloaded{
-          [](const Kernel&) { return Accesses{}; },
-          [](const Matmul& matmul) {
-            return Accesses{{matmul.left.buffer, matmul.right.buffer}, {matmul.product.buffer}};
-          },
-          [](const If& branch) { return Accesses{{branch.condition}, {}}; },
-          [](const While& loop) { return Accesses{{loop.condition}, {}}; },
-          [](const Call& call) { return Accesses{call.inputs, call.outputs}; },
-      },
-      operation);
+  Accesses accesses =
+      std::visit(Overloaded{
+                     [](const Kernel&) { return Accesses{}; },
+                     [](const Matmul& matmul) {
+                       return Accesses{{matmul.left.buffer, matmul.right.buffer}, {matmul.product.buffer}};
+                     },
+                     [](const If& branch) {
+                       return Accesses{{branch.condition}, {}};
+                     },
+                     [](const While& loop) {
+                       return Accesses{{loop.condition}, {}};
+                     },
+                     [](const Call& call) {
+                       return Accesses{call.inputs, call.outputs};
+                     },
+                 },
+                 operation);
   for (const Kernel* kernel : kernels_of(operation)) {
     for (const Instruction& instruction : kernel->code) {
       const bool loads = instruction.opcode == Opcode::Load;

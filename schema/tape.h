@@ -59,7 +59,9 @@ struct View {
   Sizes shape;
   Sizes strides;
 
-  static View dense(BufferId buffer, const Sizes& shape) { return {buffer, 0, shape, row_major_strides(shape)}; }
+  static View dense(BufferId buffer, const Sizes& shape) {
+    return {buffer, 0, shape, row_major_strides(shape)};
+  }
   auto operator<=>(const View&) const = default;
 };
 
@@ -80,7 +82,9 @@ struct Kernel {
   std::vector<Instruction> code;
 
   std::size_t rank() const { return outer.size() + inner.size(); }
-  const Size& extent(std::size_t axis) const { return axis < outer.size() ? outer[axis] : inner[axis - outer.size()]; }
+  const Size& extent(std::size_t axis) const {
+    return axis < outer.size() ? outer[axis] : inner[axis - outer.size()];
+  }
   /// Appends an instruction, and gives the value that it defines.
   ValueId add(Instruction instruction);
 };

@@ -123,7 +123,8 @@ class ProgramReader {
     if (stored.offset() > weights_.bytes.size() || bytes > weights_.bytes.size() - stored.offset()) {
       fail(ErrorCode::BadTape, "the data of '{}' lies outside the file", buffer.name);
     }
-    fill.data = HostTensor(buffer.type, shape, {weights_.owner, weights_.bytes.subspan(stored.offset(), bytes)});
+    fill.data =
+        HostTensor(buffer.type, shape, {weights_.owner, weights_.bytes.subspan(stored.offset(), bytes)});
     return fill;
   }
 
@@ -145,13 +146,14 @@ class ProgramReader {
   }
 
   Instruction read(const format::Instruction& instruction) {
-    return {checked_enum<Opcode>(instruction.opcode(), "opcode"), checked_enum<DType>(instruction.type(), "type"),
-            numbers(instruction.arguments()), instruction.immediate()};
+    return {checked_enum<Opcode>(instruction.opcode(), "opcode"),
+            checked_enum<DType>(instruction.type(), "type"), numbers(instruction.arguments()),
+            instruction.immediate()};
   }
 
   Kernel read(const format::Kernel& kernel) {
-    return {sizes(kernel.outer()), sizes(kernel.inner()), list<View>(kernel.operands()), sizes(kernel.sizes()),
-            list<Instruction>(kernel.code())};
+    return {sizes(kernel.outer()), sizes(kernel.inner()), list<View>(kernel.operands()),
+            sizes(kernel.sizes()), list<Instruction>(kernel.code())};
   }
 
   std::optional<Kernel> optional(const format::Kernel* kernel) {
@@ -167,7 +169,8 @@ class ProgramReader {
                     optional(matmul->prologue()), optional(matmul->epilogue())};
     }
     if (const auto* branch = command.operation_as_If()) {
-      return If{branch->condition(), list<Command>(branch->then_commands()), list<Command>(branch->else_commands())};
+      return If{branch->condition(), list<Command>(branch->then_commands()),
+                list<Command>(branch->else_commands())};
     }
     if (const auto* loop = command.operation_as_While()) {
       return While{loop->condition(), list<Command>(loop->body())};
@@ -210,7 +213,8 @@ const format::File& checked_root(std::span<const std::byte> file) {
   const flatbuffers::uoffset_t offset = verifier.VerifyOffset(0);
   const auto* table = reinterpret_cast<const flatbuffers::Table*>(bytes + offset);
   if (offset == 0 || !table->VerifyTableStart(verifier) ||
-      !table->VerifyFieldRequired<format::Header>(verifier, format::File::VT_HEADER, alignof(format::Header))) {
+      !table->VerifyFieldRequired<format::Header>(verifier, format::File::VT_HEADER,
+                                                  alignof(format::Header))) {
     fail(ErrorCode::BadTape, "the tape is cut off or damaged in its header");
   }
   const format::File& root = *format::GetFile(bytes);
@@ -223,8 +227,10 @@ const format::File& checked_root(std::span<const std::byte> file) {
     fail(ErrorCode::BadTape, "the tape {}: it has {} bytes, and should have {}",
          header.file_bytes() > file.size() ? "is cut off" : "is too long", file.size(), header.file_bytes());
   }
-  if (header.weights_offset() > file.size() || !table->VerifyOffsetRequired(verifier, format::File::VT_PROGRAM) ||
-      !verifier.VerifyVector(root.program()) || (root.program()->data() - bytes) % alignof(std::uint64_t) != 0) {
+  if (header.weights_offset() > file.size() ||
+      !table->VerifyOffsetRequired(verifier, format::File::VT_PROGRAM) ||
+      !verifier.VerifyVector(root.program()) ||
+      (root.program()->data() - bytes) % alignof(std::uint64_t) != 0) {
     fail(ErrorCode::BadTape, "the tape is damaged in its header");
   }
   return root;
@@ -238,8 +244,9 @@ bool looks_like_tape(std::span<const std::byte> file) {
 
 Tape decode_tape(const SharedBytes& file) {
   if (!looks_like_tape(file.bytes)) {
-    throw Error(ErrorCode::BadTape, file.bytes.size() < 8 ? "the tape is cut off, or this is not a tape"
-                                                   : "this is not a tape; `tape compile` makes one from a source");
+    throw Error(ErrorCode::BadTape, file.bytes.size() < 8
+                                        ? "the tape is cut off, or this is not a tape"
+                                        : "this is not a tape; `tape compile` makes one from a source");
   }
   if (reinterpret_cast<std::uintptr_t>(file.bytes.data()) % alignof(std::uint64_t) != 0) {
     return decode_tape(SharedBytes::from(std::string(file.text())));

@@ -99,8 +99,8 @@ class ProgramWriter {
       offset = weight_bytes_;
       weight_bytes_ += aligned(fill.data.bytes().size());
     }
-    return format::CreateFill(builder_, static_cast<format::FillKind>(fill.kind), offset, fill.value, fill.scale,
-                              fill.shift);
+    return format::CreateFill(builder_, static_cast<format::FillKind>(fill.kind), offset, fill.value,
+                              fill.scale, fill.shift);
   }
 
   Offset<format::Buffer> write(const Buffer& buffer) {
@@ -109,7 +109,8 @@ class ProgramWriter {
     const auto fill = write(buffer.fill);
     const int limit = buffer.index_limit ? static_cast<int>(index(*buffer.index_limit)) : -1;
     return format::CreateBuffer(builder_, name, static_cast<format::BufferClass>(buffer.storage),
-                                static_cast<format::DType>(buffer.type), shape, fill, limit, buffer.parameter);
+                                static_cast<format::DType>(buffer.type), shape, fill, limit,
+                                buffer.parameter);
   }
 
   Offset<format::View> write(const View& view) {
@@ -163,10 +164,11 @@ class ProgramWriter {
   }
 
   Offset<format::Command> write(const Command& command) {
-    const auto operation = std::visit([&](const auto& part) { return write(part).Union(); }, command.operation);
-    return format::CreateCommandDirect(builder_, static_cast<format::Operation>(command.operation.index() + 1),
-                                       operation, &command.accesses.reads, &command.accesses.writes,
-                                       command.location);
+    const auto operation =
+        std::visit([&](const auto& part) { return write(part).Union(); }, command.operation);
+    return format::CreateCommandDirect(
+        builder_, static_cast<format::Operation>(command.operation.index() + 1), operation,
+        &command.accesses.reads, &command.accesses.writes, command.location);
   }
 
   Offset<format::Requirement> write(const Requirement& requirement) {

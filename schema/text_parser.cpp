@@ -27,7 +27,8 @@ class Parser {
   Tape parse() {
     in_.expect("tape");
     if (const auto version = in_.number<std::uint32_t>(); version == 0 || version > kFormatVersion) {
-      in_.fail(fmt::format("the format version is {}, and this Tape reads up to {}", version, kFormatVersion));
+      in_.fail(
+          fmt::format("the format version is {}, and this Tape reads up to {}", version, kFormatVersion));
     }
     try {
       while (!in_.at_end()) {
@@ -52,7 +53,8 @@ class Parser {
       tape_.symbols.push_back({in_.string(), in_.number<std::int64_t>(), in_.number<std::int64_t>()});
     } else if (in_.accept("location")) {
       define(locations_, tape_.locations.size());
-      tape_.locations.push_back({in_.string(), in_.number<std::uint32_t>(), in_.number<std::uint32_t>(), in_.string()});
+      tape_.locations.push_back(
+          {in_.string(), in_.number<std::uint32_t>(), in_.number<std::uint32_t>(), in_.string()});
     } else if (in_.accept("buffer")) {
       define(buffers_, tape_.buffers.size());
       tape_.buffers.push_back(buffer());
@@ -250,7 +252,8 @@ class Parser {
         define(values, kernel.code.size());
         in_.expect("=");
       }
-      Instruction instruction{one_of(static_cast<Opcode>(kOpcodeCount - 1), "an opcode"), one_of(DType::Bool, "a type")};
+      Instruction instruction{one_of(static_cast<Opcode>(kOpcodeCount - 1), "an opcode"),
+                              one_of(DType::Bool, "a type")};
       if (in_.peek() == "(") {
         instruction.arguments = list("(", ")", [&] { return use(values, "value"); });
       }
@@ -301,7 +304,8 @@ class Parser {
       return matmul();
     }
     if (kind == "if") {
-      return If{use(buffers_, "buffer"), block(depth + 1), in_.accept("else") ? block(depth + 1) : Commands()};
+      return If{use(buffers_, "buffer"), block(depth + 1),
+                in_.accept("else") ? block(depth + 1) : Commands()};
     }
     if (kind == "while") {
       return While{use(buffers_, "buffer"), block(depth + 1)};

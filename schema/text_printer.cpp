@@ -10,8 +10,8 @@ std::string text_of(const Size& size) { return to_string(size, true); }
 
 std::string text_of(const View& view) {
   const std::string offset = view.offset == 0 ? "" : " offset " + text_of(view.offset);
-  return fmt::format("b{}{} strides {}{}", view.buffer, to_string(view.shape, true), to_string(view.strides, true),
-                     offset);
+  return fmt::format("b{}{} strides {}{}", view.buffer, to_string(view.shape, true),
+                     to_string(view.strides, true), offset);
 }
 
 std::string text_of(const std::vector<BufferId>& buffers) {
@@ -111,7 +111,8 @@ class Printer {
     open(fmt::format("{} outer {}{}", heading, to_string(kernel.outer, true), inner));
     for (std::size_t id = 0; const Instruction& instruction : kernel.code) {
       const std::string name = instruction.opcode == Opcode::Store ? "" : fmt::format("v{} = ", id);
-      const std::string arguments = join(instruction.arguments, ", ", [](ValueId v) { return fmt::format("v{}", v); });
+      const std::string arguments =
+          join(instruction.arguments, ", ", [](ValueId v) { return fmt::format("v{}", v); });
       line(fmt::format("{}{} {}{}{}", name, name_of(instruction.opcode), name_of(instruction.type),
                        arguments.empty() ? "" : " (" + arguments + ")", immediate_text(kernel, instruction)));
       ++id;
@@ -151,8 +152,8 @@ class Printer {
   }
 
   void print(const std::string& heading, const Call& call) {
-    line(fmt::format("{} {} {} -> {}", heading, quote(tape_.functions.at(call.function).name), text_of(call.inputs),
-                     text_of(call.outputs)));
+    line(fmt::format("{} {} {} -> {}", heading, quote(tape_.functions.at(call.function).name),
+                     text_of(call.inputs), text_of(call.outputs)));
   }
 
   void print(const Commands& commands) {

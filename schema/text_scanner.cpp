@@ -44,8 +44,8 @@ std::size_t TextScanner::token_length() const {
   }
   const bool number = rest[0] >= '0' && rest[0] <= '9';
   std::size_t length = 1;
-  while (length < rest.size() &&
-         (in_word(rest[length]) || (number && rest[length - 1] == 'e' && (rest[length] == '-' || rest[length] == '+')))) {
+  while (length < rest.size() && (in_word(rest[length]) || (number && rest[length - 1] == 'e' &&
+                                                            (rest[length] == '-' || rest[length] == '+')))) {
     ++length;
   }
   return length;
@@ -116,7 +116,8 @@ void TextScanner::fail(std::string_view message) const {
 }
 
 void TextScanner::unexpected(std::string_view wanted) const {
-  fail(fmt::format("expected {}, found {}", wanted, at_end() ? "the end of the file" : quote(token_.substr(0, 40))));
+  fail(fmt::format("expected {}, found {}", wanted,
+                   at_end() ? "the end of the file" : quote(token_.substr(0, 40))));
 }
 
 }  // namespace tape

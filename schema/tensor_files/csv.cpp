@@ -210,7 +210,8 @@ void CsvTable::check_decimal_marks() const {
         continue;
       }
       if (mark != 0) {
-        fail_at(row, column, fmt::format("is {}, but earlier cells use '{}' as the decimal mark", quote(cell), mark));
+        fail_at(row, column,
+                fmt::format("is {}, but earlier cells use '{}' as the decimal mark", quote(cell), mark));
       }
       mark = cell[at];
     }
@@ -232,7 +233,8 @@ HostTensor CsvTable::numbers(const std::vector<std::size_t>& columns) const {
       }
       const std::optional<Scalar> value = number(row.cells[column]);
       if (!value) {
-        fail_at(row, column, fmt::format("is {}, which is not a number", quote(row.cells[column].substr(0, 60))));
+        fail_at(row, column,
+                fmt::format("is {}, which is not a number", quote(row.cells[column].substr(0, 60))));
       }
       values.push_back(*value);
       type = value->type == DType::F64 ? DType::F64 : type;
@@ -252,12 +254,15 @@ HostTensor CsvTable::numbers() const {
 }
 
 void encode_csv(const NamedTensors& tensors, const ByteSink& sink) {
-  const auto row_count = [](const HostTensor& tensor) { return tensor.shape().empty() ? 1 : tensor.shape()[0]; };
+  const auto row_count = [](const HostTensor& tensor) {
+    return tensor.shape().empty() ? 1 : tensor.shape()[0];
+  };
   const std::int64_t rows = tensors.empty() ? 0 : row_count(tensors.begin()->second);
   std::vector<std::string> cells;
   for (const auto& [name, tensor] : tensors) {
     if (row_count(tensor) != rows) {
-      fail(ErrorCode::BadInput, "one CSV file cannot hold '{}' with {} rows and '{}' with {}; use .safetensors or .npz",
+      fail(ErrorCode::BadInput,
+           "one CSV file cannot hold '{}' with {} rows and '{}' with {}; use .safetensors or .npz",
            tensors.begin()->first, rows, name, row_count(tensor));
     }
     const std::int64_t width = tensor.count() / std::max<std::int64_t>(rows, 1);

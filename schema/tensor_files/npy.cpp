@@ -42,14 +42,16 @@ DType type_of(std::string_view code) {
   }
   const auto* found = std::ranges::find(kTypeCodes, bare);
   if (found == kTypeCodes.end()) {
-    fail(ErrorCode::BadInput, "the NumPy type '{}' is not a float, integer or bool that Tape has", code.substr(0, 20));
+    fail(ErrorCode::BadInput, "the NumPy type '{}' is not a float, integer or bool that Tape has",
+         code.substr(0, 20));
   }
   return static_cast<DType>(found - kTypeCodes.begin());
 }
 
 Shape shape_of(std::string_view header) {
   Shape shape;
-  for (std::string_view text = skip(field(header, "shape"), "( "); !text.starts_with(')'); text = skip(text, "L, ")) {
+  for (std::string_view text = skip(field(header, "shape"), "( "); !text.starts_with(')');
+       text = skip(text, "L, ")) {
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), shape.emplace_back());
     if (error != std::errc()) {
       fail(ErrorCode::BadInput, "the shape in the .npy header is not a tuple of numbers");
@@ -118,12 +120,13 @@ void encode_npy(const HostTensor& tensor, const ByteSink& sink) {
   const HostTensor stored = tensor.type() == DType::BF16 ? tensor.converted(DType::F32) : tensor;
   std::string header = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
                                    bytes_of(stored.type()) == 1 ? '|' : '<',
-                                   kTypeCodes.at(static_cast<std::size_t>(stored.type())), join(stored.shape()),
-                                   stored.shape().size() == 1 ? "," : "");
+                                   kTypeCodes.at(static_cast<std::size_t>(stored.type())),
+                                   join(stored.shape()), stored.shape().size() == 1 ? "," : "");
   constexpr std::size_t kPrefixBytes = 10;
   header.resize((kPrefixBytes + header.size() + 64) / 64 * 64 - kPrefixBytes, ' ');
   header.back() = '\n';
-  const std::string prefix = {1, 0, static_cast<char>(header.size() % 256), static_cast<char>(header.size() / 256)};
+  const std::string prefix = {1, 0, static_cast<char>(header.size() % 256),
+                              static_cast<char>(header.size() / 256)};
   sink(bytes_of(std::string(kMagic) + prefix + header));
   sink(stored.bytes());
 }

@@ -15,7 +15,9 @@ using Member = std::unique_ptr<zip_file_t, decltype(&zip_fclose)>;
 constexpr std::string_view kSuffix = ".npy";
 constexpr std::size_t kPieceBytes = 1U << 20U;
 
-[[noreturn]] void fail_zip(const char* reason) { fail(ErrorCode::BadInput, "the .npz archive failed: {}", reason); }
+[[noreturn]] void fail_zip(const char* reason) {
+  fail(ErrorCode::BadInput, "the .npz archive failed: {}", reason);
+}
 
 Source source_of(std::string_view bytes) {
   Source source(zip_source_buffer_create(bytes.data(), bytes.size(), 0, nullptr), zip_source_free);
@@ -59,7 +61,9 @@ std::string read_member(zip_t* archive, zip_uint64_t index) {
 
 }  // namespace
 
-bool looks_like_zip(std::string_view file) { return file.starts_with("PK\3\4") || file.starts_with("PK\5\6"); }
+bool looks_like_zip(std::string_view file) {
+  return file.starts_with("PK\3\4") || file.starts_with("PK\5\6");
+}
 
 NamedTensors decode_npz(const SharedBytes& file) {
   const Source source = source_of(file.text());
@@ -72,8 +76,8 @@ NamedTensors decode_npz(const SharedBytes& file) {
       fail(ErrorCode::BadInput, "this is a PyTorch pickle, which Tape does not load; save it as safetensors");
     }
     if (name.ends_with(kSuffix) && !name.starts_with("__MACOSX/")) {
-      tensors[name.substr(0, name.size() - kSuffix.size())] =
-          with_context(name, [&] { return decode_npy(SharedBytes::from(read_member(archive.get(), index))); });
+      tensors[name.substr(0, name.size() - kSuffix.size())] = with_context(
+          name, [&] { return decode_npy(SharedBytes::from(read_member(archive.get(), index))); });
     }
   }
   if (tensors.empty() && zip_get_num_entries(archive.get(), 0) > 0) {
@@ -95,7 +99,8 @@ void encode_npz(const NamedTensors& tensors, const ByteSink& sink) {
     std::string& bytes = members.emplace_back();
     encode_npy(tensor, [&](std::span<const std::byte> piece) { bytes += SharedBytes{{}, piece}.text(); });
     const Source member = source_of(bytes);
-    const zip_int64_t index = zip_file_add(archive.get(), (name + ".npy").c_str(), member.get(), ZIP_FL_ENC_UTF_8);
+    const zip_int64_t index =
+        zip_file_add(archive.get(), (name + ".npy").c_str(), member.get(), ZIP_FL_ENC_UTF_8);
     if (index < 0) {
       fail_zip(zip_strerror(archive.get()));
     }

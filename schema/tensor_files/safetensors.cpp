@@ -15,8 +15,8 @@ using Json = nlohmann::json;
 
 constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;
 constexpr std::string_view kMetadataKey = "__metadata__";
-constexpr std::array<std::string_view, kDTypeCount> kTypeNames = {"F64", "F32", "F16", "BF16", "I8",  "I16", "I32",
-                                                                  "I64", "U8",  "U16", "U32",  "U64", "BOOL"};
+constexpr std::array<std::string_view, kDTypeCount> kTypeNames = {
+    "F64", "F32", "F16", "BF16", "I8", "I16", "I32", "I64", "U8", "U16", "U32", "U64", "BOOL"};
 
 Shape whole_numbers(const Json& entry, const char* key) {
   const auto list = entry.find(key);
@@ -51,7 +51,8 @@ void check_coverage(std::vector<Shape> ranges, Bytes total) {
   Bytes end = 0;
   for (const Shape& range : ranges) {
     if (range[0] != end) {
-      fail(ErrorCode::BadInput, "the tensors {} at byte {} of the data", range[0] < end ? "overlap" : "leave a gap", end);
+      fail(ErrorCode::BadInput, "the tensors {} at byte {} of the data",
+           range[0] < end ? "overlap" : "leave a gap", end);
     }
     end = range[1];
   }
@@ -102,7 +103,8 @@ fs::path model_file_in(const fs::path& folder) {
     }
   }
   if (files.size() != 1) {
-    fail(ErrorCode::BadInput, "the folder '{}' has no model.safetensors or index, and {} other .safetensors files",
+    fail(ErrorCode::BadInput,
+         "the folder '{}' has no model.safetensors or index, and {} other .safetensors files",
          folder.string(), files.size());
   }
   return files[0];
@@ -140,7 +142,8 @@ TensorArchive decode_safetensors(const SharedBytes& file) {
     with_context(fmt::format("tensor '{}'", item.key()), [&] {
       const Shape& range = ranges.emplace_back(whole_numbers(entry, "data_offsets"));
       if (range.size() != 2 || range[0] < 0 || range[0] > range[1] || range[1] > std::ssize(data)) {
-        fail(ErrorCode::BadInput, "the file is cut off or damaged: offsets {} do not lie in its {} bytes of data",
+        fail(ErrorCode::BadInput,
+             "the file is cut off or damaged: offsets {} do not lie in its {} bytes of data",
              to_string(range), data.size());
       }
       const SharedBytes bytes{file.owner, data.subspan(range[0], range[1] - range[0])};
@@ -157,7 +160,8 @@ void encode_safetensors(const TensorArchive& archive, const ByteSink& sink) {
   for (const auto& entry : archive.tensors) {
     order.push_back(&entry);
   }
-  std::ranges::stable_sort(order, std::greater(), [](const auto* entry) { return bytes_of(entry->second.type()); });
+  std::ranges::stable_sort(order, std::greater(),
+                           [](const auto* entry) { return bytes_of(entry->second.type()); });
   Json header = Json::object();
   if (!archive.metadata.empty()) {
     header[std::string(kMetadataKey)] = archive.metadata;

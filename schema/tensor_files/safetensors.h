@@ -10,6 +10,8 @@ using Metadata = std::map<std::string, std::string>;
 struct TensorArchive {
   NamedTensors tensors;
   Metadata metadata = {};
+  /// Whether it came from rows and columns, which say nothing of any further axes.
+  bool is_table = false;
 };
 
 bool looks_like_safetensors(std::span<const std::byte> file);

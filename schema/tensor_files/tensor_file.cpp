@@ -62,7 +62,8 @@ HostTensor decode_idx(DType type, const SharedBytes& file) {
   if (std::ssize(file.bytes) < 4 + 4 * rank) {
     fail(ErrorCode::BadInput, "the file is cut off in its IDX header");
   }
-  const HostTensor dimensions = byte_swapped({DType::U32, {rank}, {file.owner, file.bytes.subspan(4, 4 * rank)}});
+  const HostTensor dimensions =
+      byte_swapped({DType::U32, {rank}, {file.owner, file.bytes.subspan(4, 4 * rank)}});
   Shape shape;
   for (std::int64_t axis = 0; axis < rank; ++axis) {
     shape.push_back(dimensions.at(axis).as<std::int64_t>());
@@ -95,7 +96,7 @@ TensorArchive decode_tensors(const SharedBytes& stored) {
   if (text.size() > 1 && text[0] == '\x80' && text[1] >= 2 && text[1] <= 5) {
     fail(ErrorCode::BadInput, "this is a Python pickle, which Tape does not load; save it as safetensors");
   }
-  return unnamed(CsvTable(text).numbers());
+  return {.tensors = {{"", CsvTable(text).numbers()}}, .is_table = true};
 }
 
 TensorArchive read_tensors(const std::string& path) {
@@ -110,10 +111,12 @@ TensorArchive read_tensors(const std::string& path) {
 void check_tensor_output(const std::string& path, std::size_t count) {
   const std::string extension = extension_of(path);
   if (extension != ".safetensors" && extension != ".npz" && extension != ".npy" && extension != ".csv") {
-    fail(ErrorCode::BadInput, "cannot tell the format of '{}': end it in .safetensors, .npz, .npy or .csv", path);
+    fail(ErrorCode::BadInput, "cannot tell the format of '{}': end it in .safetensors, .npz, .npy or .csv",
+         path);
   }
   if (extension == ".npy" && count != 1) {
-    fail(ErrorCode::BadInput, "'{}' can hold one tensor, and there are {}; use .safetensors or .npz", path, count);
+    fail(ErrorCode::BadInput, "'{}' can hold one tensor, and there are {}; use .safetensors or .npz", path,
+         count);
   }
   check_writable(path);
 }

@@ -1,0 +1,18 @@
+// From a front end's model to a tape: simplify, decompose, fuse, assign buffers.
+#pragma once
+
+#include "compiler/graph/graph.h"
+
+namespace tape::compiler {
+
+struct CompileOptions {
+  bool fuse = true;
+  /// First values for the variables of these names, in place of the model's.
+  NamedTensors weights = {};
+  /// Whether the tape holds the data of its parameters. If not, the host must supply it.
+  bool embed_weights = true;
+};
+
+Tape compile(const Model& model, const CompileOptions& options = {});
+
+}  // namespace tape::compiler

@@ -1,0 +1,86 @@
+#include "compiler/graph/graph.h"
+
+#include <algorithm>
+
+namespace tape::compiler {
+namespace {
+
+constexpr std::size_t kMaxNodes = 2'000'000;
+
+}  // namespace
+
+Value Graph::add(Node node) {
+  if (node.shape.size() > kMaxRank) {
+    fail(ErrorCode::BadInput, "the shape {} has more than {} axes", to_string(node.shape), kMaxRank);
+  }
+  if (nodes.size() >= kMaxNodes) {
+    fail(ErrorCode::BadInput, "the program has more than {} operations", kMaxNodes);
+  }
+  if (is_static(node.shape)) {
+    count_of(evaluate(node.shape));
+  }
+  node.location = location;
+  nodes.push_back(std::move(node));
+  return at(static_cast<NodeId>(nodes.size() - 1));
+}
+
+Value Graph::at(NodeId id) { return {*this, id}; }
+
+void Graph::require(const Size& size, const std::string& message) {
+  if (size.range().upper < 0) {
+    throw Error(ErrorCode::BadInput, message);
+  }
+  if (size.range().lower < 0 &&
+      std::ranges::find(requirements, size, &Requirement::size) == requirements.end()) {
+    requirements.push_back({size, message, location});
+  }
+}
+
+std::vector<bool> ancestors_of(const Graph& graph, const std::vector<NodeId>& roots) {
+  std::vector<bool> needed(graph.nodes.size());
+  for (const NodeId root : roots) {
+    needed[root] = true;
+  }
+  for (std::size_t id = needed.size(); id-- > 0;) {
+    for (const NodeId input : graph.nodes[id].inputs) {
+      needed[input] = needed[input] || needed[id];
+    }
+  }
+  return needed;
+}
+
+std::vector<NodeId> results_of(const GraphFunction& function) {
+  std::vector<NodeId> results;
+  std::ranges::transform(function.outputs, std::back_inserter(results), &GraphFunction::Output::node);
+  std::ranges::transform(function.updates, std::back_inserter(results), &GraphFunction::Update::node);
+  return results;
+}
+
+GraphFunction rewritten(const GraphFunction& function, const Rewriter& rewriter) {
+  const Graph& old = function.graph;
+  GraphFunction result{function.name,    function.inputs,  {{}, old.data, old.requirements},
+                       function.outputs, function.updates, function.location};
+  const std::vector<bool> needed = ancestors_of(old, results_of(function));
+  std::vector<NodeId> moved(old.nodes.size());
+  for (NodeId id = 0; id < old.nodes.size(); ++id) {
+    if (needed[id]) {
+      Node node = old.nodes[id];
+      std::ranges::transform(node.inputs, node.inputs.begin(), [&](NodeId input) { return moved[input]; });
+      result.graph.location = node.location;
+      moved[id] = rewriter(result.graph, std::move(node)).id();
+    }
+  }
+  for (GraphFunction::Output& output : result.outputs) {
+    output.node = moved[output.node];
+  }
+  for (GraphFunction::Update& update : result.updates) {
+    update.node = moved[update.node];
+  }
+  return result;
+}
+
+GraphFunction pruned(const GraphFunction& function) {
+  return rewritten(function, [](Graph& graph, Node node) { return graph.add(std::move(node)); });
+}
+
+}  // namespace tape::compiler

@@ -1,0 +1,143 @@
+// The compiler's program: pure graphs of tensor values, in which each node follows its inputs.
+#pragma once
+
+#include <deque>
+
+#include "schema/tape.h"
+
+namespace tape::compiler {
+
+using NodeId = std::uint32_t;
+
+/// Unless a line says otherwise, inputs have the node's shape.
+enum class Op : std::uint8_t {
+  Input,      // the function's input numbers[0]
+  Variable,   // the model's variable numbers[0], as it is when the function starts
+  Data,       // the graph's data numbers[0]
+  Literal,    // `value` everywhere. A narrow float keeps the precision of f32
+  Dimension,  // the scalar sizes[0]
+  Iota,       // 0, 1, 2, ... along its one axis
+
+  Map,  // the scalar function `function`
+  Cast,
+  Check,   // the I64 input, which must lie in [0, sizes[0])
+  Copy,    // the input, in a buffer of its own
+  Detach,  // the input, with no gradient
+
+  Broadcast,  // of an input of the same rank
+  Reshape,
+  Permute,  // axis a is the input's axis numbers[a]
+  Slice,    // result[i] = input[sizes[a] + i * numbers[a]] along each axis a
+  Pad,      // result[sizes[a] + i * numbers[a]] = input[i], and `value` elsewhere
+  Concat,   // along axis numbers[0]
+
+  Reduce,  // the reduction `function` over the axes `numbers`, which stay with size 1
+  Matmul,  // [..., m, k] and [..., k, n] with equal leading axes
+
+  // Composites, which decompose() replaces. All but Random work along the last axis.
+  Random,  // (seed, position): f32 draws, normal if numbers[0] and else uniform
+  Softmax,
+  LogSoftmax,
+  Normalize,     // to a mean square of 1, with `value` added to it; centred first if numbers[0]
+  CrossEntropy,  // (logits, I64 labels [..., 1]): -log_softmax at each label, as [..., 1]
+  ArgExtreme,    // the first position of the reduction `function`'s value, as I64 [..., 1]
+};
+
+struct Node {
+  Op op = Op::Literal;
+  DType type = DType::F32;
+  Sizes shape;
+  std::vector<NodeId> inputs = {};
+  Opcode function = Opcode::Constant;
+  std::vector<std::int64_t> numbers = {};
+  Sizes sizes = {};
+  Scalar value = {};
+  LocationId location = 0;
+
+  Size count() const { return product_of(shape); }
+  /// Whether it only rearranges or repeats its input's elements.
+  bool is_view() const { return op >= Op::Broadcast && op <= Op::Slice; }
+  /// Whether its elements are in memory when the function starts.
+  bool is_stored() const { return op <= Op::Data; }
+};
+
+class Value;
+
+struct Graph {
+  /// References to nodes stay valid as the graph grows.
+  std::deque<Node> nodes;
+  std::vector<HostTensor> data;
+  /// What the shapes of the nodes assume about the symbols.
+  std::vector<Requirement> requirements;
+  /// Given to the nodes that are added.
+  LocationId location = 0;
+
+  Value add(Node node);
+  Value at(NodeId id);
+  /// Throws if `size` is always negative, and records a requirement if it may be.
+  void require(const Size& size, const std::string& message);
+};
+
+/// A node of a graph, as the functions of builder.h take and give it.
+class Value {
+ public:
+  Value(Graph& graph, NodeId id) : graph_(&graph), id_(id) {}
+
+  Graph& graph() const { return *graph_; }
+  NodeId id() const { return id_; }
+  const Node& node() const { return graph_->nodes[id_]; }
+  DType type() const { return node().type; }
+  const Sizes& shape() const { return node().shape; }
+  std::int64_t rank() const { return std::ssize(shape()); }
+  Value input(std::size_t index = 0) const { return {*graph_, node().inputs[index]}; }
+
+ private:
+  Graph* graph_;
+  NodeId id_;
+};
+
+using Values = std::vector<Value>;
+
+struct GraphFunction {
+  struct Output {
+    std::string name;
+    NodeId node;
+  };
+  /// The value that a variable has when the function ends.
+  struct Update {
+    std::size_t variable;
+    NodeId node;
+  };
+
+  std::string name;
+  std::vector<Buffer> inputs = {};
+  Graph graph = {};
+  std::vector<Output> outputs = {};
+  std::vector<Update> updates = {};
+  LocationId location = 0;
+};
+
+/// What a front end gives: functions that share variables.
+struct Model {
+  std::vector<Symbol> symbols;
+  std::vector<Location> locations = {{}};
+  /// Named weights and state, with their first values.
+  std::vector<Buffer> variables;
+  std::vector<GraphFunction> functions;
+};
+
+/// For each node, whether one of `roots` depends on it.
+std::vector<bool> ancestors_of(const Graph& graph, const std::vector<NodeId>& roots);
+
+std::vector<NodeId> results_of(const GraphFunction& function);
+
+/// Given a node whose inputs are already in the new graph, gives its value there.
+using Rewriter = std::function<Value(Graph&, Node)>;
+
+/// A new function with the nodes that the results need, each passed through `rewriter`.
+GraphFunction rewritten(const GraphFunction& function, const Rewriter& rewriter);
+
+/// Without the nodes that no result needs.
+GraphFunction pruned(const GraphFunction& function);
+
+}  // namespace tape::compiler

@@ -1,0 +1,29 @@
+// The functions and constants that are not written in .tl. The standard library builds on them.
+#pragma once
+
+#include "compiler/language/tracer.h"
+
+namespace tape::compiler {
+
+/// A call's arguments, one for each parameter.
+struct Arguments {
+  Tracer& tracer;
+  Objects objects;
+
+  const Object& operator[](std::size_t index) const { return objects[index]; }
+  Value tensor(std::size_t index) const { return tracer.to_value(objects[index]); }
+};
+
+struct Builtin {
+  std::string name;
+  /// As a .tl function would list them.
+  std::string parameters;
+  std::function<Object(const Arguments&)> call;
+};
+
+const std::vector<Builtin>& builtins();
+
+/// Binds the builtin functions, the types and the constants.
+void bind_builtins(Scope& scope);
+
+}  // namespace tape::compiler

@@ -1,0 +1,115 @@
+#include <algorithm>
+
+#include "compiler/graph/builder.h"
+#include "compiler/language/operators.h"
+
+namespace tape::compiler {
+namespace {
+
+struct Selection {
+  Size start;
+  Size count;
+  std::int64_t step = 1;
+};
+
+/// A symbolic index counts from the end only if it is always negative.
+Size from_start(const Size& index, const Size& length, Graph& graph) {
+  if (index.range().upper < 0 || (!index.is_constant() && index.range().upper == 0)) {
+    return index + length;
+  }
+  graph.require(index, fmt::format("the index {} must not be negative", tape::to_string(index)));
+  return index;
+}
+
+/// Bounds are clamped only on the side where it matters, so that x[1:] and x[:-1] get the same size.
+Selection select(const Range& range, const Size& length, Graph& graph) {
+  const auto bound = [&](const std::optional<Size>& given, const Size& otherwise) {
+    return given ? from_start(*given, length, graph) : otherwise;
+  };
+  if (range.step == 0) {
+    fail(ErrorCode::BadInput, "a slice's step cannot be 0");
+  }
+  const bool forward = range.step > 0;
+  const Size start =
+      forward ? maximum(bound(range.start, 0), 0) : minimum(bound(range.start, length - 1), length - 1);
+  const Size span = forward ? minimum(bound(range.stop, length), length) - start
+                            : start - maximum(bound(range.stop, -1), -1);
+  const Size stride = Size(range.step) * (forward ? 1 : -1);
+  const Size count = maximum(floor_divide(span + stride - 1, stride), 0);
+  return {start, count, known_at_most(count, 1) ? 1 : range.step};
+}
+
+Size select(const Size& index, const Size& length, Graph& graph) {
+  Size start = from_start(index, length, graph);
+  const std::string message =
+      fmt::format("index {} is out of range for size {}", tape::to_string(index), tape::to_string(length));
+  graph.require(start, message);
+  graph.require(length - 1 - start, message);
+  return start;
+}
+
+Object index_list(Tracer& tracer, const Objects& items, const Object& index) {
+  const auto* range = index.as<Range>();
+  if (range == nullptr) {
+    return tracer.snapshot(items[select(index.to_integer(), std::ssize(items), tracer.graph()).constant()]);
+  }
+  const Selection selection = select(*range, std::ssize(items), tracer.graph());
+  Objects chosen;
+  for (std::int64_t number = 0; number < Object{selection.count}.to_integer(); ++number) {
+    chosen.push_back(items[Object{selection.start}.to_integer() + number * selection.step]);
+  }
+  return make_list(std::move(chosen));
+}
+
+/// Replaces the ellipsis, or the missing trailing indices, by whole slices.
+Objects completed(Objects indices, Value value) {
+  const auto given = std::ranges::count_if(
+      indices, [](const Object& index) { return !index.is<None>() && !index.is<Ellipsis>(); });
+  if (given > value.rank() || std::ranges::count_if(indices, &Object::is<Ellipsis>) > 1) {
+    fail(ErrorCode::BadInput, "too many indices for {}", describe(value));
+  }
+  auto place = std::ranges::find_if(indices, &Object::is<Ellipsis>);
+  place = place == indices.end() ? place : indices.erase(place);
+  indices.insert(place, value.rank() - given, {Range{}});
+  return indices;
+}
+
+Value index_tensor(Value value, const Objects& indices) {
+  Sizes starts;
+  Sizes counts;
+  Axes steps;
+  Sizes shape;
+  for (const Object& index : completed(indices, value)) {
+    if (index.is<None>()) {
+      shape.emplace_back(1);
+      continue;
+    }
+    const Size& length = value.shape()[starts.size()];
+    const auto* range = index.as<Range>();
+    const Selection selection = range != nullptr
+                                    ? select(*range, length, value.graph())
+                                    : Selection{select(index.to_size(), length, value.graph()), 1};
+    starts.push_back(selection.start);
+    counts.push_back(selection.count);
+    steps.push_back(selection.step);
+    if (range != nullptr) {
+      shape.push_back(selection.count);
+    }
+  }
+  return reshape(starts.empty() ? value : slice(value, starts, steps, counts), shape);
+}
+
+}  // namespace
+
+Object apply_index(Tracer& tracer, const Object& object, const Objects& indices) {
+  if (object.is<DType>()) {
+    const bool one_list = indices.size() == 1 && indices[0].is<List>();
+    return {TensorType{object.to_dtype(), (one_list ? indices[0] : make_list(indices)).to_sizes()}};
+  }
+  if (object.is<List>() && indices.size() == 1) {
+    return index_list(tracer, object.to_list(), indices[0]);
+  }
+  return make_tensor(index_tensor(tracer.to_value(object), indices));
+}
+
+}  // namespace tape::compiler

@@ -1,0 +1,71 @@
+// Runs .tl statements at compile time. Loops unroll, calls inline, and tensor operations go to the tracer.
+#pragma once
+
+#include <deque>
+
+#include "compiler/language/builtins.h"
+
+namespace tape::compiler {
+
+class Interpreter {
+ public:
+  /// Runs the statements that only a file's top level has: import, const, dim and export.
+  using Declare = std::function<void(const Statement&, Scope&)>;
+
+  Interpreter(Tracer& tracer, Declare declare);
+
+  /// The builtins and the prelude, which enclose every file.
+  Scope& prelude() { return scopes_.front(); }
+  /// Scopes, like the syntax that they refer to, last as long as the interpreter.
+  Scope& new_scope(Scope* parent) { return scopes_.emplace_back(parent); }
+  const Statements& parse(Source source);
+
+  /// Gives the value of a `return`, if one ran.
+  std::optional<Object> execute(const Statements& statements, Scope& scope);
+  Object evaluate(const Expression& expression, Scope& scope);
+
+  /// Says where the work that follows comes from, for errors and for the nodes that it adds.
+  void move_to(const Place& place, std::string_view op = "");
+  /// Throws `error` again, with the current place in the user's code and the chain of calls.
+  [[noreturn]] void report(const Error& error) const;
+
+ private:
+  struct Frame {
+    Place caller;
+    std::string_view name;
+  };
+  struct Passed {
+    Objects unnamed;
+    std::vector<std::pair<std::string, Object>> named = {};
+  };
+
+  std::optional<Object> execute(const Statement& statement, Scope& scope);
+  void assign(const Expression& target, const Object& object, Scope& scope, bool always_binds);
+  Object compute(const Expression& expression, Scope& scope);
+  Objects evaluate_all(std::span<const Expression> expressions, Scope& scope);
+  Object look_up(const Expression& name, const Scope& scope);
+  Object binary(const Expression& expression, Scope& scope);
+  Object comprehension(const Expression& expression, Scope& scope);
+  Object range(const Expression& expression, Scope& scope);
+
+  Object attribute(const Object& object, const Expression& expression);
+  Object call(const Expression& expression, Scope& scope);
+  Object call(const Object& callee, Passed passed, const Place& place);
+  Object call(const Closure& closure, Passed passed, const Place& place);
+  Objects match(const Definition& definition, Passed passed, Scope& scope);
+
+  Tracer& tracer_;
+  Declare declare_;
+  std::deque<Source> sources_;
+  std::deque<Statements> trees_;
+  std::deque<Scope> scopes_;
+  std::map<const Builtin*, const Definition*> signatures_;
+  // These are left as they are when an error is thrown, for report().
+  std::vector<Frame> frames_;
+  Place place_;
+  std::string_view op_;
+  int depth_ = 0;
+  std::int64_t steps_ = 0;
+};
+
+}  // namespace tape::compiler

@@ -1,0 +1,276 @@
+#include "compiler/language/tracer.h"
+
+#include <algorithm>
+#include <set>
+
+#include "compiler/graph/builder.h"
+#include "compiler/passes/first_value.h"
+
+namespace tape::compiler {
+namespace {
+
+constexpr int kMaxModuleDepth = 200;
+
+Scalar scalar_of(const Object& number, DType type) {
+  if (number.is<double>() || is_float(type) || type == DType::Bool) {
+    return Scalar::of(type, number.to_real());
+  }
+  const std::int64_t integer =
+      number.is<bool>() ? static_cast<std::int64_t>(number.to_bool()) : number.to_integer();
+  const Scalar value = Scalar::of(type, integer);
+  if (value.as<double>() != static_cast<double>(integer)) {
+    fail(ErrorCode::BadInput, "{} does not fit {}", integer, name_of(type));
+  }
+  return value;
+}
+
+/// The type of the numbers in nested lists, or nothing if they hold anything not known now.
+std::optional<DType> literal_type(const Object& object) {
+  if (!object.is<List>()) {
+    const bool known = object.is_number() && (!object.is<Size>() || object.to_size().is_constant());
+    return known ? std::optional(object.is<bool>()   ? DType::Bool
+                                 : object.is<Size>() ? DType::I64
+                                                     : DType::F32)
+                 : std::nullopt;
+  }
+  DType type = object.to_list().empty() ? DType::F32 : DType::Bool;
+  for (const Object& item : object.to_list()) {
+    const std::optional<DType> own = literal_type(item);
+    if (!own) {
+      return std::nullopt;
+    }
+    type = promoted(type, *own);
+  }
+  return type;
+}
+
+void fill_from(const Object& object, std::size_t axis, HostTensor& tensor, std::int64_t& next) {
+  const bool is_list = object.is<List>();
+  if (is_list != (axis < tensor.shape().size()) ||
+      (is_list && std::ssize(object.to_list()) != tensor.shape()[axis])) {
+    fail(ErrorCode::BadInput, "the rows of this list differ in length");
+  }
+  if (!is_list) {
+    tensor.set(next++, scalar_of(object, tensor.type()));
+    return;
+  }
+  for (const Object& item : object.to_list()) {
+    fill_from(item, axis + 1, tensor, next);
+  }
+}
+
+/// Calls visit(tensor, path, is_item) for each variable under an object, entering each module once.
+template <typename Visit>
+void for_each_variable(const Object& object, const std::string& path, bool is_item,
+                       std::set<const Scope*>& entered, const Visit& visit, int depth = 0) {
+  const auto child = [&](const std::string& name) { return path.empty() ? name : path + "." + name; };
+  if (depth > kMaxModuleDepth) {
+    fail(ErrorCode::BadInput, "modules are nested more than {} deep", kMaxModuleDepth);
+  }
+  if (const auto* tensor = object.as<Tensor>(); tensor != nullptr && tensor->variable) {
+    visit(*tensor->variable, path, is_item);
+  } else if (const auto* list = object.as<List>()) {
+    for (std::size_t index = 0; index < (*list)->size(); ++index) {
+      for_each_variable((**list)[index], child(std::to_string(index)), true, entered, visit, depth + 1);
+    }
+  } else if (const auto* instance = object.as<Instance>();
+             instance != nullptr && entered.insert(instance->fields).second) {
+    for (const std::string& name : instance->fields->names()) {
+      for_each_variable(*instance->fields->find_here(name), child(name), false, entered, visit, depth + 1);
+    }
+  }
+}
+
+}  // namespace
+
+void Tracer::set_location(const Place& place, std::string_view op) {
+  const auto [entry, added] =
+      locations_.try_emplace({place.source, place.offset, std::string(op)}, model_.locations.size());
+  if (added) {
+    model_.locations.push_back(place.location());
+    model_.locations.back().op = op;
+  }
+  graph_.location = entry->second;
+}
+
+Value Tracer::to_value(const Object& object, std::optional<DType> type) {
+  if (const auto* tensor = object.as<Tensor>()) {
+    const Value value =
+        tensor->live && tensor->variable ? variables_[*tensor->variable].current : tensor->value;
+    return tensor->weak && type ? cast(value, *type) : value;
+  }
+  if (object.is<List>()) {
+    return from_list(object, type);
+  }
+  if (const std::optional<DType> natural = literal_type(object)) {
+    return literal(graph_, scalar_of(object, type.value_or(*natural)));
+  }
+  if (!object.is<Size>()) {
+    fail_expected("a tensor", object);
+  }
+  return cast(dimension(graph_, object.to_size()), type.value_or(DType::I64));
+}
+
+Value Tracer::from_list(const Object& list, std::optional<DType> type) {
+  if (const std::optional<DType> natural = literal_type(list)) {
+    Shape shape;
+    for (const Object* level = &list; level != nullptr && level->is<List>();
+         level = level->to_list().empty() ? nullptr : level->to_list().data()) {
+      shape.push_back(std::ssize(level->to_list()));
+    }
+    HostTensor tensor(type.value_or(*natural), shape);
+    std::int64_t next = 0;
+    fill_from(list, 0, tensor, next);
+    return constant(graph_, std::move(tensor));
+  }
+  Values rows;
+  for (const Object& item : list.to_list()) {
+    const Value row = to_value(item, type);
+    Sizes shape = row.shape();
+    shape.insert(shape.begin(), 1);
+    rows.push_back(reshape(row, shape));
+  }
+  return concat(rows, 0);
+}
+
+std::size_t Tracer::add_variable(Buffer buffer, std::optional<std::size_t> key) {
+  const Value value = graph_.add(
+      {.op = Op::Variable, .type = buffer.type, .shape = buffer.shape, .numbers = {std::ssize(variables_)}});
+  variables_.push_back({value, value, key});
+  model_.variables.push_back(std::move(buffer));
+  return variables_.size() - 1;
+}
+
+Tensor Tracer::declare(Value first, bool parameter, std::optional<std::size_t> key) {
+  if (in_function_) {
+    fail(ErrorCode::BadInput,
+         "parameters, state and the modules that hold them are made at the top level, not in an exported "
+         "function");
+  }
+  if (!is_static(first.shape())) {
+    fail(ErrorCode::BadInput, "a parameter or state needs a fixed shape, not {}", describe(first));
+  }
+  if (parameter && !is_float(first.type())) {
+    fail(ErrorCode::BadInput, "a parameter holds floats, not {}; use state()", describe(first));
+  }
+  const std::size_t variable = add_variable(
+      {"", BufferClass::State, first.type(), first.shape(), first_value(first), {}, parameter}, key);
+  return {variables_[variable].at_entry, variable, true};
+}
+
+void Tracer::assign(std::size_t variable, const Object& object) {
+  const Buffer& buffer = model_.variables[variable];
+  if (!in_function_) {
+    fail(ErrorCode::BadInput, "state can be assigned only while an exported function runs");
+  }
+  Value value = to_value(object, buffer.type);
+  value = object.is_number() ? broadcast_to(value, buffer.shape) : value;
+  if (value.type() != buffer.type || value.shape() != buffer.shape) {
+    fail(ErrorCode::BadInput, "'{}' is {}, and cannot be assigned {}", buffer.name,
+         tape::to_string(buffer.type, buffer.shape), describe(value));
+  }
+  variables_[variable].current = value;
+}
+
+Object Tracer::snapshot(Object object) const {
+  const auto* tensor = object.as<Tensor>();
+  if (in_function_ && tensor != nullptr && tensor->live && tensor->variable) {
+    return {Tensor{variables_[*tensor->variable].current, tensor->variable}};
+  }
+  return object;
+}
+
+Objects Tracer::parameters_of(const Object& object) const {
+  Objects parameters;
+  std::set<std::size_t> seen;
+  std::set<const Scope*> entered;
+  for_each_variable(object, "", false, entered,
+                    [&](std::size_t variable, const std::string& /*path*/, bool /*is_item*/) {
+                      if (model_.variables[variable].parameter && seen.insert(variable).second) {
+                        parameters.push_back({Tensor{variables_[variable].at_entry, variable, true}});
+                      }
+                    });
+  return parameters;
+}
+
+std::size_t Tracer::own_variable(std::optional<std::size_t>& known, const char* name, Fill fill) {
+  if (!known) {
+    known = add_variable({name, BufferClass::State, DType::U64, {}, std::move(fill)});
+  }
+  return *known;
+}
+
+/// The top level takes the start of the stream, and the counter starts where that ends.
+Value Tracer::draw(const Sizes& shape, bool normal) {
+  const Value seed = variables_[own_variable(seed_, "random.seed", {FillKind::Seed})].at_entry;
+  const Size words = floor_divide(product_of(shape) + 3, 4) * 4;
+  if (!in_function_) {
+    const Value position = literal(graph_, Scalar::of(DType::U64, top_level_words_));
+    top_level_words_ = (Object{words + top_level_words_}).to_integer();
+    return compiler::draw(seed, position, shape, normal);
+  }
+  const Fill start{.kind = FillKind::Value, .value = static_cast<std::uint64_t>(top_level_words_)};
+  const Value counter = variables_[own_variable(counter_, "random.counter", start)].at_entry;
+  const Value position = counter + cast(dimension(graph_, function_words_), DType::U64);
+  function_words_ = function_words_ + words;
+  return compiler::draw(seed, position, shape, normal);
+}
+
+void Tracer::name_variables(const std::vector<const Scope*>& files) {
+  std::set<const Scope*> entered(files.begin(), files.end());
+  const auto give_name = [&](std::size_t variable, const std::string& path, bool is_item) {
+    std::string& name = model_.variables[variable].name;
+    const std::optional<std::size_t> key = variables_[variable].key;
+    if (name.empty()) {
+      const bool keyed = is_item && key && !model_.variables[*key].name.empty();
+      name = keyed ? path.substr(0, path.rfind('.') + 1) + model_.variables[*key].name : path;
+    }
+  };
+  bool has_model = false;
+  for (const Scope* file : files) {
+    for (const std::string& name : file->names()) {
+      const Object& object = *file->find_here(name);
+      const auto* instance = object.as<Instance>();
+      const bool is_model = !has_model && instance != nullptr && instance->definition != nullptr &&
+                            !instance->definition->place.source->is_library;
+      has_model = has_model || is_model;
+      for_each_variable(object, is_model ? "" : name, false, entered, give_name);
+    }
+  }
+  std::set<std::string> names;
+  for (Buffer& variable : model_.variables) {
+    variable.name = variable.name.empty() ? fmt::format("unnamed.{}", names.size()) : variable.name;
+    if (!names.insert(variable.name).second) {
+      fail(ErrorCode::BadInput, "two tensors would be named '{}'", variable.name);
+    }
+  }
+  top_level_requirements_ = graph_.requirements.size();
+}
+
+void Tracer::begin_function(bool training) {
+  in_function_ = true;
+  training_ = training;
+  function_words_ = 0;
+  graph_.requirements.resize(top_level_requirements_);
+  for (Variable& variable : variables_) {
+    variable.current = variable.at_entry;
+  }
+}
+
+GraphFunction Tracer::end_function(GraphFunction function) {
+  if (counter_ && function_words_ != 0) {
+    Variable& counter = variables_[*counter_];
+    counter.current = counter.at_entry + cast(dimension(graph_, function_words_), DType::U64);
+  }
+  for (std::size_t index = 0; index < variables_.size(); ++index) {
+    if (variables_[index].current.id() != variables_[index].at_entry.id()) {
+      function.updates.push_back({index, variables_[index].current.id()});
+    }
+  }
+  std::swap(function.graph, graph_);
+  GraphFunction result = pruned(function);
+  std::swap(function.graph, graph_);
+  return result;
+}
+
+}  // namespace tape::compiler

@@ -1,0 +1,25 @@
+#include "compiler/library/library.h"
+
+#include <map>
+
+namespace tape::compiler {
+
+std::string_view library_source(std::string_view name) {
+  // clang-format off
+  static const std::map<std::string_view, std::string_view> kFiles = {
+      {"prelude",
+#include "prelude.tl.inc"
+      },
+      {"nn",
+#include "nn.tl.inc"
+      },
+      {"optim",
+#include "optim.tl.inc"
+      },
+  };
+  // clang-format on
+  const auto found = kFiles.find(name);
+  return found == kFiles.end() ? "" : found->second;
+}
+
+}  // namespace tape::compiler

@@ -1,0 +1,210 @@
+# Functions that every program sees. Each is also a method: x.f(a) is f(x, a).
+
+fn _listed(items) { return items[0] if len(items) == 1 and is_list(items[0]) else items }
+fn _wide(x) { return f32(x) if x.dtype in [f16, bf16] else x }
+
+fn enumerate(items) { return zip(range(len(items)), items) }
+fn reversed(items) { return items[::-1] }
+
+# ------------------------------------------------------------------------------------ New tensors
+
+fn full(shape, value, dtype = none) { return broadcast_to(tensor(value, dtype), shape) }
+fn zeros(*shape, dtype = f32) { return full(_listed(shape), 0, dtype) }
+fn ones(*shape, dtype = f32) { return full(_listed(shape), 1, dtype) }
+fn full_like(x, value) { return full(x.shape, value, x.dtype) }
+fn zeros_like(x) { return full_like(x, 0) }
+fn ones_like(x) { return full_like(x, 1) }
+fn eye(n, dtype = f32) { return tensor(arange(n)[:, none] == arange(n), dtype) }
+
+fn arange(start, stop = none, step = 1, dtype = none) {
+  if stop == none { start, stop = 0, start }
+  steps = _iota(maximum(int(-((start - stop) // step)), 0))
+  if start == 0 and step == 1 and not is_floating_point(stop) { return tensor(steps, dtype) }
+  return tensor(steps * step + start + 0 * stop, dtype)
+}
+
+# Draws are made in f32. Uniform ones lie in (0, 1].
+fn rand(*shape, dtype = f32) { return tensor(_draw(_listed(shape), false), dtype) }
+fn randn(*shape, dtype = f32) { return tensor(_draw(_listed(shape), true), dtype) }
+fn uniform(shape, low = 0.0, high = 1.0, dtype = f32) { return tensor(rand(shape) * (high - low) + low, dtype) }
+fn normal(shape, mean = 0.0, std = 1.0, dtype = f32) { return tensor(randn(shape) * std + mean, dtype) }
+
+# ----------------------------------------------------------------------------------------- Shapes
+
+fn astype(x, dtype) { return tensor(x, dtype) }
+fn cat(tensors, axis = 0) { return concat(tensors, axis) }
+fn stack(tensors, axis = 0) { return concat([unsqueeze(tensor(x), axis) for x in tensors], axis) }
+fn matmul(a, b) { return a @ b }
+
+# With no axes it reverses them all; with two it swaps them; with a list it permutes.
+fn transpose(x, *axes) {
+  if len(axes) == 0 { return x.T }
+  return swapaxes(x, axes[0], axes[1]) if len(axes) == 2 else permute(x, _listed(axes))
+}
+
+fn moveaxis(x, source, destination) {
+  source, destination = _axis(source, x.ndim), _axis(destination, x.ndim)
+  others = [axis for axis in range(x.ndim) if axis != source]
+  return permute(x, others[:destination] + [source] + others[destination:])
+}
+
+fn unsqueeze(x, axis) {
+  axis = _axis(axis, x.ndim + 1)
+  return reshape(x, x.shape[:axis] + [1] + x.shape[axis:])
+}
+
+fn squeeze(x, axis) {
+  axis = _axis(axis, x.ndim)
+  assert x.shape[axis] == 1, "axis " + axis + " of " + x + " does not have size 1"
+  return reshape(x, x.shape[:axis] + x.shape[axis + 1:])
+}
+
+fn flatten(x, start_dim = 0, end_dim = -1) {
+  if x.ndim == 0 { return reshape(x, 1) }
+  return reshape(x, x.shape[:_axis(start_dim, x.ndim)] + [-1] + x.shape[_axis(end_dim, x.ndim) + 1:])
+}
+
+fn _along(x, axis, start, stop, step = 1) { return swapaxes(swapaxes(x, 0, axis)[start:stop:step], 0, axis) }
+fn flip(x, axis) { return _along(x, axis, none, none, -1) }
+
+# `sizes` is the size of each part, or a list of them.
+fn split(x, sizes, axis = 0) {
+  length = x.shape[axis]
+  if not is_list(sizes) { return [_along(x, axis, start, start + sizes) for start in range(0, length, sizes)] }
+  parts, start = [], 0
+  for size in sizes {
+    parts += [_along(x, axis, start, start + size)]
+    start += size
+  }
+  assert start == length, "the sizes " + sizes + " do not add up to " + length
+  return parts
+}
+
+fn chunk(x, chunks, axis = 0) { return split(x, -(-x.shape[axis] // chunks), axis) }
+
+# ----------------------------------------------------------------------------- Element by element
+
+fn square(x) { return x * x }
+fn reciprocal(x) { return 1 / x }
+fn isnan(x) { return x != x }
+fn isinf(x) { return abs(x) == inf }
+fn isfinite(x) { return abs(x) < inf }
+
+# At a bound the gradient passes, as it does in PyTorch.
+fn clamp(x, min = none, max = none) {
+  if min != none { x = where(x < min, min, x) }
+  if max != none { x = where(x > max, max, x) }
+  return x
+}
+
+fn clip(x, min = none, max = none) { return clamp(x, min, max) }
+
+# These two are the operators % and //, which follow the divisor's sign as Python's do.
+fn remainder(x, y) {
+  rest = fmod(x, y)
+  return where((rest != 0) & ((rest < 0) ^ (y < 0)), rest + y, rest)
+}
+
+fn floor_divide(x, y) {
+  rest = fmod(x, y)
+  whole = quotient(x - rest, y)
+  if is_floating_point(whole) { whole = where(y == 0, x / y, round(whole)) }
+  return detach(where((rest != 0) & ((rest < 0) ^ (y < 0)), whole - 1, whole))
+}
+
+# ------------------------------------------------------------------------------------- Reductions
+
+# Of one tensor these reduce; of two numbers they pick one.
+fn max(x, axis = none, keepdims = false) { return amax(x, axis, keepdims) if is_tensor(x) else maximum(x, axis) }
+fn min(x, axis = none, keepdims = false) { return amin(x, axis, keepdims) if is_tensor(x) else minimum(x, axis) }
+fn any(x, axis = none, keepdims = false) { return amax(bool(x), axis, keepdims) }
+fn all(x, axis = none, keepdims = false) { return amin(bool(x), axis, keepdims) }
+
+fn var(x, axis = none, keepdims = false, correction = 0) {
+  centred = _wide(x) - mean(_wide(x), axis, true)
+  count = 1
+  for each in (range(x.ndim) if axis == none else _listed([axis])) { count *= x.shape[each] }
+  result = sum(centred * centred, axis, keepdims) / (count - correction)
+  return tensor(result, x.dtype) if is_floating_point(x) else result
+}
+
+fn std(x, axis = none, keepdims = false, correction = 0) { return sqrt(var(x, axis, keepdims, correction)) }
+
+fn logsumexp(x, axis = none, keepdims = false) {
+  top = detach(amax(_wide(x), axis, true))
+  top = where(isinf(top), 0, top)
+  total = sum(exp(x - top), axis, keepdims)
+  return tensor(log(total) + reshape(top, total.shape), x.dtype)
+}
+
+# ------------------------------------------------------------------------------------ Activations
+
+fn leaky_relu(x, negative_slope = 0.01) { return where(x > 0, x, x * negative_slope) }
+fn elu(x, alpha = 1.0) { return where(x > 0, x, alpha * expm1(clamp(x, max = 0))) }
+fn silu(x) { return x * sigmoid(x) }
+fn softplus(x) { return maximum(x, 0) + log1p(exp(-abs(x))) }
+fn mish(x) { return x * tanh(softplus(x)) }
+
+fn gelu(x, approximate = "none") {
+  assert approximate in ["none", "tanh"], "approximate is \"none\" or \"tanh\", not " + approximate
+  # (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel.
+  if approximate == "tanh" { return x * sigmoid(x * (2 * sqrt(2 / pi) + 2 * sqrt(2 / pi) * 0.044715 * (x * x))) }
+  return 0.5 * x * (1 + erf(x * sqrt(0.5)))
+}
+
+# ----------------------------------------------------------------------------------------- Layers
+
+fn linear(x, weight, bias = none) { return x @ weight.T if bias == none else x @ weight.T + bias }
+
+fn dropout(x, p = 0.5, training = is_training()) {
+  assert p >= 0 and p <= 1, "the dropout probability is " + p
+  if not training or p == 0 { return x }
+  return zeros_like(x) if p == 1 else where(rand(x.shape) > p, x * (1 / (1 - p)), 0)
+}
+
+fn _norm(x, normalized_shape, weight, bias, eps, centred) {
+  tail = _listed([normalized_shape])
+  assert x.shape[-len(tail):] == tail, "" + x + " does not end in the shape " + tail
+  y = reshape(_normalize(flatten(_wide(x), -len(tail)), eps, centred), x.shape)
+  if weight != none { y *= weight }
+  if bias != none { y += bias }
+  return tensor(y, x.dtype)
+}
+
+fn layer_norm(x, normalized_shape, weight = none, bias = none, eps = 1e-5) {
+  return _norm(x, normalized_shape, weight, bias, eps, true)
+}
+
+fn rms_norm(x, normalized_shape, weight = none, eps = 1e-6) { return _norm(x, normalized_shape, weight, none, eps, false) }
+
+# ----------------------------------------------------------------------------------------- Losses
+
+fn _reduced(losses, reduction, count) {
+  assert reduction in ["mean", "sum", "none"], "reduction is \"mean\", \"sum\" or \"none\", not " + reduction
+  if reduction == "none" { return losses }
+  return sum(losses) if reduction == "sum" else tensor(sum(_wide(losses)) / count, losses.dtype)
+}
+
+fn mse_loss(x, target, reduction = "mean") { return _reduced(square(_difference(x, target)), reduction, x.size) }
+fn l1_loss(x, target, reduction = "mean") { return _reduced(abs(_difference(x, target)), reduction, x.size) }
+
+fn _difference(x, target) {
+  assert x.shape == target.shape, "the prediction is " + x + " and the target " + target
+  return x - target
+}
+
+# `target` holds class numbers, or probabilities in the shape of `logits`. Classes lie along `axis`.
+fn cross_entropy(logits, target, reduction = "mean", ignore_index = -100, axis = 1) {
+  rows = _wide(logits if logits.ndim == 1 else moveaxis(logits, axis, -1))
+  if is_floating_point(target) {
+    assert target.shape == logits.shape, "the target " + target + " must be integers, or have the shape of " + logits
+    losses = -sum((target if logits.ndim == 1 else moveaxis(target, axis, -1)) * log_softmax(rows), -1)
+    return tensor(_reduced(losses, reduction, losses.size), logits.dtype)
+  }
+  if ignore_index < 0 and target.dtype in [u8, u16, u32] {
+    return tensor(_reduced(_cross_entropy(rows, target), reduction, target.size), logits.dtype)
+  }
+  counted = i64(target) != ignore_index
+  losses = where(counted, _cross_entropy(rows, where(counted, target, 0)), 0)
+  return tensor(_reduced(losses, reduction, sum(counted)), logits.dtype)
+}

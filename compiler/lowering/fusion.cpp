@@ -1,0 +1,210 @@
+#include "compiler/lowering/fusion.h"
+
+#include <algorithm>
+#include <set>
+
+#include "compiler/lowering/kernel_emitter.h"
+
+namespace tape::compiler {
+namespace {
+
+// Past these sizes a kernel runs short of registers, and takes long to compile.
+constexpr std::size_t kMaxMembers = 32;
+constexpr std::size_t kMaxOperands = 40;
+constexpr std::size_t kMaxInstructions = 600;
+/// How far apart two groups may be and still join, which keeps compile time linear.
+constexpr std::size_t kProducerReach = 256;
+constexpr std::size_t kSiblingReach = 16;
+
+/// A group is known by the id of one of its roots.
+using GroupId = NodeId;
+constexpr GroupId kNoGroup = std::numeric_limits<GroupId>::max();
+
+struct Group {
+  std::vector<NodeId> members;
+  Space space;
+  bool updates_state = false;
+  std::size_t place = 0;
+
+  bool reduces() const { return std::ranges::any_of(space, &SpaceAxis::reduced); }
+};
+
+class Fuser {
+ public:
+  Fuser(const GraphFunction& function, const Roots& roots)
+      : function_(function),
+        graph_(function.graph),
+        roots_(roots),
+        groups_(graph_.nodes.size()),
+        group_of_(graph_.nodes.size(), kNoGroup),
+        sources_(graph_.nodes.size()),
+        follows_(graph_.nodes.size()),
+        readers_(graph_.nodes.size()) {
+    for (const GraphFunction::Update& update : function.updates) {
+      updated_variable_[update.node] = static_cast<std::int64_t>(update.variable);
+    }
+  }
+
+  Commands run(bool fuse) {
+    for (NodeId id = 0; id < graph_.nodes.size(); ++id) {
+      if (graph_.nodes[id].op == Op::Variable) {
+        variable_node_[graph_.nodes[id].numbers[0]] = id;
+      }
+      if (roots_.is_root[id]) {
+        add_root(id, fuse);
+      }
+    }
+    const std::vector<NodeId> results = results_of(function_);
+    const std::set<NodeId> needed(results.begin(), results.end());
+    Commands commands;
+    for (const GroupId id : order_) {
+      if (id != kNoGroup) {
+        commands.push_back(command_of(id, needed));
+      }
+    }
+    return commands;
+  }
+
+ private:
+  void add_root(NodeId root, bool fuse) {
+    sources_[root] = sources_of(graph_, roots_, root);
+    std::ranges::copy_if(sources_[root], std::back_inserter(follows_[root]),
+                         [&](NodeId source) { return roots_.is_root[source]; });
+    const auto update = updated_variable_.find(root);
+    if (update != updated_variable_.end() && variable_node_.contains(update->second)) {
+      // Staying behind the readers of the old value lets the update be made in place.
+      std::ranges::copy(readers_[variable_node_[update->second]], std::back_inserter(follows_[root]));
+    }
+    groups_[root] = {{root}, space_of(graph_, root), update != updated_variable_.end(), order_.size()};
+    group_of_[root] = root;
+    order_.push_back(root);
+    for (auto source = sources_[root].rbegin(); fuse && source != sources_[root].rend(); ++source) {
+      if (roots_.is_root[*source]) {
+        try_to_join(group_of_[*source], group_of_[root], kProducerReach);
+      }
+    }
+    for (const NodeId source : sources_[root]) {
+      // Kernels that read the same large tensor read it once if they are joined.
+      const Size count = graph_.nodes[source].count();
+      if (fuse && !readers_[source].empty() && count == count_of(groups_[group_of_[root]].space)) {
+        try_to_join(group_of_[readers_[source].back()], group_of_[root], kSiblingReach);
+      }
+      readers_[source].push_back(root);
+    }
+  }
+
+  static std::optional<Space> common_space(const Group& first, const Group& second) {
+    const Group& main = first.reduces() ? first : second;
+    const Group& other = first.reduces() ? second : first;
+    if (other.reduces() || !main.reduces()) {
+      return main.space == other.space ? std::optional(main.space) : std::nullopt;
+    }
+    // An optimizer's update would make the reduction wait for all that reads the old parameter.
+    const bool by_rows = count_of(other.space) == count_of(main.space, true) && !other.updates_state;
+    return by_rows || count_of(other.space) == count_of(main.space) ? std::optional(main.space)
+                                                                    : std::nullopt;
+  }
+
+  /// The groups between the two that `late` needs, or nothing if one of those needs `early`.
+  std::optional<std::set<GroupId>> needed_between(GroupId early, GroupId late) const {
+    std::set<GroupId> needed;
+    for (std::vector<GroupId> pending = {late}; !pending.empty();) {
+      const GroupId next = pending.back();
+      pending.pop_back();
+      for (const NodeId member : groups_[next].members) {
+        for (const NodeId earlier : follows_[member]) {
+          const GroupId other = group_of_[earlier];
+          if (other == early && next != late) {
+            return std::nullopt;
+          }
+          if (other != late && groups_[other].place > groups_[early].place && needed.insert(other).second) {
+            pending.push_back(other);
+          }
+        }
+      }
+    }
+    return needed;
+  }
+
+  void try_to_join(GroupId early, GroupId late, std::size_t reach) {
+    if (groups_[early].place > groups_[late].place) {
+      std::swap(early, late);
+    }
+    Group& first = groups_[early];
+    Group& second = groups_[late];
+    if (early == late || roots_.products.contains(early) || roots_.products.contains(late) ||
+        second.place - first.place > reach || first.members.size() + second.members.size() > kMaxMembers) {
+      return;
+    }
+    const std::optional<Space> space = common_space(first, second);
+    const std::optional<std::set<GroupId>> needed = space ? needed_between(early, late) : std::nullopt;
+    if (!space || !needed) {
+      return;
+    }
+    std::vector<NodeId> members;
+    std::ranges::merge(first.members, second.members, std::back_inserter(members));
+    const std::optional<Kernel> kernel = emit_kernel(graph_, roots_, *space, members, members);
+    if (!kernel || kernel->operands.size() > kMaxOperands || kernel->code.size() > kMaxInstructions) {
+      return;
+    }
+    for (const NodeId member : second.members) {
+      group_of_[member] = early;
+    }
+    first = {std::move(members), *space, first.updates_state || second.updates_state, first.place};
+    order_[second.place] = kNoGroup;
+    move_to_front(first.place, second.place, *needed);
+  }
+
+  void move_to_front(std::size_t first, std::size_t end, const std::set<GroupId>& groups) {
+    std::ranges::stable_partition(std::span(order_).subspan(first, end - first),
+                                  [&](GroupId id) { return groups.contains(id); });
+    for (std::size_t place = first; place < end; ++place) {
+      if (order_[place] != kNoGroup) {
+        groups_[order_[place]].place = place;
+      }
+    }
+    while (order_.back() == kNoGroup) {
+      order_.pop_back();
+    }
+  }
+
+  Command command_of(GroupId id, const std::set<NodeId>& results) const {
+    const Group& group = groups_[id];
+    const LocationId location = graph_.nodes[group.members.front()].location;
+    if (roots_.products.contains(id)) {
+      return Command::of(roots_.products.at(id), location);
+    }
+    std::vector<NodeId> stored = group.members;
+    std::erase_if(stored, [&](NodeId member) {
+      return !results.contains(member) &&
+             std::ranges::all_of(readers_[member], [&](NodeId reader) { return group_of_[reader] == id; });
+    });
+    std::optional<Kernel> kernel = emit_kernel(graph_, roots_, group.space, group.members, stored);
+    if (!kernel) {
+      fail(ErrorCode::Internal, "a fused group does not form a kernel");
+    }
+    return Command::of(std::move(*kernel), location);
+  }
+
+  const GraphFunction& function_;
+  const Graph& graph_;
+  const Roots& roots_;
+  // These five are by node id. A root follows the roots that it reads, and any that it must wait for.
+  std::vector<Group> groups_;
+  std::vector<GroupId> group_of_;
+  std::vector<std::vector<NodeId>> sources_;
+  std::vector<std::vector<NodeId>> follows_;
+  std::vector<std::vector<NodeId>> readers_;
+  /// An order in which the groups can run, with gaps.
+  std::vector<GroupId> order_;
+  std::map<NodeId, std::int64_t> updated_variable_;
+  std::map<std::int64_t, NodeId> variable_node_;
+};
+
+}  // namespace
+
+Commands fuse_roots(const GraphFunction& function, const Roots& roots, bool fuse) {
+  return Fuser(function, roots).run(fuse);
+}
+
+}  // namespace tape::compiler

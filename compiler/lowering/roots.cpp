@@ -1,0 +1,203 @@
+#include "compiler/lowering/roots.h"
+
+#include <algorithm>
+#include <set>
+
+#include "compiler/lowering/position.h"
+
+namespace tape::compiler {
+namespace {
+
+// Work is counted in simple instructions.
+constexpr int kCostlyWork = 10;
+/// The most that is repeated for each element of a broadcast, and for each user of a shared value.
+constexpr int kMaxRepeatedWork = 9;
+constexpr int kMaxSharedWork = 32;
+/// These bound the size of a kernel that has one root.
+constexpr int kMaxWork = 160;
+constexpr int kMaxLoads = 12;
+
+/// What it takes to compute one element of a node from memory.
+struct Cost {
+  int work = 0;
+  int loads = 0;
+  /// Loads that are not repeated by a broadcast.
+  int full_loads = 0;
+  bool checks = false;
+};
+
+int own_work(const Node& node) {
+  if (node.op != Op::Map) {
+    return node.inputs.empty() || node.op == Op::Reshape || node.op == Op::Broadcast ? 0 : 1;
+  }
+  const Opcode function = node.function;
+  const bool costly = (function >= Opcode::Exp && function <= Opcode::Sigmoid) ||
+                      function == Opcode::Divide || function == Opcode::Remainder ||
+                      function == Opcode::Power || function == Opcode::Atan2 ||
+                      function == Opcode::RandomBits;
+  return costly ? kCostlyWork : 1;
+}
+
+class Chooser {
+ public:
+  Chooser(GraphFunction& function, bool fuse) : function_(function), graph_(function.graph), fuse_(fuse) {}
+
+  Roots run() {
+    for (GraphFunction::Update& update : function_.updates) {
+      update.node = claim(update.node, true);
+    }
+    for (GraphFunction::Output& output : function_.outputs) {
+      output.node = claim(output.node, false);
+    }
+    roots_.is_root.resize(graph_.nodes.size());
+    for (const NodeId id : claimed_) {
+      roots_.is_root[id] = true;
+    }
+    for (NodeId id = 0; id < graph_.nodes.size(); ++id) {
+      const Node& node = graph_.nodes[id];
+      roots_.is_root[id] = roots_.is_root[id] || node.op == Op::Reduce || node.op == Op::Matmul;
+      if (node.op == Op::Matmul) {
+        roots_.products.emplace(id, Matmul{operand(node.inputs[0]), operand(node.inputs[1]),
+                                           View::dense(id, as_batch(node.shape))});
+      }
+    }
+    weigh();
+    return std::move(roots_);
+  }
+
+ private:
+  NodeId under_reshapes(NodeId id) const {
+    while (graph_.nodes[id].op == Op::Reshape) {
+      id = graph_.nodes[id].inputs[0];
+    }
+    return id;
+  }
+
+  NodeId claim(NodeId result, bool is_state) {
+    NodeId id = under_reshapes(result);
+    const Node& node = graph_.nodes[id];
+    // Other users of a literal are better off with the number than with a load.
+    if (node.inputs.empty() || claimed_.contains(id) || (is_state && node.op == Op::Matmul)) {
+      graph_.location = node.location;
+      id = graph_.add({Op::Copy, node.type, node.shape, {id}}).id();
+    }
+    claimed_.insert(id);
+    return id;
+  }
+
+  static Sizes as_batch(const Sizes& shape) {
+    return {product_of(std::span(shape).first(shape.size() - 2)), shape.end()[-2], shape.back()};
+  }
+
+  /// Whether a BLAS library can read the view where it lies.
+  static bool suits_a_library(const View& view) {
+    const auto lines_along = [&](std::size_t fast, std::size_t slow) {
+      return (view.shape[fast] == 1 || view.strides[fast] == 1) &&
+             (view.shape[slow] == 1 || known_at_most(view.shape[fast], view.strides[slow]));
+    };
+    return known_at_most(0, view.strides[0]) && (lines_along(2, 1) || lines_along(1, 2));
+  }
+
+  View operand(NodeId id) {
+    const Sizes shape = as_batch(graph_.nodes[id].shape);
+    Position position{shape, {}};
+    for (std::uint32_t axis = 0; axis < shape.size(); ++axis) {
+      position.axes.push_back(Affine::of({false, axis, shape[axis]}));
+    }
+    bool affine = true;
+    const Divider give_up = [&](const Affine&, const Size&, const Size&, const std::optional<AxisSplit>&) {
+      affine = false;
+      return Division{};
+    };
+    View view{id, 0, shape, {0, 0, 0}};
+    for (const Node* node = &graph_.nodes[id]; node->is_view() && !roots_.is_root[view.buffer];
+         node = &graph_.nodes[view.buffer]) {
+      view.buffer = node->inputs[0];
+      position = through_view(*node, graph_.nodes[view.buffer].shape, position, give_up);
+    }
+    const Affine flat = position.flat();
+    view.offset = flat.constant;
+    for (const auto& [coordinate, stride] : flat.terms) {
+      view.strides[coordinate.number] = stride;
+    }
+    if (!affine || !suits_a_library(view)) {
+      view = View::dense(under_reshapes(id), shape);
+    }
+    roots_.is_root[view.buffer] = !graph_.nodes[view.buffer].is_stored();
+    return view;
+  }
+
+  /// How each node is used. Views pass their uses on to what they show.
+  struct Uses {
+    int count = 0;
+    bool repeated = false;
+    /// Whether it is also evaluated at positions outside it, where a Check could fault for no reason.
+    bool padded = false;
+  };
+
+  std::vector<Uses> count_uses() const {
+    std::vector<Uses> uses(graph_.nodes.size());
+    for (std::size_t id = uses.size(); id-- > 0;) {
+      const Node& node = graph_.nodes[id];
+      const bool passes_on = node.is_view() && !roots_.is_root[id];
+      for (const NodeId input : std::set(node.inputs.begin(), node.inputs.end())) {
+        uses[input].count += passes_on ? std::min(uses[id].count, 2) : 1;
+        uses[input].repeated |= node.op == Op::Broadcast || (passes_on && uses[id].repeated);
+        uses[input].padded |= node.op == Op::Pad || node.op == Op::Concat;
+      }
+    }
+    return uses;
+  }
+
+  void weigh() {
+    const std::vector<Uses> uses = count_uses();
+    std::vector<Cost> costs(graph_.nodes.size());
+    for (NodeId id = 0; id < costs.size(); ++id) {
+      const Node& node = graph_.nodes[id];
+      Cost cost{own_work(node), 0, 0, node.op == Op::Check};
+      for (const NodeId input : std::set(node.inputs.begin(), node.inputs.end())) {
+        const Cost& part = costs[input];
+        cost = {cost.work + part.work, cost.loads + part.loads,
+                node.op == Op::Broadcast ? 0 : cost.full_loads + part.full_loads, cost.checks || part.checks};
+      }
+      const bool computes = !node.is_view() && !node.inputs.empty();
+      const bool wasteful = (uses[id].repeated && cost.work > kMaxRepeatedWork) ||
+                            (uses[id].count > 1 && (cost.full_loads > 1 || cost.work > kMaxSharedWork));
+      if ((computes && (wasteful || !fuse_)) || cost.work > kMaxWork || cost.loads > kMaxLoads ||
+          (cost.checks && uses[id].padded)) {
+        roots_.is_root[id] = true;
+      }
+      costs[id] = roots_.is_root[id] || node.is_stored() ? Cost{0, 1, 1} : cost;
+    }
+  }
+
+  GraphFunction& function_;
+  Graph& graph_;
+  bool fuse_;
+  std::set<NodeId> claimed_;
+  Roots roots_;
+};
+
+}  // namespace
+
+Roots choose_roots(GraphFunction& function, bool fuse) { return Chooser(function, fuse).run(); }
+
+std::vector<NodeId> sources_of(const Graph& graph, const Roots& roots, NodeId root) {
+  std::set<NodeId> pending(graph.nodes[root].inputs.begin(), graph.nodes[root].inputs.end());
+  if (const auto product = roots.products.find(root); product != roots.products.end()) {
+    pending = {product->second.left.buffer, product->second.right.buffer};
+  }
+  std::vector<NodeId> sources;
+  while (!pending.empty()) {
+    const NodeId id = pending.extract(std::prev(pending.end())).value();
+    if (roots.is_root[id] || graph.nodes[id].is_stored()) {
+      sources.push_back(id);
+    } else {
+      pending.insert(graph.nodes[id].inputs.begin(), graph.nodes[id].inputs.end());
+    }
+  }
+  std::ranges::reverse(sources);
+  return sources;
+}
+
+}  // namespace tape::compiler

@@ -1,0 +1,204 @@
+#include "compiler/passes/autodiff.h"
+
+#include <algorithm>
+#include <numbers>
+
+#include "compiler/graph/builder.h"
+#include "compiler/passes/composites.h"
+
+namespace tape::compiler {
+namespace {
+
+// In this file `g` is the gradient with respect to the node `y`, and `which` picks one of its inputs.
+
+Value apply(Opcode function, Value x) { return map(function, {x}); }
+Value zero(Value like) { return number(like, 0); }
+
+/// As in PyTorch, equal arguments share the gradient.
+Value extreme_gradient(Value g, Value own, Value other, bool minimum) {
+  return where(minimum ? less(other, own) : less(own, other), zero(g), where(equal(own, other), g * 0.5, g));
+}
+
+Value power_gradient(Value y, Value g, std::size_t which) {
+  const Value base = y.input(0);
+  const Value exponent = y.input(1);
+  if (which == 0) {
+    return where(equal(exponent, zero(y)), zero(y), g * exponent * map(Opcode::Power, {base, exponent + -1}));
+  }
+  return where(equal(base, zero(y)), zero(y), g * y * apply(Opcode::Log, base));
+}
+
+Value map_gradient(Value y, Value g, std::size_t which) {
+  const Value x = y.input(which);
+  const Value other = y.input(y.node().inputs.size() == 1 || which == 1 ? 0 : 1);
+  const Opcode function = y.node().function;
+  switch (function) {
+    case Opcode::Negate: return -g;
+    case Opcode::Abs: return g * apply(Opcode::Sign, x);
+    case Opcode::Relu: return where(map(Opcode::LessEqual, {y, zero(y)}), zero(y), g);
+    case Opcode::Exp: return g * y;
+    case Opcode::Expm1: return g * (y + 1);
+    case Opcode::Log: return g / x;
+    case Opcode::Log1p: return g / (x + 1);
+    case Opcode::Sqrt: return g / (y * 2);
+    case Opcode::Rsqrt: return g * (y * y * y * -0.5);
+    case Opcode::Sin: return g * apply(Opcode::Cos, x);
+    case Opcode::Cos: return -g * apply(Opcode::Sin, x);
+    case Opcode::Tan: return g * (y * y + 1);
+    case Opcode::Asin: return g * apply(Opcode::Rsqrt, 1 - x * x);
+    case Opcode::Acos: return -g * apply(Opcode::Rsqrt, 1 - x * x);
+    case Opcode::Atan: return g / (x * x + 1);
+    case Opcode::Sinh: return g * apply(Opcode::Cosh, x);
+    case Opcode::Cosh: return g * apply(Opcode::Sinh, x);
+    case Opcode::Tanh: return g * (1 - y * y);
+    case Opcode::Asinh: return g * apply(Opcode::Rsqrt, x * x + 1);
+    case Opcode::Acosh: return g * apply(Opcode::Rsqrt, x * x + -1);
+    case Opcode::Atanh: return g / (1 - x * x);
+    case Opcode::Erf: return g * (apply(Opcode::Exp, -(x * x)) * (2 * std::numbers::inv_sqrtpi));
+    case Opcode::Sigmoid: return g * (y * (1 - y));
+    case Opcode::Add: return g;
+    case Opcode::Subtract: return which == 0 ? g : -g;
+    case Opcode::Multiply: return g * other;
+    case Opcode::Divide: return which == 0 ? g / other : -g * (y / x);
+    case Opcode::Remainder: return which == 0 ? g : -g * apply(Opcode::Trunc, other / x);
+    case Opcode::Power: return power_gradient(y, g, which);
+    case Opcode::Minimum:
+    case Opcode::Maximum: return extreme_gradient(g, x, other, function == Opcode::Minimum);
+    case Opcode::Atan2: return (which == 0 ? g : -g) * other / (x * x + other * other);
+    case Opcode::Select: return which == 1 ? where(y.input(0), g, zero(y)) : where(y.input(0), zero(y), g);
+    case Opcode::Fma: return which == 2 ? g : g * other;
+    case Opcode::Sign:
+    case Opcode::Floor:
+    case Opcode::Ceil:
+    case Opcode::Trunc:
+    case Opcode::Round: return zero(y);
+    default: fail(ErrorCode::Internal, "{} has no gradient rule", name_of(function));
+  }
+}
+
+/// The product of all the other elements, without dividing by a zero.
+Value product_gradient(Value y, Value g) {
+  const Value x = y.input();
+  const Value is_zero = equal(x, zero(x));
+  const Value nonzero = where(is_zero, number(x, 1), x);
+  const Value zeros = sum(is_zero, y.node().numbers);
+  const Value others = reduce(Opcode::ReduceProduct, nonzero, y.node().numbers) / nonzero;
+  return where(equal(zeros, cast(is_zero, DType::I64)), g * others, zero(x));
+}
+
+Value reduce_gradient(Value y, Value g) {
+  if (y.node().function == Opcode::ReduceSum) {
+    return g;
+  }
+  if (y.node().function == Opcode::ReduceProduct) {
+    return product_gradient(y, g);
+  }
+  const Value reached = equal(y.input(), y);
+  return where(reached, g / sum(reached, y.node().numbers), zero(y));
+}
+
+Value broadcast_gradient(Value y, Value g) {
+  Axes repeated = all_axes(y);
+  std::erase_if(repeated, [&](std::int64_t axis) { return y.input().shape()[axis] == y.shape()[axis]; });
+  return sum(g, repeated);
+}
+
+Value permute_gradient(Value y, Value g) {
+  Axes inverse = all_axes(y);
+  std::ranges::sort(inverse, {}, [&](std::int64_t axis) { return y.node().numbers[axis]; });
+  return permute(g, inverse);
+}
+
+Value concat_gradient(Value y, Value g, std::size_t which) {
+  const std::int64_t axis = y.node().numbers[0];
+  Sizes starts(y.rank(), 0);
+  for (std::size_t earlier = 0; earlier < which; ++earlier) {
+    starts[axis] = starts[axis] + y.input(earlier).shape()[axis];
+  }
+  return slice(g, starts, Axes(y.rank(), 1), y.input(which).shape());
+}
+
+/// For a transposed operand the product is formed transposed too, so that it lands in the layout of
+/// the tensor underneath.
+Value matmul_gradient(Value y, Value g, std::size_t which) {
+  const Value left = which == 0 ? g : transpose(y.input(0));
+  const Value right = which == 0 ? transpose(y.input(1)) : g;
+  const Node& operand = y.input(which).node();
+  if (operand.op == Op::Permute && operand.numbers.end()[-2] == y.rank() - 1) {
+    return transpose(matmul(transpose(right), transpose(left)));
+  }
+  return matmul(left, right);
+}
+
+Value input_gradient(Value y, Value g, std::size_t which) {
+  const Node& node = y.node();
+  const Value x = y.input(which);
+  switch (node.op) {
+    case Op::Map: return map_gradient(y, g, which);
+    case Op::Cast: return cast(g, x.type());
+    case Op::Broadcast: return broadcast_gradient(y, g);
+    case Op::Reshape: return reshape(g, x.shape());
+    case Op::Permute: return permute_gradient(y, g);
+    case Op::Slice: return pad(g, node.sizes, node.numbers, x.shape(), Scalar::of(g.type(), 0));
+    case Op::Pad: return slice(g, node.sizes, node.numbers, x.shape());
+    case Op::Concat: return concat_gradient(y, g, which);
+    case Op::Reduce: return reduce_gradient(y, g);
+    case Op::Matmul: return matmul_gradient(y, g, which);
+    default: return composite_gradient(y, g);
+  }
+}
+
+/// For each node up to `last`, whether a change in one of `inputs` can reach it through floats.
+std::vector<bool> influenced_by(const Graph& graph, const Values& inputs, NodeId last) {
+  std::vector<bool> influenced(graph.nodes.size());
+  for (const Value input : inputs) {
+    if (!is_float(input.type())) {
+      fail(ErrorCode::BadInput, "a gradient needs floats to vary, not {}", describe(input));
+    }
+    influenced[input.id()] = true;
+  }
+  for (NodeId id = 0; id <= last; ++id) {
+    const Node& node = graph.nodes[id];
+    if (is_float(node.type) && node.op != Op::Detach &&
+        std::ranges::any_of(node.inputs, [&](NodeId input) { return influenced[input]; })) {
+      influenced[id] = true;
+    }
+  }
+  return influenced;
+}
+
+}  // namespace
+
+Values gradients(Value output, const Values& inputs) {
+  if (!is_float(output.type()) || output.node().count() != 1) {
+    fail(ErrorCode::BadInput, "a gradient is of one float, not of {}; take its sum or mean",
+         describe(output));
+  }
+  Graph& graph = output.graph();
+  const LocationId caller = graph.location;
+  const std::vector<bool> influenced = influenced_by(graph, inputs, output.id());
+  std::vector<std::optional<Value>> totals(graph.nodes.size());
+  totals[output.id()] = broadcast_to(number(output, 1), output.shape());
+  for (NodeId id = output.id() + 1; id-- > 0;) {
+    const Value y = graph.at(id);
+    const std::optional<Value> g = totals[id];
+    graph.location = y.node().location;
+    for (std::size_t which = 0; g && y.node().op != Op::Detach && which < y.node().inputs.size(); ++which) {
+      const Value x = y.input(which);
+      if (influenced[x.id()]) {
+        const Value part = broadcast_to(input_gradient(y, *g, which), x.shape());
+        std::optional<Value>& total = totals[x.id()];
+        total = total ? *total + part : part;
+      }
+    }
+  }
+  graph.location = caller;
+  Values results;
+  for (const Value input : inputs) {
+    const std::optional<Value>& total = totals[input.id()];
+    results.push_back(total ? *total : broadcast_to(zero(input), input.shape()));
+  }
+  return results;
+}
+
+}  // namespace tape::compiler

@@ -1,0 +1,128 @@
+#include "compiler/passes/composites.h"
+
+#include <numbers>
+
+#include "compiler/graph/builder.h"
+#include "ops/philox.h"
+
+namespace tape::compiler {
+namespace {
+
+constexpr std::size_t kMaxConcatParts = 8;
+
+Value wide(Value value) { return cast(value, compute_type(value.type())); }
+Value exp(Value value) { return map(Opcode::Exp, {value}); }
+Value log(Value value) { return map(Opcode::Log, {value}); }
+Value row_sum(Value value) { return sum(value, {-1}); }
+Value row_mean(Value value) { return mean(value, {-1}); }
+Value positions(Value rows) { return iota(rows.graph(), rows.shape().back()); }
+
+/// With the largest element at zero, no exponential overflows.
+Value shifted(Value x) { return x - reduce(Opcode::ReduceMaximum, x, {-1}); }
+
+Value centred(Value x, const Node& normalize) { return normalize.numbers[0] != 0 ? x - row_mean(x) : x; }
+
+Value inverse_deviation(Value centred, const Node& normalize) {
+  return map(Opcode::Rsqrt, {row_mean(centred * centred) + literal(centred.graph(), normalize.value)});
+}
+
+Value unit_interval(Value seed, Value position) {
+  return cast(map(Opcode::RandomBits, {seed, position}), DType::F32) * kUniformStep + kUniformStep / 2;
+}
+
+Value random(Value y) {
+  const Value seed = y.input(0);
+  const Value position = y.input(1) + cast(reshape(iota(y.graph(), y.node().count()), y.shape()), DType::U64);
+  if (y.node().numbers[0] == 0) {
+    return unit_interval(seed, position);
+  }
+  const Value one = number(position, 1);
+  const Value odd = map(Opcode::Or, {position, one});
+  const Value radius = map(Opcode::Sqrt, {log(unit_interval(seed, odd - one)) * -2});
+  const Value angle = unit_interval(seed, odd) * (2 * std::numbers::pi);
+  return radius * where(equal(position, odd), map(Opcode::Cos, {angle}), map(Opcode::Sin, {angle}));
+}
+
+/// NaN counts as the extreme, as it does in the reduction.
+Value first_extreme(Value x, Opcode reduction) {
+  const Value reached =
+      map(Opcode::Or, {equal(x, reduce(reduction, x, {-1})), map(Opcode::NotEqual, {x, x})});
+  const DType type =
+      x.shape().back().range().upper < std::numeric_limits<std::int32_t>::max() ? DType::I32 : DType::I64;
+  const Value beyond = cast(dimension(x.graph(), x.shape().back()), type);
+  return reduce(Opcode::ReduceMinimum, where(reached, cast(positions(x), type), beyond), {-1});
+}
+
+Value concat_tree(Values parts, std::int64_t axis) {
+  while (parts.size() > kMaxConcatParts) {
+    Values joined;
+    for (auto first = parts.begin(); first != parts.end();) {
+      const auto last = std::ranges::next(first, kMaxConcatParts, parts.end());
+      joined.push_back(concat({first, last}, axis));
+      first = last;
+    }
+    parts = std::move(joined);
+  }
+  return concat(parts, axis);
+}
+
+Value primitives_of(Value y) {
+  const Node& node = y.node();
+  switch (node.op) {
+    case Op::Random: return random(y);
+    case Op::Softmax: {
+      const Value powers = exp(shifted(wide(y.input())));
+      return powers * (1 / row_sum(powers));
+    }
+    case Op::LogSoftmax: {
+      const Value x = shifted(wide(y.input()));
+      return x - log(row_sum(exp(x)));
+    }
+    case Op::Normalize: {
+      const Value x = centred(wide(y.input()), node);
+      return x * inverse_deviation(x, node);
+    }
+    case Op::CrossEntropy: {
+      const Value x = shifted(wide(y.input()));
+      return log(row_sum(exp(x))) - row_sum(where(equal(positions(x), y.input(1)), x, number(x, 0)));
+    }
+    case Op::ArgExtreme: return first_extreme(y.input(), node.function);
+    case Op::Concat: {
+      Values parts;
+      for (const NodeId input : node.inputs) {
+        parts.push_back(y.graph().at(input));
+      }
+      return concat_tree(std::move(parts), node.numbers[0]);
+    }
+    default: return y;
+  }
+}
+
+Value wide_gradient(Value y, Value g) {
+  const Value x = wide(y.input());
+  switch (y.node().op) {
+    case Op::Softmax: return wide(y) * (g - row_sum(g * wide(y)));
+    case Op::LogSoftmax: return g - softmax(x, -1, false) * row_sum(g);
+    case Op::CrossEntropy:
+      return g * (softmax(x, -1, false) - cast(equal(positions(x), y.input(1)), x.type()));
+    case Op::Normalize: {
+      const Value scale = inverse_deviation(centred(x, y.node()), y.node());
+      const Value unit = centred(x, y.node()) * scale;
+      return scale * (centred(g, y.node()) - unit * row_mean(g * unit));
+    }
+    default: fail(ErrorCode::Internal, "op {} has no gradient rule", static_cast<int>(y.node().op));
+  }
+}
+
+}  // namespace
+
+GraphFunction decompose(const GraphFunction& function) {
+  return rewritten(function, [](Graph& graph, Node node) {
+    const Value whole = graph.add(std::move(node));
+    return cast(primitives_of(whole), whole.type());
+  });
+}
+
+Value composite_gradient(Value y, Value g) { return cast(wide_gradient(y, wide(g)), y.type()); }
+
+}  // namespace tape::compiler

@@ -1,0 +1,14 @@
+// Composite ops in terms of primitives, and their gradients. Narrow floats are widened throughout.
+#pragma once
+
+#include "compiler/graph/graph.h"
+
+namespace tape::compiler {
+
+/// The same function with no composites, and no concatenation too wide for one kernel.
+GraphFunction decompose(const GraphFunction& function);
+
+/// The gradient for the first input of the composite `y`, given `g` for its result.
+Value composite_gradient(Value y, Value g);
+
+}  // namespace tape::compiler

@@ -1,0 +1,155 @@
+#include "ops/cpu/cpu_device.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+
+#include "ops/cpu/routine.h"
+#include "ops/fallbacks.h"
+#include "ops/philox.h"
+
+namespace tape::cpu {
+namespace {
+
+const TileMath& best_math() {
+#ifdef __x86_64__
+  // Every processor with both of these has F16C too.
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    return avx2_math();
+  }
+#endif
+  return baseline_math();
+}
+
+Bytes physical_memory() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGE_SIZE); }
+
+std::string processor_name() {
+  std::ifstream file("/proc/cpuinfo");
+  for (std::string line; std::getline(file, line);) {
+    if (line.starts_with("model name") && line.find(": ") != std::string::npos) {
+      return line.substr(line.find(": ") + 2);
+    }
+  }
+  return "CPU";
+}
+
+class HostMemory final : public Memory {
+ public:
+  explicit HostMemory(Bytes size) : size_(size) {
+    // The system would grant more than it has, and kill the process when that is touched.
+    if (size <= physical_memory()) {
+      data_.reset(std::aligned_alloc(kMemoryAlignment, aligned_size(std::max<Bytes>(size, 1))));
+    }
+    if (!data_) {
+      fail(ErrorCode::OutOfMemory, "cpu is out of memory: it has no room for {} bytes", size);
+    }
+  }
+
+  Bytes size() const override { return size_; }
+  std::byte* data() const { return static_cast<std::byte*>(data_.get()); }
+
+ private:
+  Bytes size_;
+  std::unique_ptr<void, decltype(&std::free)> data_{nullptr, std::free};
+};
+
+std::byte* address_of(Placement place) {
+  return place.memory == nullptr ? nullptr : static_cast<HostMemory*>(place.memory)->data() + place.offset;
+}
+
+class CpuExecutable final : public Executable {
+ public:
+  CpuExecutable(const Block& block, const TileMath& math, ThreadPool& pool) : pool_(pool) {
+    for (const Command& command : block.commands) {
+      for (const Command& part : parts_of(command)) {
+        const auto* kernel = std::get_if<Kernel>(&part.operation);
+        routines_.push_back(kernel != nullptr
+                                ? prepare_routine(*kernel, block, math)
+                                : prepare_routine(std::get<Matmul>(part.operation), block, math));
+        steps_.push_back({part.accesses, routines_.back()->scratch_bytes() * pool.threads()});
+      }
+    }
+  }
+
+  std::span<const Step> steps() const override { return steps_; }
+
+  void bind(const Bindings& bindings) override {
+    buffers_.resize(bindings.buffers.size());
+    workspaces_.resize(bindings.workspaces.size());
+    std::ranges::transform(bindings.buffers, buffers_.begin(), address_of);
+    std::ranges::transform(bindings.workspaces, workspaces_.begin(), address_of);
+    fault_ = reinterpret_cast<FaultRecord*>(address_of(bindings.fault));
+  }
+
+  void launch() override {
+    for (std::size_t step = 0; step < routines_.size(); ++step) {
+      routines_[step]->run({pool_, buffers_, workspaces_[step], fault_});
+    }
+  }
+
+ private:
+  ThreadPool& pool_;
+  std::vector<std::unique_ptr<Routine>> routines_;
+  std::vector<Step> steps_;
+  std::vector<std::byte*> buffers_;
+  std::vector<std::byte*> workspaces_;
+  FaultRecord* fault_ = nullptr;
+};
+
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(const DeviceOptions& options)
+      : math_(options.wide_vectors ? best_math() : baseline_math()),
+        pool_(options.threads > 0 ? options.threads : available_cores()) {
+    info_.architecture = math_.name;
+  }
+
+  const DeviceInfo& info() const override { return info_; }
+
+  std::shared_ptr<Memory> allocate(Bytes size) override { return std::make_shared<HostMemory>(size); }
+
+  void upload(Placement to, std::span<const std::byte> from) override {
+    std::ranges::copy(from, address_of(to));
+  }
+
+  void download(std::span<std::byte> to, Placement from) override {
+    std::copy_n(address_of(from), to.size(), to.begin());
+  }
+
+  void draw(Placement to, std::int64_t count, const RandomDraw& draw) override {
+    constexpr std::int64_t kTask = 1 << 14;
+    auto* values = reinterpret_cast<float*>(address_of(to));
+    const auto one_draw = draw.normal ? normal_draw : uniform_draw;
+    pool_.run(divide_rounding_up(count, kTask), [&](std::int64_t task, int /*thread*/) {
+      for (std::int64_t index = task * kTask; index < std::min(count, (task + 1) * kTask); ++index) {
+        values[index] = one_draw(draw.seed, draw.position + index);
+      }
+    });
+  }
+
+  std::unique_ptr<Executable> prepare(const Block& block) override {
+    return std::make_unique<CpuExecutable>(block, math_, pool_);
+  }
+
+  void synchronize() override {}
+
+ private:
+  DeviceInfo info_ = describe_device();
+  const TileMath& math_;
+  ThreadPool pool_;
+};
+
+}  // namespace
+
+DeviceInfo describe_device() {
+  return {
+      .id = "cpu", .name = processor_name(), .architecture = best_math().name, .memory = physical_memory()};
+}
+
+std::unique_ptr<Device> open_device(const DeviceOptions& options) {
+  return std::make_unique<CpuDevice>(options);
+}
+
+}  // namespace tape::cpu

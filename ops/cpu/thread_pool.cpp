@@ -1,0 +1,79 @@
+#include "ops/cpu/thread_pool.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <chrono>
+#include <system_error>
+
+namespace tape::cpu {
+namespace {
+
+/// Commands follow each other closely, so a worker stays awake this long before it sleeps.
+constexpr std::chrono::microseconds kWakefulness(200);
+
+}  // namespace
+
+int available_cores() {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
+    return CPU_COUNT(&allowed);
+  }
+  return static_cast<int>(std::max(1U, std::thread::hardware_concurrency()));
+}
+
+ThreadPool::ThreadPool(int threads) {
+  try {
+    for (int thread = 1; thread < threads; ++thread) {
+      workers_.emplace_back([this, thread] { serve(thread); });
+    }
+  } catch (const std::system_error&) {
+    // Results do not depend on the number of threads, so those that did start are enough.
+    return;
+  }
+}
+
+ThreadPool::~ThreadPool() {
+  stopping_ = true;
+  ++round_;
+  round_.notify_all();
+  for (std::thread& worker : workers_) {
+    worker.join();
+  }
+}
+
+void ThreadPool::run(std::int64_t tasks, const void* context, Function function) {
+  function_ = function;
+  context_ = context;
+  tasks_ = tasks;
+  unfinished_ = tasks;
+  unclaimed_ = tasks;
+  if (tasks > 1) {
+    ++round_;
+    round_.notify_all();
+  }
+  take_tasks(0);
+  while (unfinished_ > 0) {
+    std::this_thread::yield();
+  }
+}
+
+void ThreadPool::take_tasks(int thread) {
+  for (std::int64_t ticket = unclaimed_--; ticket > 0; ticket = unclaimed_--) {
+    function_(context_, tasks_ - ticket, thread);
+    --unfinished_;
+  }
+}
+
+void ThreadPool::serve(int thread) {
+  for (std::uint32_t seen = round_; !stopping_; seen = round_) {
+    take_tasks(thread);
+    const auto bedtime = std::chrono::steady_clock::now() + kWakefulness;
+    while (round_ == seen && std::chrono::steady_clock::now() < bedtime) {
+      std::this_thread::yield();
+    }
+    round_.wait(seen);
+  }
+}
+
+}  // namespace tape::cpu

@@ -1,0 +1,240 @@
+#include "ops/cpu/tile_program.h"
+
+#include <map>
+
+#include "ops/kernel_analysis.h"
+#include "ops/signatures.h"
+
+namespace tape::cpu {
+namespace {
+
+using Kind = TileOperation::Kind;
+
+class Translator {
+ public:
+  Translator(TileProgram& program, const Kernel& kernel, const Block& block, const TileMath& math)
+      : program_(program),
+        kernel_(kernel),
+        block_(block),
+        math_(math),
+        analysis_(kernel),
+        uniform_(kernel.code.size()) {}
+
+  void translate() {
+    choose_tiles();
+    program_.slots = static_cast<Slot>(kernel_.code.size());
+    program_.passes.resize(analysis_.passes.size() + 1);
+    const bool whole_rows = program_.tile_columns >= program_.columns;
+    std::vector<bool> computed(kernel_.code.size());
+    for (std::size_t number = 0; number < analysis_.passes.size(); ++number) {
+      const KernelAnalysis::Pass& pass = analysis_.passes[number];
+      for (const ValueId value : pass.row_values) {
+        uniform_[value] = is_uniform(value);
+        write_to(uniform_[value] ? program_.uniform : program_.passes[number].rows, false);
+        instruction(value);
+      }
+      write_to(program_.passes[number].elements, true);
+      for (const ValueId value : pass.element_values) {
+        if (!whole_rows || !computed[value]) {
+          instruction(value);
+        }
+        computed[value] = true;
+      }
+      for (const ValueId value : pass.reductions) {
+        reduction(value, number);
+      }
+      spread_.clear();
+    }
+    write_to(program_.passes.back().rows, false);
+    for (const ValueId store : analysis_.row_stores) {
+      instruction(store);
+    }
+  }
+
+ private:
+  std::int64_t value_of(const Size& size) const { return size.evaluate(block_.symbols); }
+
+  template <typename Stride>
+  OperandWalk walk(std::int64_t offset, Stride stride) const {
+    OperandWalk result{offset, {}, {}};
+    for (std::size_t axis = 0; axis < kernel_.rank(); ++axis) {
+      (axis < kernel_.outer.size() ? result.outer : result.inner)
+          .add_axis(value_of(kernel_.extent(axis)), stride(axis));
+    }
+    return result;
+  }
+
+  /// An empty view has not been checked, and none of its elements is ever reached.
+  bool is_empty(const View& view) const {
+    return std::ranges::any_of(view.shape, [&](const Size& size) { return value_of(size) == 0; });
+  }
+
+  OperandWalk walk(const View& view) const {
+    const bool empty = is_empty(view);
+    return walk(empty ? 0 : value_of(view.offset), [&](std::size_t axis) {
+      return empty || value_of(view.shape[axis]) == 1 ? 0 : value_of(view.strides[axis]);
+    });
+  }
+
+  void choose_tiles() {
+    int preference = 0;
+    for (const View& operand : kernel_.operands) {
+      const OperandWalk path = walk(operand);
+      if (path.inner.fastest_stride() != 0) {
+        preference += path.inner.fastest_stride() == 1 ? -1 : path.outer.fastest_stride() == 1 ? 1 : 0;
+      }
+    }
+    program_.across_rows = preference > 0;
+    const std::int64_t columns = std::max<std::int64_t>(program_.columns, 1);
+    const std::int64_t least_rows = program_.across_rows ? std::clamp<std::int64_t>(program_.rows, 1, 64) : 1;
+    program_.tile_rows = std::max(least_rows, kTileLanes / columns);
+    program_.tile_columns = kTileLanes / program_.tile_rows;
+  }
+
+  bool is_uniform(ValueId value) const {
+    return analysis_.axes[value] == 0 &&
+           std::ranges::all_of(kernel_.code[value].arguments,
+                               [&](ValueId argument) { return uniform_[argument]; });
+  }
+
+  void write_to(TileOperations& operations, bool elements) {
+    target_ = &operations;
+    elements_ = elements;
+  }
+
+  Slot emit(TileOperation operation, DType type) {
+    operation.elements = elements_;
+    operation.lane_width = bytes_of(compute_type(type));
+    target_->push_back(std::move(operation));
+    return target_->back().result;
+  }
+
+  Slot spare() { return program_.slots++; }
+  DType type_of(ValueId value) const { return kernel_.code[value].type; }
+
+  Slot fill(Slot result, Scalar constant) {
+    return emit({.kind = Kind::Fill,
+                 .result = result,
+                 .move = math_.load(compute_type(constant.type)),
+                 .constant = constant.cast(compute_type(constant.type))},
+                constant.type);
+  }
+
+  Slot cast(Slot result, DType to, Slot argument, DType from) {
+    return emit({.kind = Kind::Map, .result = result, .arguments = {argument}, .map = math_.cast(to, from)},
+                to);
+  }
+
+  /// The slot in which `value` has the lanes that the current operations work on.
+  Slot slot(ValueId value) {
+    if (!elements_ || uniform_[value] || analysis_.is_element(value)) {
+      return value;
+    }
+    if (!spread_.contains(value)) {
+      spread_[value] = emit({.kind = Kind::Spread,
+                             .result = spare(),
+                             .arguments = {value},
+                             .move = math_.load(compute_type(type_of(value)))},
+                            type_of(value));
+    }
+    return spread_[value];
+  }
+
+  Slot offsets(OperandWalk path) {
+    return emit({.kind = Kind::Offsets, .result = spare(), .walk = std::move(path)}, DType::I64);
+  }
+
+  void access(ValueId value) {
+    const Instruction& instruction = kernel_.code[value];
+    const View& view = kernel_.operands[instruction.immediate];
+    const bool stores = instruction.opcode == Opcode::Store;
+    TileOperation operation{
+        .kind = stores ? Kind::Store : Kind::Load,
+        .result = value,
+        .arguments = {stores ? slot(instruction.arguments[0]) : 0},
+        .move = stores ? math_.store(instruction.type) : math_.load(instruction.type),
+        .buffer = view.buffer,
+        .stored_width = bytes_of(instruction.type),
+        .writes_state = stores && block_.buffers[view.buffer].storage == BufferClass::State,
+        .walk = walk(view)};
+    if (view.shape.size() > kernel_.rank()) {
+      operation.kind = stores ? Kind::Scatter : Kind::Gather;
+      operation.arguments = {offsets(operation.walk), operation.arguments[0]};
+    }
+    for (std::size_t axis = kernel_.rank(); axis < view.shape.size(); ++axis) {
+      const ValueId subscript = instruction.arguments[axis - kernel_.rank() + (stores ? 1 : 0)];
+      const Slot wide = cast(spare(), DType::I64, slot(subscript), type_of(subscript));
+      emit({.kind = Kind::Advance,
+            .result = operation.arguments[0],
+            .arguments = {wide},
+            .extent = is_empty(view) ? 0 : value_of(view.shape[axis]),
+            .stride = value_of(view.strides[axis])},
+           DType::I64);
+    }
+    emit(std::move(operation), instruction.type);
+  }
+
+  void instruction(ValueId value) {
+    const Instruction& instruction = kernel_.code[value];
+    const DType type = instruction.type;
+    if (instruction.opcode == Opcode::Load || instruction.opcode == Opcode::Store) {
+      access(value);
+      return;
+    }
+    TileOperation operation{.kind = Kind::Map, .result = value, .constant = {type, instruction.immediate}};
+    std::ranges::transform(instruction.arguments, operation.arguments.begin(),
+                           [&](ValueId argument) { return slot(argument); });
+    if (instruction.opcode == Opcode::Constant) {
+      fill(value, operation.constant);
+    } else if (instruction.opcode == Opcode::Size) {
+      fill(value, Scalar::of(type, value_of(kernel_.sizes[instruction.immediate])));
+    } else if (instruction.opcode == Opcode::Index) {
+      cast(value, type,
+           offsets(walk(0, [&](std::size_t axis) { return axis == instruction.immediate ? 1 : 0; })),
+           DType::I64);
+    } else if (instruction.opcode == Opcode::Cast) {
+      cast(value, type, operation.arguments[0], type_of(instruction.arguments[0]));
+    } else if (instruction.opcode == Opcode::Check) {
+      operation.kind = Kind::Check;
+      emit(std::move(operation), type);
+    } else {
+      operation.map = math_.function(instruction.opcode, type_of(instruction.arguments.back()));
+      emit(std::move(operation), type);
+    }
+  }
+
+  void reduction(ValueId value, std::size_t pass) {
+    const Instruction& instruction = kernel_.code[value];
+    const DType total_type = is_float(instruction.type) ? DType::F64 : instruction.type;
+    write_to(program_.passes[pass].rows, false);
+    const Slot totals = fill(spare(), identity_of(instruction.opcode, total_type));
+    write_to(program_.passes[pass].elements, true);
+    emit({.kind = Kind::Reduce,
+          .result = totals,
+          .arguments = {slot(instruction.arguments[0])},
+          .reduce = math_.reduce(instruction.opcode, instruction.type, program_.across_rows)},
+         instruction.type);
+    write_to(program_.passes[pass + 1].rows, false);
+    cast(value, compute_type(instruction.type), totals, total_type);
+  }
+
+  TileProgram& program_;
+  const Kernel& kernel_;
+  const Block& block_;
+  const TileMath& math_;
+  KernelAnalysis analysis_;
+  std::vector<bool> uniform_;
+  std::map<ValueId, Slot> spread_;
+  TileOperations* target_ = nullptr;
+  bool elements_ = false;
+};
+
+}  // namespace
+
+TileProgram::TileProgram(const Kernel& kernel, const Block& block, const TileMath& math)
+    : rows(product_of(kernel.outer).evaluate(block.symbols)),
+      columns(product_of(kernel.inner).evaluate(block.symbols)) {
+  Translator(*this, kernel, block, math).translate();
+}
+
+}  // namespace tape::cpu

@@ -1,0 +1,70 @@
+// A kernel translated into operations on whole tiles, with its sizes evaluated. Each value has a slot:
+// one tile of a thread's scratch memory.
+#pragma once
+
+#include "ops/cpu/tile_math.h"
+#include "ops/cpu/tile_walk.h"
+#include "ops/device.h"
+
+namespace tape::cpu {
+
+using Slot = std::uint32_t;
+
+struct TileOperation {
+  enum class Kind : std::uint8_t {
+    Fill,     // every lane is `constant`
+    Map,      // `map` of the arguments
+    Offsets,  // the offsets that `walk` gives, as I64
+    Load,     // through `walk`
+    Store,    // argument 0, through `walk`
+    Gather,   // from the offsets in argument 0; a negative one gives 0
+    Scatter,  // argument 1, to the offsets in argument 0; a negative one is dropped
+    Advance,  // adds argument 0 times `stride` to the offsets in the result, if it is in [0, extent)
+    Check,    // the Check instruction, whose immediate is constant.bits
+    Spread,   // the row values in argument 0, repeated for each element
+    Reduce,   // argument 0, into the totals in the result
+  };
+
+  Kind kind = Kind::Fill;
+  /// Whether it has a lane for each element of the tile, or else for each row.
+  bool elements = false;
+  Slot result = 0;
+  std::array<Slot, 3> arguments = {};
+  Bytes lane_width = 0;
+
+  TileMath::Map map = nullptr;
+  TileMath::Move move = nullptr;
+  TileMath::Reduce reduce = nullptr;
+  Scalar constant = {};
+
+  BufferId buffer = 0;
+  Bytes stored_width = 0;
+  bool writes_state = false;
+  OperandWalk walk = {};
+  std::int64_t extent = 0;
+  std::int64_t stride = 0;
+};
+
+using TileOperations = std::vector<TileOperation>;
+
+struct TileProgram {
+  struct Pass {
+    TileOperations rows;
+    /// Run for each tile of the rows, after `rows`.
+    TileOperations elements;
+  };
+
+  TileProgram(const Kernel& kernel, const Block& block, const TileMath& math);
+
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t tile_rows = 0;
+  std::int64_t tile_columns = 0;
+  bool across_rows = false;
+  Slot slots = 0;
+  /// Values that are the same everywhere. They fill whole tiles, once for each task.
+  TileOperations uniform;
+  std::vector<Pass> passes;
+};
+
+}  // namespace tape::cpu

@@ -1,0 +1,189 @@
+#include "ops/cuda/cuda_executable.h"
+
+#include <algorithm>
+
+#include "ops/cuda/kernel_launcher.h"
+#include "ops/dependencies.h"
+#include "ops/fallbacks.h"
+#include "ops/kernel_analysis.h"
+
+namespace tape::cuda {
+namespace {
+
+constexpr std::uint32_t kLanes = 6;
+/// A step that touches less than this takes only a few microseconds, mostly waiting.
+constexpr Bytes kSmallStepBytes = 8 << 20;
+
+class CudaExecutable final : public Executable {
+ public:
+  CudaExecutable(const Block& block, Resources& resources) : resources_(resources) {
+    const Context::Scope scope(*resources_.context);
+    for (const Command& command : block.commands) {
+      add(command, block);
+    }
+    KernelLauncher::load(kernels_, *resources_.context);
+    if (resources_.options.graphs) {
+      assign_lanes(steps_, traits_, block.buffers, kLanes);
+    }
+  }
+
+  std::span<const Step> steps() const override { return steps_; }
+
+  void bind(const Bindings& bindings) override {
+    const Context::Scope scope(*resources_.context);
+    for (std::size_t step = 0; step < steps_.size(); ++step) {
+      launchers_[step]->bind(bindings, bindings.workspaces[step]);
+    }
+    if (!resources_.options.graphs) {
+      return;
+    }
+    const Owned<CUgraph> recorded = record();
+    CUgraphExecUpdateResultInfo outcome{};
+    if (!graph_ || driver().cuGraphExecUpdate(graph_.get(), recorded.get(), &outcome) != CUDA_SUCCESS) {
+      CUgraphExec graph = nullptr;
+      check(driver().cuGraphInstantiateWithFlags(&graph, recorded.get(), 0), "instantiate a graph");
+      graph_ = own(resources_.context, graph, driver().cuGraphExecDestroy);
+    }
+  }
+
+  void launch() override {
+    const Context::Scope scope(*resources_.context);
+    if (graph_) {
+      check(driver().cuGraphLaunch(graph_.get(), resources_.stream.get()), "launch a graph");
+      return;
+    }
+    for (const std::unique_ptr<Launcher>& launcher : launchers_) {
+      launcher->enqueue(resources_.stream.get());
+    }
+  }
+
+ private:
+  void add_step(std::unique_ptr<Launcher> launcher, const Accesses& accesses, bool faults,
+                const Block& block) {
+    Bytes touched = 0;
+    for (const std::vector<BufferId>* set : {&accesses.reads, &accesses.writes}) {
+      for (const BufferId id : *set) {
+        touched += std::min(kSmallStepBytes, bytes_of(block.buffers[id].type,
+                                                      evaluate(block.buffers[id].shape, block.symbols)));
+      }
+    }
+    steps_.push_back({accesses, launcher->workspace()});
+    traits_.push_back({faults, touched < kSmallStepBytes});
+    launchers_.push_back(std::move(launcher));
+  }
+
+  void add_kernel(const Kernel& kernel, const Block& block) {
+    auto launcher = std::make_unique<KernelLauncher>(kernel, block, resources_.context->limits());
+    kernels_.push_back(launcher.get());
+    add_step(std::move(launcher), accesses_of(kernel), can_fault(kernel), block);
+  }
+
+  bool add_folded(const Matmul& matmul, const Block& block) {
+    const std::optional<LibraryEpilogue> epilogue = match_epilogue(matmul, block);
+    std::unique_ptr<Launcher> launcher =
+        epilogue ? resources_.blas.prepare(matmul, *epilogue, block) : nullptr;
+    if (!launcher) {
+      return false;
+    }
+    Accesses accesses = accesses_of(Matmul{matmul.left, matmul.right, matmul.product, {}, matmul.epilogue});
+    std::erase(accesses.reads, matmul.product.buffer);
+    std::erase(accesses.writes, matmul.product.buffer);
+    add_step(std::move(launcher), accesses, false, block);
+    return true;
+  }
+
+  void add(const Command& command, const Block& block) {
+    const auto* matmul = std::get_if<Matmul>(&command.operation);
+    if (matmul == nullptr) {
+      add_kernel(std::get<Kernel>(command.operation), block);
+      return;
+    }
+    if (matmul->prologue) {
+      add_kernel(*matmul->prologue, block);
+    }
+    if (add_folded(*matmul, block)) {
+      return;
+    }
+    if (std::unique_ptr<Launcher> launcher = resources_.blas.prepare(*matmul, {matmul->product}, block)) {
+      add_step(std::move(launcher), accesses_of(Matmul{matmul->left, matmul->right, matmul->product}), false,
+               block);
+    } else {
+      add_kernel(product_as_kernel(*matmul, block.buffers[matmul->product.buffer].type), block);
+    }
+    if (matmul->epilogue) {
+      add_kernel(*matmul->epilogue, block);
+    }
+  }
+
+  Owned<CUevent> mark(CUstream stream) const {
+    CUevent event = nullptr;
+    check(driver().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "create an event");
+    Owned<CUevent> owned = own(resources_.context, event, driver().cuEventDestroy);
+    check(driver().cuEventRecord(event, stream), "record a graph");
+    return owned;
+  }
+
+  static void wait(CUstream stream, const Owned<CUevent>& event) {
+    check(driver().cuStreamWaitEvent(stream, event.get(), 0), "record a graph");
+  }
+
+  void enqueue_on_lanes() {
+    const std::vector<Owned<CUstream>>& lanes = resources_.lanes;
+    const Owned<CUevent> start = mark(lanes[0].get());
+    for (const Owned<CUstream>& lane : std::span(lanes).subspan(1)) {
+      wait(lane.get(), start);
+    }
+    std::vector<Owned<CUevent>> ends;
+    for (std::size_t index = 0; index < steps_.size(); ++index) {
+      CUstream lane = lanes[steps_[index].lane].get();
+      for (const std::uint32_t earlier : steps_[index].waits) {
+        wait(lane, ends[earlier]);
+      }
+      launchers_[index]->enqueue(lane);
+      ends.push_back(mark(lane));
+    }
+    for (const Owned<CUstream>& lane : std::span(lanes).subspan(1)) {
+      wait(lanes[0].get(), mark(lane.get()));
+    }
+  }
+
+  Owned<CUgraph> record() {
+    while (resources_.lanes.size() < kLanes) {
+      resources_.lanes.push_back(create_stream(resources_.context));
+    }
+    CUstream origin = resources_.lanes[0].get();
+    check(driver().cuStreamBeginCapture(origin, CU_STREAM_CAPTURE_MODE_RELAXED), "record a graph");
+    CUgraph graph = nullptr;
+    try {
+      enqueue_on_lanes();
+    } catch (...) {
+      if (driver().cuStreamEndCapture(origin, &graph) == CUDA_SUCCESS) {
+        driver().cuGraphDestroy(graph);
+      }
+      throw;
+    }
+    check(driver().cuStreamEndCapture(origin, &graph), "record a graph");
+    return own(resources_.context, graph, driver().cuGraphDestroy);
+  }
+
+  Resources& resources_;
+  std::vector<Step> steps_;
+  std::vector<StepTraits> traits_;
+  std::vector<std::unique_ptr<Launcher>> launchers_;
+  std::vector<KernelLauncher*> kernels_;
+  Owned<CUgraphExec> graph_;
+};
+
+}  // namespace
+
+Resources::Resources(std::shared_ptr<Context> opened, const DeviceOptions& chosen)
+    : context(std::move(opened)),
+      options(chosen),
+      stream(create_stream(context)),
+      blas(context, chosen.tf32) {}
+
+std::unique_ptr<Executable> prepare_block(const Block& block, Resources& resources) {
+  return std::make_unique<CudaExecutable>(block, resources);
+}
+
+}  // namespace tape::cuda

@@ -1,0 +1,22 @@
+// A block as launches, recorded into one CUDA graph whose independent small steps are parallel branches.
+#pragma once
+
+#include "ops/cuda/blas.h"
+
+namespace tape::cuda {
+
+/// What a device lends to its executables.
+struct Resources {
+  Resources(std::shared_ptr<Context> opened, const DeviceOptions& chosen);
+
+  std::shared_ptr<Context> context;
+  DeviceOptions options;
+  Owned<CUstream> stream;
+  /// Only for recording graphs.
+  std::vector<Owned<CUstream>> lanes;
+  Blas blas;
+};
+
+std::unique_ptr<Executable> prepare_block(const Block& block, Resources& resources);
+
+}  // namespace tape::cuda

@@ -1,0 +1,94 @@
+#include "ops/cuda/driver.h"
+
+#include <algorithm>
+
+#include "ops/cuda/cuda_dialect.h"
+#include "ops/cuda/kernel_compiler.h"
+
+namespace tape::cuda {
+
+const Driver& driver() {
+  static const Driver kDriver;
+  return kDriver;
+}
+
+void check(CUresult result, std::string_view action) {
+  if (result != CUDA_SUCCESS) {
+    const char* reason = nullptr;
+    driver().cuGetErrorString(result, &reason);
+    fail(result == CUDA_ERROR_OUT_OF_MEMORY ? ErrorCode::OutOfMemory : ErrorCode::Device,
+         "CUDA cannot {}: {}", action, reason == nullptr ? "unknown error" : reason);
+  }
+}
+
+int attribute_of(CUdevice device, CUdevice_attribute attribute) {
+  int value = 0;
+  check(driver().cuDeviceGetAttribute(&value, attribute, device), "describe the GPU");
+  return value;
+}
+
+Context::Context(int ordinal) {
+  check(driver().cuDeviceGet(&device_, ordinal), "find the GPU");
+  architecture_ = 10 * attribute_of(device_, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                  attribute_of(device_, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  limits_ = {attribute_of(device_, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+             attribute_of(device_, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)};
+  check(driver().cuDevicePrimaryCtxRetain(&context_, device_), "open the GPU");
+}
+
+Context::~Context() {
+  {
+    const Scope scope(*this);
+    for (const auto& entry : kernels_) {
+      driver().cuModuleUnload(entry.second.module);
+    }
+  }
+  driver().cuDevicePrimaryCtxRelease(device_);
+}
+
+// A failure shows in the next call, which can report it; a destructor could not.
+Context::Scope::Scope(const Context& context)
+    : pushed_(driver().cuCtxPushCurrent(context.context_) == CUDA_SUCCESS) {}
+
+Context::Scope::~Scope() {
+  if (pushed_) {
+    driver().cuCtxPopCurrent(nullptr);
+  }
+}
+
+std::vector<CUfunction> Context::load_kernels(const std::vector<std::string>& sources) {
+  const std::lock_guard lock(kernels_mutex_);
+  const Scope scope(*this);
+  std::vector<std::string> missing;
+  for (const std::string& source : sources) {
+    if (!kernels_.contains(source) && std::ranges::find(missing, source) == missing.end()) {
+      missing.push_back(source);
+    }
+  }
+  const std::vector<std::string> binaries = compile_kernels(missing, architecture_, DiskCache());
+  for (std::size_t index = 0; index < missing.size(); ++index) {
+    Loaded loaded;
+    check(driver().cuModuleLoadData(&loaded.module, binaries[index].data()), "load a kernel");
+    const CUresult found = driver().cuModuleGetFunction(&loaded.function, loaded.module, kEntryName);
+    if (found != CUDA_SUCCESS) {
+      driver().cuModuleUnload(loaded.module);
+    }
+    check(found, "load a kernel");
+    kernels_.emplace(missing[index], loaded);
+  }
+  std::vector<CUfunction> functions;
+  functions.reserve(sources.size());
+  for (const std::string& source : sources) {
+    functions.push_back(kernels_.at(source).function);
+  }
+  return functions;
+}
+
+Owned<CUstream> create_stream(const std::shared_ptr<Context>& context) {
+  const Context::Scope scope(*context);
+  CUstream stream = nullptr;
+  check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "create a stream");
+  return own(context, stream, driver().cuStreamDestroy);
+}
+
+}  // namespace tape::cuda

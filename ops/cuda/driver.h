@@ -1,0 +1,134 @@
+// The CUDA driver API, loaded at run time, and ownership of a GPU's primary context and its handles.
+#pragma once
+
+#include <cuda.h>
+
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+
+#include "ops/device.h"
+#include "ops/kernel_schedule.h"
+#include "ops/shared_library.h"
+
+namespace tape::cuda {
+
+struct Driver {
+  SharedLibrary library{"the NVIDIA driver", "libcuda.so.1"};
+  TAPE_IMPORT(cuCtxPopCurrent);
+  TAPE_IMPORT(cuCtxPushCurrent);
+  TAPE_IMPORT(cuDeviceGet);
+  TAPE_IMPORT(cuDeviceGetAttribute);
+  TAPE_IMPORT(cuDeviceGetCount);
+  TAPE_IMPORT(cuDeviceGetName);
+  TAPE_IMPORT(cuDevicePrimaryCtxRelease);
+  TAPE_IMPORT(cuDevicePrimaryCtxRetain);
+  TAPE_IMPORT(cuDeviceTotalMem);
+  TAPE_IMPORT(cuDriverGetVersion);
+  TAPE_IMPORT(cuEventCreate);
+  TAPE_IMPORT(cuEventDestroy);
+  TAPE_IMPORT(cuEventRecord);
+  TAPE_IMPORT(cuGetErrorString);
+  TAPE_IMPORT(cuGraphDestroy);
+  TAPE_IMPORT(cuGraphExecDestroy);
+  TAPE_IMPORT(cuGraphExecUpdate);
+  TAPE_IMPORT(cuGraphInstantiateWithFlags);
+  TAPE_IMPORT(cuGraphLaunch);
+  TAPE_IMPORT(cuInit);
+  TAPE_IMPORT(cuLaunchKernel);
+  TAPE_IMPORT(cuMemAlloc);
+  TAPE_IMPORT(cuMemFree);
+  TAPE_IMPORT(cuMemcpyDtoHAsync);
+  TAPE_IMPORT(cuMemcpyHtoDAsync);
+  TAPE_IMPORT(cuModuleGetFunction);
+  TAPE_IMPORT(cuModuleLoadData);
+  TAPE_IMPORT(cuModuleUnload);
+  TAPE_IMPORT(cuStreamBeginCapture);
+  TAPE_IMPORT(cuStreamCreate);
+  TAPE_IMPORT(cuStreamDestroy);
+  TAPE_IMPORT(cuStreamEndCapture);
+  TAPE_IMPORT(cuStreamSynchronize);
+  TAPE_IMPORT(cuStreamWaitEvent);
+};
+
+/// Throws if there is no driver.
+const Driver& driver();
+
+/// Throws if `result` is an error. `action` completes "cannot ...".
+void check(CUresult result, std::string_view action);
+
+int attribute_of(CUdevice device, CUdevice_attribute attribute);
+
+/// A GPU's primary context. Any thread may use it.
+class Context {
+ public:
+  explicit Context(int ordinal);
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  ~Context();
+
+  /// Makes the context current, and puts the caller's back at the end of the scope.
+  class Scope {
+   public:
+    explicit Scope(const Context& context);
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope();
+
+   private:
+    bool pushed_;
+  };
+
+  const GpuLimits& limits() const { return limits_; }
+
+  /// The entry point of each generated source. They stay loaded for as long as the context lives.
+  std::vector<CUfunction> load_kernels(const std::vector<std::string>& sources);
+
+ private:
+  struct Loaded {
+    CUmodule module = nullptr;
+    CUfunction function = nullptr;
+  };
+
+  CUdevice device_ = 0;
+  CUcontext context_ = nullptr;
+  int architecture_ = 0;
+  GpuLimits limits_;
+  std::mutex kernels_mutex_;
+  std::unordered_map<std::string, Loaded> kernels_;
+};
+
+/// Owns a handle of the driver or of a library, and releases it with its context current.
+template <typename Handle>
+using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
+
+template <typename Handle, typename Release>
+Owned<Handle> own(std::shared_ptr<Context> context, Handle handle, Release release) {
+  return {handle, [context = std::move(context), release](Handle held) {
+            const Context::Scope scope(*context);
+            release(held);
+          }};
+}
+
+Owned<CUstream> create_stream(const std::shared_ptr<Context>& context);
+
+class DeviceMemory final : public Memory {
+ public:
+  DeviceMemory(std::shared_ptr<void> owner, Bytes size) : owner_(std::move(owner)), size_(size) {}
+
+  Bytes size() const override { return size_; }
+  CUdeviceptr address() const { return reinterpret_cast<CUdeviceptr>(owner_.get()); }
+
+ private:
+  std::shared_ptr<void> owner_;
+  Bytes size_;
+};
+
+inline CUdeviceptr address_of(Placement place) {
+  return place.memory == nullptr ? 0
+                                 : static_cast<const DeviceMemory*>(place.memory)->address() + place.offset;
+}
+
+inline void* as_pointer(CUdeviceptr address) { return std::bit_cast<void*>(address); }
+
+}  // namespace tape::cuda

@@ -1,0 +1,108 @@
+#include "ops/cuda/kernel_compiler.h"
+
+#include <cuda.h>
+#include <nvrtc.h>
+
+#include <atomic>
+#include <future>
+#include <thread>
+
+#include "ops/cuda/cuda_dialect.h"
+#include "ops/cuda/toolkit.h"
+
+namespace tape::cuda {
+namespace {
+
+struct Nvrtc {
+  SharedLibrary library = toolkit_library("nvrtc", std::to_string(CUDA_VERSION / 1000));
+  TAPE_IMPORT(nvrtcCompileProgram);
+  TAPE_IMPORT(nvrtcCreateProgram);
+  TAPE_IMPORT(nvrtcDestroyProgram);
+  TAPE_IMPORT(nvrtcGetCUBIN);
+  TAPE_IMPORT(nvrtcGetCUBINSize);
+  TAPE_IMPORT(nvrtcGetErrorString);
+  TAPE_IMPORT(nvrtcGetProgramLog);
+  TAPE_IMPORT(nvrtcGetProgramLogSize);
+  TAPE_IMPORT(nvrtcVersion);
+};
+
+const Nvrtc& nvrtc() {
+  static const Nvrtc kNvrtc;
+  return kNvrtc;
+}
+
+void check(nvrtcResult result, const std::string& detail = "") {
+  if (result != NVRTC_SUCCESS) {
+    fail(ErrorCode::Device, "NVRTC failed: {}\n{}", nvrtc().nvrtcGetErrorString(result), detail);
+  }
+}
+
+std::string compile(const std::string& source, const std::vector<std::string>& options) {
+  // NVRTC looks for this by name alone, which fails if its folder is not on the search path.
+  static const SharedLibrary kBuiltins = toolkit_library("nvrtc-builtins", compiler_version());
+  nvrtcProgram program = nullptr;
+  check(nvrtc().nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
+  const std::unique_ptr<nvrtcProgram, decltype(Nvrtc::nvrtcDestroyProgram)> owner(
+      &program, nvrtc().nvrtcDestroyProgram);
+  std::vector<const char*> words;
+  words.reserve(options.size());
+  for (const std::string& option : options) {
+    words.push_back(option.c_str());
+  }
+  const nvrtcResult result =
+      nvrtc().nvrtcCompileProgram(program, static_cast<int>(words.size()), words.data());
+  std::size_t size = 0;
+  check(nvrtc().nvrtcGetProgramLogSize(program, &size));
+  std::string log(size, '\0');
+  check(nvrtc().nvrtcGetProgramLog(program, log.data()));
+  check(result, log);
+  check(nvrtc().nvrtcGetCUBINSize(program, &size));
+  std::string binary(size, '\0');
+  check(nvrtc().nvrtcGetCUBIN(program, binary.data()));
+  return binary;
+}
+
+}  // namespace
+
+std::string compiler_version() {
+  int major = 0;
+  int minor = 0;
+  check(nvrtc().nvrtcVersion(&major, &minor));
+  return fmt::format("{}.{}", major, minor);
+}
+
+std::vector<std::string> compile_kernels(const std::vector<std::string>& sources, int architecture,
+                                         const DiskCache& cache) {
+  // Without contraction, a value computed in two kernels has the same bits in both, and on the CPU.
+  const std::vector<std::string> options = {fmt::format("--gpu-architecture=sm_{}", architecture),
+                                            "--std=c++17", "--fmad=false", "--disable-warnings"};
+  const std::string preamble =
+      fmt::format("// NVRTC {} {}\n{}", compiler_version(), join(options, " "), prelude());
+  std::vector<std::string> binaries(sources.size());
+  std::vector<std::size_t> missing;
+  for (std::size_t index = 0; index < sources.size(); ++index) {
+    binaries[index] = cache.find(preamble + sources[index]).value_or("");
+    if (binaries[index].empty()) {
+      missing.push_back(index);
+    }
+  }
+  std::atomic<std::size_t> next = 0;
+  const auto work = [&] {
+    for (std::size_t task = next++; task < missing.size(); task = next++) {
+      const std::string source = preamble + sources[missing[task]];
+      binaries[missing[task]] = compile(source, options);
+      cache.insert(source, binaries[missing[task]]);
+    }
+  };
+  std::vector<std::future<void>> helpers;
+  while (helpers.size() + 1 < std::min<std::size_t>(missing.size(), std::thread::hardware_concurrency())) {
+    helpers.push_back(std::async(work));
+  }
+  work();
+  for (std::future<void>& helper : helpers) {
+    helper.get();
+  }
+  return binaries;
+}
+
+}  // namespace tape::cuda

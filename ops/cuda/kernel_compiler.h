@@ -1,0 +1,19 @@
+// Compiles generated kernels with NVRTC. It needs the toolkit, but no driver or GPU.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ops/disk_cache.h"
+
+namespace tape::cuda {
+
+/// Throws if NVRTC cannot be loaded.
+std::string compiler_version();
+
+/// A binary for each source, for compute capability `architecture` (90 for 9.0). Those not in the
+/// cache are compiled in parallel, after the prelude.
+std::vector<std::string> compile_kernels(const std::vector<std::string>& sources, int architecture,
+                                         const DiskCache& cache);
+
+}  // namespace tape::cuda

@@ -1,0 +1,234 @@
+// Device code that every generated CUDA kernel starts with. It needs no headers.
+// A scalar function is named op_ and then its name in the opcode table.
+
+typedef double f64;
+typedef float f32;
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+
+#define TAPE_INLINE static __device__ __forceinline__
+
+// ------------------------------------------------------------------------------------------- Memory
+
+// These three exist only in memory. In registers they are f32, f32 and bool.
+struct f16 { u16 bits; };
+struct bf16 { u16 bits; };
+struct boolean { u8 bits; };
+
+template <class T> TAPE_INLINE T widen(T stored) { return stored; }
+TAPE_INLINE bool widen(boolean stored) { return stored.bits != 0; }
+TAPE_INLINE f32 widen(bf16 stored) { return __uint_as_float((u32)stored.bits << 16); }
+TAPE_INLINE f32 widen(f16 stored) {
+  f32 value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(stored.bits));
+  return value;
+}
+
+template <class T> TAPE_INLINE void narrow(T& stored, T value) { stored = value; }
+TAPE_INLINE void narrow(boolean& stored, bool value) { stored.bits = value; }
+TAPE_INLINE void narrow(f16& stored, f32 value) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(stored.bits) : "f"(value)); }
+TAPE_INLINE void narrow(bf16& stored, f32 value) {
+#if __CUDA_ARCH__ >= 800
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(stored.bits) : "f"(value));
+#else
+  const u32 bits = __float_as_uint(value);
+  stored.bits = value != value ? 0x7fff : (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
+#endif
+}
+
+template <class Stored> TAPE_INLINE f32 rounded(f32 value) {
+  Stored stored;
+  narrow(stored, value);
+  return widen(stored);
+}
+
+// Copying whole words makes the compiler use the widest access, whatever the element type.
+template <int Bytes> struct Word { typedef uint4 type; };
+template <> struct Word<8> { typedef uint2 type; };
+template <> struct Word<4> { typedef u32 type; };
+template <> struct Word<2> { typedef u16 type; };
+
+template <class Stored, int Count> union Vector {
+  typedef typename Word<sizeof(Stored) * Count>::type Unit;
+  static constexpr int kUnits = sizeof(Stored) * Count / sizeof(Unit);
+  Unit units[kUnits];
+  Stored lanes[Count];
+};
+
+template <class T, int Count, class Stored> TAPE_INLINE void load_vector(T (&values)[Count], const Stored* from) {
+  typedef Vector<Stored, Count> Whole;
+  Whole whole;
+#pragma unroll
+  for (int unit = 0; unit < Whole::kUnits; ++unit) whole.units[unit] = ((const typename Whole::Unit*)from)[unit];
+#pragma unroll
+  for (int lane = 0; lane < Count; ++lane) values[lane] = widen(whole.lanes[lane]);
+}
+
+template <class T, int Count, class Stored> TAPE_INLINE void store_vector(Stored* to, const T (&values)[Count]) {
+  typedef Vector<Stored, Count> Whole;
+  Whole whole;
+#pragma unroll
+  for (int lane = 0; lane < Count; ++lane) narrow(whole.lanes[lane], values[lane]);
+#pragma unroll
+  for (int unit = 0; unit < Whole::kUnits; ++unit) ((typename Whole::Unit*)to)[unit] = whole.units[unit];
+}
+
+// ------------------------------------------------------------------------------------------- Faults
+
+struct FaultRecord { u64 site; i64 index; i64 limit; };
+
+TAPE_INLINE bool is_healthy(const FaultRecord* fault) { return fault->site == 0; }
+
+TAPE_INLINE i64 op_check(i64 index, i64 limit, FaultRecord* fault, i64 site) {
+  if (index >= 0 && index < limit) return index;
+  if (atomicCAS(&fault->site, 0ull, (u64)site + 1) == 0) {
+    fault->index = index;
+    fault->limit = limit;
+  }
+  return 0;
+}
+
+// ------------------------------------------------------------------------------------------- Floats
+
+#define TAPE_FLOAT_UNARY(name, single, wide)            \
+  TAPE_INLINE f32 op_##name(f32 a) { return single; }   \
+  TAPE_INLINE f64 op_##name(f64 a) { return wide; }
+#define TAPE_FLOAT_BINARY(name, single, wide)                  \
+  TAPE_INLINE f32 op_##name(f32 a, f32 b) { return single; }   \
+  TAPE_INLINE f64 op_##name(f64 a, f64 b) { return wide; }
+#define TAPE_LIBRARY(name) TAPE_FLOAT_UNARY(name, name##f(a), name(a))
+
+TAPE_LIBRARY(exp) TAPE_LIBRARY(expm1) TAPE_LIBRARY(log) TAPE_LIBRARY(log1p) TAPE_LIBRARY(sqrt) TAPE_LIBRARY(rsqrt)
+TAPE_LIBRARY(sin) TAPE_LIBRARY(cos) TAPE_LIBRARY(tan) TAPE_LIBRARY(asin) TAPE_LIBRARY(acos) TAPE_LIBRARY(atan)
+TAPE_LIBRARY(sinh) TAPE_LIBRARY(cosh) TAPE_LIBRARY(tanh) TAPE_LIBRARY(asinh) TAPE_LIBRARY(acosh) TAPE_LIBRARY(atanh)
+TAPE_LIBRARY(erf) TAPE_LIBRARY(floor) TAPE_LIBRARY(ceil) TAPE_LIBRARY(trunc)
+
+TAPE_FLOAT_UNARY(round, rintf(a), rint(a))
+TAPE_FLOAT_UNARY(negative, -a, -a)
+TAPE_FLOAT_UNARY(abs, fabsf(a), fabs(a))
+// The fast division is within 2 units in the last place for every divisor from 1 up.
+TAPE_FLOAT_UNARY(sigmoid, __fdividef(1.0f, 1.0f + expf(-a)), 1.0 / (1.0 + exp(-a)))
+TAPE_FLOAT_BINARY(add, a + b, a + b)
+TAPE_FLOAT_BINARY(subtract, a - b, a - b)
+TAPE_FLOAT_BINARY(multiply, a * b, a * b)
+TAPE_FLOAT_BINARY(quotient, a / b, a / b)
+TAPE_FLOAT_BINARY(fmod, fmodf(a, b), fmod(a, b))
+TAPE_FLOAT_BINARY(pow, powf(a, b), pow(a, b))
+TAPE_FLOAT_BINARY(atan2, atan2f(a, b), atan2(a, b))
+TAPE_INLINE f32 op_fma(f32 a, f32 b, f32 c) { return fmaf(a, b, c); }
+TAPE_INLINE f64 op_fma(f64 a, f64 b, f64 c) { return fma(a, b, c); }
+
+#if __CUDA_ARCH__ >= 800
+TAPE_INLINE f32 op_minimum(f32 a, f32 b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+TAPE_INLINE f32 op_maximum(f32 a, f32 b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+#endif
+
+// ----------------------------------------------------------------------------------------- Integers
+
+template <class T> struct Integer {
+  static constexpr bool kSigned = (T)-1 < (T)0;
+  static constexpr int kBits = 8 * sizeof(T);
+  static constexpr T kHighest = (T)(~0ull >> (64 - kBits + kSigned));
+  static constexpr T kLowest = (T)~kHighest;
+};
+
+// Arithmetic goes through u64, where overflow wraps. The compiler narrows it again.
+template <class T> TAPE_INLINE T op_negative(T a) { return (T)(0 - (u64)a); }
+template <class T> TAPE_INLINE T op_add(T a, T b) { return (T)((u64)a + (u64)b); }
+template <class T> TAPE_INLINE T op_subtract(T a, T b) { return (T)((u64)a - (u64)b); }
+template <class T> TAPE_INLINE T op_multiply(T a, T b) { return (T)((u64)a * (u64)b); }
+template <class T> TAPE_INLINE T op_abs(T a) { return a > 0 ? a : op_negative(a); }
+
+template <class T> TAPE_INLINE T op_quotient(T a, T b) {
+  if (Integer<T>::kSigned && b == (T)-1) return op_negative(a);
+  return b == 0 ? 0 : a / b;
+}
+
+template <class T> TAPE_INLINE T op_fmod(T a, T b) { return b == 0 || (Integer<T>::kSigned && b == (T)-1) ? 0 : a % b; }
+
+template <class T> TAPE_INLINE T op_pow(T a, T b) {
+  if (b != 0 && !(b > 0)) return op_abs(a) != 1 ? 0 : (b & 1) ? a : 1;
+  T result = 1;
+  for (; b != 0; b >>= 1, a = op_multiply(a, a)) result = (b & 1) ? op_multiply(result, a) : result;
+  return result;
+}
+
+TAPE_INLINE bool op_bitwise_not(bool a) { return !a; }
+template <class T> TAPE_INLINE T op_bitwise_not(T a) { return ~a; }
+template <class T> TAPE_INLINE T op_bitwise_and(T a, T b) { return a & b; }
+template <class T> TAPE_INLINE T op_bitwise_or(T a, T b) { return a | b; }
+template <class T> TAPE_INLINE T op_bitwise_xor(T a, T b) { return a ^ b; }
+template <class T> TAPE_INLINE T op_left_shift(T a, T b) { return (u64)b < Integer<T>::kBits ? (T)((u64)a << b) : 0; }
+template <class T> TAPE_INLINE T op_right_shift(T a, T b) {
+  return (u64)b < Integer<T>::kBits ? a >> b : a >> (Integer<T>::kBits - 1) >> 1;
+}
+
+template <class T, class Float> TAPE_INLINE T saturated(Float value) {
+  if (value >= (Float)Integer<T>::kHighest) return Integer<T>::kHighest;
+  if (value > (Float)Integer<T>::kLowest) return (T)value;
+  return value < 0 ? Integer<T>::kLowest : 0;
+}
+
+// cuRAND's Philox4x32-10. Its host API deals blocks of four words out to 65,536 subsequences in turn.
+TAPE_INLINE u32 op_random_bits(u64 seed, u64 position) {
+  const u64 block = position >> 2;
+  u32 a = block >> 16, b = block >> 48, c = block & 0xffff, d = 0;
+#pragma unroll
+  for (u32 turn = 0; turn < 10; ++turn) {
+    const u64 first = 0xd2511f53ull * a;
+    const u64 second = 0xcd9e8d57ull * c;
+    a = (u32)(second >> 32) ^ b ^ ((u32)seed + turn * 0x9e3779b9u);
+    c = (u32)(first >> 32) ^ d ^ ((u32)(seed >> 32) + turn * 0xbb67ae85u);
+    b = second;
+    d = first;
+  }
+  return position & 2 ? (position & 1 ? d : c) : (position & 1 ? b : a);
+}
+
+// ---------------------------------------------------------------------------------------- All types
+
+template <class T> TAPE_INLINE T op_minimum(T a, T b) { return a < b || a != a ? a : b; }
+template <class T> TAPE_INLINE T op_maximum(T a, T b) { return a > b || a != a ? a : b; }
+template <class T> TAPE_INLINE T op_relu(T a) { return op_maximum(a, (T)0); }
+template <class T> TAPE_INLINE T op_sign(T a) { return a > 0 ? (T)1 : (a <= 0 && a != 0 ? (T)-1 : a); }
+template <class T> TAPE_INLINE bool op_equal(T a, T b) { return a == b; }
+template <class T> TAPE_INLINE bool op_not_equal(T a, T b) { return a != b; }
+template <class T> TAPE_INLINE bool op_less(T a, T b) { return a < b; }
+template <class T> TAPE_INLINE bool op_less_equal(T a, T b) { return a <= b; }
+template <class T> TAPE_INLINE T op_where(bool condition, T a, T b) { return condition ? a : b; }
+
+// --------------------------------------------------------------------------------------- Reductions
+
+// Joins `value` over `Count` threads that lie `Stride` apart in a group of `Threads`, always in the
+// same order, and gives each of them the result. Every thread of the group must call it.
+template <int Count, int Stride, int Threads, class T, class Join> TAPE_INLINE T across_threads(T value, Join join) {
+  constexpr int kSpan = Count * Stride;
+#pragma unroll
+  for (int distance = Stride; distance < kSpan && distance < 32; distance *= 2) {
+    value = join(value, (T)__shfl_xor_sync(0xffffffffu, +value, distance));
+  }
+  if constexpr (Count > 1 && kSpan > 32) {
+    constexpr int kStep = Stride > 32 ? Stride : 32;
+    __shared__ T exchange[Threads];
+    __syncthreads();
+    exchange[threadIdx.x] = value;
+    __syncthreads();
+    const T* first = exchange + threadIdx.x / kSpan * kSpan + threadIdx.x % kStep;
+    value = first[0];
+#pragma unroll
+    for (int other = kStep; other < kSpan; other += kStep) value = join(value, first[other]);
+  }
+  return value;
+}

@@ -1,0 +1,11 @@
+// Finds the CUDA Toolkit's libraries.
+#pragma once
+
+#include "ops/shared_library.h"
+
+namespace tape::cuda {
+
+/// Loads lib`name`.so.`version` from the search path, $CUDA_HOME or the usual folders.
+SharedLibrary toolkit_library(const std::string& name, const std::string& version);
+
+}  // namespace tape::cuda

@@ -1,0 +1,84 @@
+#include "ops/dependencies.h"
+
+#include <algorithm>
+
+namespace tape {
+
+std::vector<std::uint32_t> DependencyTracker::add(const Accesses& accesses, bool faults) {
+  const std::uint32_t self = count_++;
+  std::vector<std::uint32_t> before;
+  for (const BufferId buffer : accesses.reads) {
+    Users& users = users_[buffer];
+    before.push_back(users.writer.value_or(self));
+    users.readers.push_back(self);
+  }
+  bool writes_state = false;
+  for (const BufferId buffer : accesses.writes) {
+    Users& users = users_[buffer];
+    before.push_back(users.writer.value_or(self));
+    before.insert(before.end(), users.readers.begin(), users.readers.end());
+    users = {self, {}};
+    writes_state = writes_state || buffers_[buffer].storage == BufferClass::State;
+  }
+  if (writes_state) {
+    before.insert(before.end(), faulting_.begin(), faulting_.end());
+  }
+  if (faults) {
+    faulting_.push_back(self);
+  }
+  std::erase(before, self);
+  std::ranges::sort(before);
+  before.erase(std::unique(before.begin(), before.end()), before.end());
+  return before;
+}
+
+void assign_lanes(std::span<Step> steps, std::span<const StepTraits> traits, std::span<const Buffer> buffers,
+                  std::uint32_t lanes) {
+  // A clock holds, for each lane, the last of its steps known to have ended, or -1.
+  using Clock = std::vector<std::int64_t>;
+  const auto merge = [](Clock& into, const Clock& from) {
+    std::ranges::transform(into, from, into.begin(),
+                           [](auto left, auto right) { return std::max(left, right); });
+  };
+  DependencyTracker tracker(buffers);
+  std::vector<Clock> clocks;
+  Clock last(lanes, -1);
+  std::optional<std::uint32_t> last_large;
+  for (std::uint32_t index = 0; index < steps.size(); ++index) {
+    Step& step = steps[index];
+    std::vector<std::uint32_t> before = tracker.add(step.accesses, traits[index].faults);
+    for (const std::int64_t tail : last) {
+      if (tail >= 0 && !traits[index].small) {
+        before.push_back(static_cast<std::uint32_t>(tail));
+      }
+    }
+    if (last_large) {
+      before.push_back(*last_large);
+    }
+    std::ranges::sort(before, std::greater());
+    Clock known(lanes, -1);
+    for (const std::uint32_t earlier : before) {
+      merge(known, clocks[earlier]);
+    }
+    // A lane whose last step must end first anyway adds no false dependency.
+    step.lane = 0;
+    while (step.lane < lanes && known[step.lane] != last[step.lane]) {
+      ++step.lane;
+    }
+    if (step.lane == lanes) {
+      step.lane = static_cast<std::uint32_t>(std::ranges::min_element(last) - last.begin());
+    }
+    Clock clock = last[step.lane] < 0 ? Clock(lanes, -1) : clocks[last[step.lane]];
+    for (const std::uint32_t earlier : before) {
+      if (clock[steps[earlier].lane] < earlier) {
+        step.waits.push_back(earlier);
+        merge(clock, clocks[earlier]);
+      }
+    }
+    clock[step.lane] = last[step.lane] = index;
+    clocks.push_back(std::move(clock));
+    last_large = traits[index].small ? last_large : index;
+  }
+}
+
+}  // namespace tape

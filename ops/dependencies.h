@@ -1,0 +1,41 @@
+// Which commands of a sequence must wait for which.
+#pragma once
+
+#include <unordered_map>
+
+#include "ops/device.h"
+
+namespace tape {
+
+class DependencyTracker {
+ public:
+  explicit DependencyTracker(std::span<const Buffer> buffers) : buffers_(buffers) {}
+
+  /// Appends a command, and gives the sorted numbers of the earlier ones that it must follow: those it
+  /// conflicts with over a buffer and, if it writes state, those that can fault.
+  std::vector<std::uint32_t> add(const Accesses& accesses, bool faults);
+
+ private:
+  struct Users {
+    std::optional<std::uint32_t> writer;
+    std::vector<std::uint32_t> readers;
+  };
+
+  std::span<const Buffer> buffers_;
+  std::unordered_map<BufferId, Users> users_;
+  std::vector<std::uint32_t> faulting_;
+  std::uint32_t count_ = 0;
+};
+
+struct StepTraits {
+  bool faults = false;
+  /// Whether the step leaves most of the device idle, so that others gain by running beside it.
+  bool small = false;
+};
+
+/// Sets the lanes and waits of `steps` so that independent small ones overlap. Large ones stay in order
+/// on lane 0, which lets their memory be reused.
+void assign_lanes(std::span<Step> steps, std::span<const StepTraits> traits, std::span<const Buffer> buffers,
+                  std::uint32_t lanes);
+
+}  // namespace tape

@@ -1,0 +1,128 @@
+// The seam between the VM and a back end. A device runs its work in the order given, perhaps after the
+// call returns. One thread uses it at a time. Failures are thrown as Error.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "schema/tape.h"
+
+namespace tape {
+
+/// Allocations, and the places of temporaries and workspaces, are aligned to this.
+inline constexpr Bytes kMemoryAlignment = 256;
+
+inline Bytes aligned_size(Bytes bytes) {
+  return (bytes + kMemoryAlignment - 1) / kMemoryAlignment * kMemoryAlignment;
+}
+
+inline std::int64_t divide_rounding_up(std::int64_t count, std::int64_t divisor) {
+  return (count + divisor - 1) / divisor;
+}
+
+struct DeviceOptions {
+  /// CPU threads to use; 0 means all cores.
+  int threads = 0;
+  /// Lets f32 matrix products round their inputs to 10 bits of fraction.
+  bool tf32 = false;
+  /// Replays recorded graphs, where the device has them.
+  bool graphs = true;
+  /// Uses the CPU's widest instructions, and not only those that every such processor has.
+  bool wide_vectors = true;
+};
+
+struct DeviceInfo {
+  /// What opens it: "cpu", "cuda:0".
+  std::string id;
+  std::string name;
+  /// The instruction set or compute capability.
+  std::string architecture = {};
+  std::string driver = {};
+  Bytes memory = 0;
+  /// Why it cannot be opened, or empty.
+  std::string problem = {};
+};
+
+/// Opaque device memory. It may outlive its device object.
+class Memory {
+ public:
+  virtual ~Memory() = default;
+  virtual Bytes size() const = 0;
+};
+
+struct Placement {
+  Memory* memory = nullptr;
+  Bytes offset = 0;
+
+  bool operator==(const Placement&) const = default;
+};
+
+/// What a failed Check leaves in device memory. `site` is 0 until then, and then its immediate plus 1.
+struct FaultRecord {
+  std::uint64_t site = 0;
+  std::int64_t index = 0;
+  std::int64_t limit = 0;
+};
+
+/// A straight run of validated commands whose views have been checked under `symbols`.
+struct Block {
+  std::span<const Buffer> buffers;
+  SymbolValues symbols;
+  Commands commands;
+};
+
+/// One piece of a block as the back end really runs it. Steps of one lane run in order; across lanes,
+/// only `waits` orders them. All steps end before any later work on the device starts.
+struct Step {
+  Accesses accesses;
+  Bytes workspace = 0;
+  std::uint32_t lane = 0;
+  /// Earlier steps.
+  std::vector<std::uint32_t> waits = {};
+};
+
+struct Bindings {
+  /// By BufferId. A buffer that is written overlaps no other that is in use.
+  std::span<const Placement> buffers;
+  /// By step.
+  std::span<const Placement> workspaces;
+  /// A FaultRecord.
+  Placement fault;
+};
+
+/// A prepared block. It must not outlive its device, nor be launched once its memory is freed.
+class Executable {
+ public:
+  virtual ~Executable() = default;
+  virtual std::span<const Step> steps() const = 0;
+  /// Says where everything lies. It may be called again when that changes.
+  virtual void bind(const Bindings& bindings) = 0;
+  /// Allocates nothing.
+  virtual void launch() = 0;
+};
+
+/// Standard draws from the Philox stream, starting at word `position`, a multiple of 4.
+struct RandomDraw {
+  bool normal = false;
+  std::uint64_t seed = 0;
+  std::uint64_t position = 0;
+};
+
+class Device {
+ public:
+  virtual ~Device() = default;
+  virtual const DeviceInfo& info() const = 0;
+
+  virtual std::shared_ptr<Memory> allocate(Bytes size) = 0;
+  /// `from` may be reused once this returns.
+  virtual void upload(Placement to, std::span<const std::byte> from) = 0;
+  /// Waits for earlier work.
+  virtual void download(std::span<std::byte> to, Placement from) = 0;
+  /// Writes `count` f32 draws. There must be room for an even number.
+  virtual void draw(Placement to, std::int64_t count, const RandomDraw& draw) = 0;
+
+  virtual std::unique_ptr<Executable> prepare(const Block& block) = 0;
+  virtual void synchronize() = 0;
+};
+
+}  // namespace tape

@@ -1,0 +1,93 @@
+#include "ops/devices.h"
+
+#include <charconv>
+
+#include "ops/cpu/cpu_device.h"
+
+#ifdef TAPE_HAS_CUDA
+#include "ops/cuda/cuda_device.h"
+#endif
+
+namespace tape {
+namespace {
+
+struct BackEnd {
+  std::string name;
+  std::vector<DeviceInfo> (*list)() = nullptr;
+  std::unique_ptr<Device> (*open)(int, const DeviceOptions&) = nullptr;
+
+  std::vector<DeviceInfo> devices() const {
+    try {
+      if (list == nullptr) {
+        fail(ErrorCode::Device, "this build of Tape has no {} back end", name);
+      }
+      return list();
+    } catch (const Error& error) {
+      return {{.id = name, .name = "", .problem = error.what()}};
+    }
+  }
+};
+
+std::vector<BackEnd> back_ends() {
+  return {
+#ifdef TAPE_HAS_CUDA
+      {"cuda", cuda::list_devices, cuda::open_device},
+#else
+      {"cuda"},
+#endif
+      {"opencl"},
+      {"webgpu"},
+      {"cpu", [] { return std::vector{cpu::describe_device()}; },
+       [](int /*ordinal*/, const DeviceOptions& options) { return cpu::open_device(options); }},
+  };
+}
+
+std::unique_ptr<Device> open_best(const DeviceOptions& options) {
+  for (const BackEnd& back_end : back_ends()) {
+    for (int ordinal = 0; const DeviceInfo& device : back_end.devices()) {
+      if (device.problem.empty()) {
+        return back_end.open(ordinal, options);
+      }
+      ++ordinal;
+    }
+  }
+  fail(ErrorCode::Device, "there is no usable device");
+}
+
+}  // namespace
+
+std::vector<DeviceInfo> list_devices() {
+  std::vector<DeviceInfo> all;
+  for (const BackEnd& back_end : back_ends()) {
+    std::ranges::move(back_end.devices(), std::back_inserter(all));
+  }
+  return all;
+}
+
+std::unique_ptr<Device> open_device(std::string_view id, const DeviceOptions& options) {
+  if (id == "auto") {
+    return open_best(options);
+  }
+  const std::string_view name = id.substr(0, id.find(':'));
+  const std::string_view number = name == id ? "0" : id.substr(name.size() + 1);
+  unsigned ordinal = 0;
+  const auto [end, error] = std::from_chars(number.begin(), number.end(), ordinal);
+  std::vector<std::string> names = {"auto"};
+  for (const BackEnd& back_end : back_ends()) {
+    names.push_back(back_end.name);
+    if (back_end.name != name || error != std::errc() || end != number.end()) {
+      continue;
+    }
+    const std::vector<DeviceInfo> devices = back_end.devices();
+    const std::string& problem = devices[ordinal < devices.size() ? ordinal : 0].problem;
+    if (ordinal >= devices.size() || !problem.empty()) {
+      fail(ErrorCode::Device, "cannot open {}: {}", id,
+           problem.empty() ? fmt::format("the last {} device is number {}", name, devices.size() - 1)
+                           : problem);
+    }
+    return back_end.open(static_cast<int>(ordinal), options);
+  }
+  fail(ErrorCode::BadInput, "'{}' is not a device; use one of {}, with :N for a number", id, join(names));
+}
+
+}  // namespace tape

@@ -1,0 +1,14 @@
+// Finds and opens devices across all the back ends in this build.
+#pragma once
+
+#include "ops/device.h"
+
+namespace tape {
+
+/// In order of preference. A back end with nothing to offer has one entry, whose `problem` says why.
+std::vector<DeviceInfo> list_devices();
+
+/// `id` is "auto", "cpu" or "cuda[:N]". Only "auto" falls back.
+std::unique_ptr<Device> open_device(std::string_view id, const DeviceOptions& options = {});
+
+}  // namespace tape

@@ -1,0 +1,43 @@
+// How a kernel's index space is dealt out to the threads of a GPU. The choice depends only on static
+// sizes, alignment, index width and coarse size classes, so few variants of a kernel are compiled.
+#pragma once
+
+#include "ops/device.h"
+
+namespace tape {
+
+struct GpuLimits {
+  /// Groups of threads that can run at once, at the least.
+  int multiprocessors = 1;
+  int max_group_threads = 256;
+};
+
+struct KernelSchedule {
+  /// Whether neighbouring threads take neighbouring elements of a row, or else neighbouring rows. The
+  /// vector axis is then the last inner axis, or else the last outer one.
+  bool along_rows = false;
+  /// Neighbours along the vector axis that one thread takes at a time.
+  int vector = 1;
+  /// Threads that share a row, and rows (or vectors of rows) in a group. Both are powers of two.
+  int row_threads = 1;
+  int group_rows = 1;
+  /// If not 0, a thread visits at most this many vectors of its row and keeps them in registers.
+  int held = 0;
+  /// Groups that share a row. Above 1, each pass is a launch, and passes meet in the workspace.
+  std::int64_t splits = 1;
+  bool wide_index = false;
+  /// For each operand, whether one aligned access moves a whole vector.
+  std::vector<bool> vector_access;
+
+  /// Groups that cover all rows once. It is 0 if there is nothing to do.
+  std::int64_t row_groups = 0;
+  /// The workspace that each reduction needs.
+  Bytes partial_bytes = 0;
+
+  int group_threads() const { return row_threads * group_rows; }
+};
+
+/// Buffers must be aligned to 16 bytes.
+KernelSchedule schedule_kernel(const Kernel& kernel, const Block& block, const GpuLimits& limits);
+
+}  // namespace tape

@@ -1,0 +1,26 @@
+find_package(GTest REQUIRED)
+
+add_executable(tape_tests
+  compiler/fusion_test.cpp compiler/language_test.cpp
+  ops/disk_cache_test.cpp ops/known_values_test.cpp ops/op_cases.cpp ops/op_table_test.cpp
+  schema/size_test.cpp schema/tape_file_test.cpp schema/tensor_files_test.cpp
+  support/allocation_counter.cpp support/harness.cpp
+  tools/cli_test.cpp tools/compare_test.cpp
+  vm/commands_test.cpp vm/memory_plan_test.cpp vm/replay_test.cpp)
+tape_embed(tape_tests ../models/mlp.tl)
+# The tests' own code is mostly tables, and optimising it would only slow the build.
+target_compile_options(tape_tests PRIVATE -O0)
+target_compile_definitions(tape_tests PRIVATE $<$<BOOL:${TAPE_SANITIZE}>:TAPE_SANITIZED>)
+target_link_libraries(tape_tests PRIVATE
+  tape_devices tape_tensor_files tape_verify GTest::gtest_main nlohmann_json::nlohmann_json)
+add_dependencies(tape_tests tape_tool)
+
+if(TARGET tape_cuda)
+  target_sources(tape_tests PRIVATE ops/cuda_test.cpp)
+  target_include_directories(tape_tests SYSTEM PRIVATE ${TAPE_CUDA_INCLUDE_DIR})
+  target_link_libraries(tape_tests PRIVATE tape_cuda)
+endif()
+
+add_test(NAME tape_tests COMMAND tape_tests --gtest_brief=1)
+add_test(NAME flatc_reads_a_tape COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/schema/flatc_test.sh
+  $<TARGET_FILE:tape_tool> $<TARGET_FILE:flatbuffers::flatc> ${PROJECT_SOURCE_DIR})

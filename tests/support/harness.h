@@ -1,0 +1,70 @@
+// What the tests share: back ends, and short ways to compile, run and check.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <filesystem>
+
+#include "compiler/compile.h"
+#include "vm/program.h"
+
+namespace tape::test {
+
+/// "cpu", "cpu_baseline" and "cuda", whether or not they can run here.
+const std::vector<std::string>& back_ends();
+
+/// Nothing if the back end cannot run here. That is a failure if $TAPE_REQUIRE_DEVICE names it.
+std::unique_ptr<Device> open_back_end(const std::string& name, DeviceOptions options = {});
+
+/// A test that runs once for each back end, and is skipped for those that are absent.
+class BackEndTest : public testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override;
+  Engine& engine() { return *engine_; }
+  std::unique_ptr<Engine> another_engine(DeviceOptions options = {}, std::uint64_t seed = 0);
+
+ private:
+  std::unique_ptr<Engine> engine_;
+};
+
+#define TAPE_ON_EACH_BACK_END(suite)                                              \
+  INSTANTIATE_TEST_SUITE_P(On, suite, testing::ValuesIn(tape::test::back_ends()), \
+                           [](const auto& each) { return each.param; })
+
+/// The tape has been through its binary form.
+Tape compile_source(const std::string& source, const compiler::CompileOptions& options = {});
+std::string_view mlp_source();
+
+/// Fills the outputs and the arena with ones in every bit first, so that a missed store shows.
+NamedTensors run_poisoned(Engine& engine, Program& program, const NamedTensors& inputs,
+                          FunctionId function = 0);
+NamedTensors run_source(Engine& engine, const std::string& source, const NamedTensors& inputs = {});
+
+HostTensor floats(Shape shape, const std::vector<double>& values);
+HostTensor uniform_tensor(DType type, const Shape& shape, double low, double high, std::uint64_t seed);
+/// "[1, 2, nan]", without the shape.
+std::string text_of(const HostTensor& tensor);
+bool same_bits(const HostTensor& left, const HostTensor& right);
+
+/// Succeeds if `work` throws an Error with this code whose message has each of `parts`.
+testing::AssertionResult fails_with(ErrorCode code, const std::vector<std::string>& parts,
+                                    const std::function<void()>& work);
+
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder();
+
+  std::string operator/(const std::string& name) const { return (path_ / name).string(); }
+  /// Gives the new file's path.
+  std::string write(const std::string& name, std::string_view text) const;
+
+ private:
+  std::filesystem::path path_;
+};
+
+}  // namespace tape::test

@@ -1,0 +1,12 @@
+find_package(CLI11 REQUIRED)
+
+tape_library(tape_verify verify/compare.cpp verify/sample_inputs.cpp verify/verify.cpp)
+target_link_libraries(tape_verify PUBLIC tape_vm tape_reference)
+
+add_executable(tape_tool
+  cli/batches.cpp cli/bench.cpp cli/checkpoint.cpp cli/compile.cpp cli/devices.cpp cli/inspect.cpp cli/loading.cpp
+  cli/main.cpp cli/output.cpp cli/run.cpp cli/train.cpp cli/verify.cpp)
+set_target_properties(tape_tool PROPERTIES OUTPUT_NAME tape)
+target_compile_definitions(tape_tool PRIVATE TAPE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(tape_tool PRIVATE
+  tape_devices tape_tensor_files tape_verify CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -1,0 +1,27 @@
+// Training checkpoints: safetensors files of all weights and state, with the place in the data as metadata.
+#pragma once
+
+#include "schema/tape.h"
+
+namespace tape::cli {
+
+struct TrainingPlace {
+  /// These two decide the order of the samples.
+  std::uint64_t seed = 0;
+  std::int64_t samples = 0;
+  /// Whole epochs done, and samples done of the next.
+  std::int64_t epoch = 0;
+  std::int64_t position = 0;
+};
+
+struct Checkpoint {
+  NamedTensors tensors;
+  TrainingPlace place;
+};
+
+void write_checkpoint(const std::string& path, const Checkpoint& checkpoint);
+
+/// Throws unless the file has a place, and every tensor that the tape's functions change.
+Checkpoint read_checkpoint(const std::string& path, const Tape& tape);
+
+}  // namespace tape::cli

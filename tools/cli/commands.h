@@ -1,0 +1,61 @@
+// The tape tool's commands. Each writes results to stdout and messages to stderr, and throws on failure.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tape::cli {
+
+using Strings = std::vector<std::string>;
+
+enum ExitCode : int { kDone = 0, kResultsDiffer = 1, kBadInput = 2, kDeviceFailed = 3, kInterrupted = 130 };
+
+/// Every flag of every command.
+struct Options {
+  /// The source or tape that the command works on.
+  std::string path;
+  std::string function;
+  std::string output;
+
+  std::string device = "auto";
+  std::uint64_t seed = 0;
+  bool json = false;
+  bool trace = false;
+  bool tf32 = false;
+  int threads = 0;
+  Strings disabled;
+
+  std::string weights;
+  bool no_weights = false;
+  std::string config;
+  Strings settings;
+  Strings constants;
+  Strings dimensions;
+  Strings inputs;
+
+  Strings evaluation;
+  std::int64_t batch = 0;
+  std::int64_t epochs = 0;
+  std::string checkpoint;
+  bool resume = false;
+
+  std::string expected;
+  std::optional<double> rtol;
+  std::optional<double> atol;
+
+  bool dot = false;
+};
+
+ExitCode compile_command(const Options& options);
+ExitCode run_command(const Options& options);
+ExitCode train_command(const Options& options);
+ExitCode verify_command(const Options& options);
+ExitCode bench_command(const Options& options);
+ExitCode inspect_command(const Options& options);
+ExitCode disassemble_command(const Options& options);
+ExitCode assemble_command(const Options& options);
+ExitCode devices_command(const Options& options);
+
+}  // namespace tape::cli

@@ -1,0 +1,69 @@
+// The commands that write or print tapes: compile, dis and asm.
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "schema/tape_file.h"
+#include "schema/text_form.h"
+#include "tools/cli/loading.h"
+#include "tools/cli/output.h"
+#include "vm/symbols.h"
+#include "vm/validator.h"
+
+namespace tape::cli {
+namespace {
+
+void check_output(const Options& options) {
+  std::error_code ignored;
+  for (const std::string* input : {&options.path, &options.weights, &options.config}) {
+    if (std::filesystem::equivalent(*input, options.output, ignored)) {
+      fail(ErrorCode::BadInput, "the output would overwrite the input {}", *input);
+    }
+  }
+  check_writable(options.output);
+}
+
+ExitCode save(const Tape& tape, const Options& options) {
+  validate(tape);
+  write_tape(tape, options.output);
+  Strings signatures;
+  for (const Function& function : tape.functions) {
+    signatures.push_back(signature_of(tape, function));
+  }
+  if (options.json) {
+    print_json({{"tape", options.output}, {"functions", signatures}});
+  } else {
+    say(fmt::format("wrote {}\n  {}", options.output, join(signatures, "\n  ")));
+  }
+  return kDone;
+}
+
+}  // namespace
+
+ExitCode compile_command(const Options& options) {
+  check_output(options);
+  const compiler::Model model = load_source(options, dimensions_of(options));
+  return save(compiler::compile(model, compile_options(options)), options);
+}
+
+ExitCode disassemble_command(const Options& options) {
+  Tape tape = load_tape(options);
+  for (Buffer& buffer : tape.buffers) {
+    if (options.no_weights && buffer.parameter && buffer.fill.kind == FillKind::Data) {
+      buffer.fill = {};
+    }
+  }
+  if (options.output.empty()) {
+    print(print_tape(tape));
+  } else {
+    check_output(options);
+    write_file(options.output, print_tape(tape));
+  }
+  return kDone;
+}
+
+ExitCode assemble_command(const Options& options) {
+  check_output(options);
+  return save(parse_tape(read_file(options.path).text(), options.path), options);
+}
+
+}  // namespace tape::cli

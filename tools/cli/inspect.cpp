@@ -1,0 +1,200 @@
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "ops/devices.h"
+#include "tools/cli/loading.h"
+#include "tools/cli/output.h"
+#include "vm/prepared_function.h"
+#include "vm/symbols.h"
+
+namespace tape::cli {
+namespace {
+
+std::string buffer_name(const Tape& tape, BufferId id) {
+  return tape.buffers[id].name.empty() ? fmt::format("b{}", id) : tape.buffers[id].name;
+}
+
+/// The distinct operations of a kernel, in order.
+std::string operations_of(const Kernel& kernel) {
+  std::vector<std::string_view> names;
+  for (const Instruction& instruction : kernel.code) {
+    if (instruction.opcode > Opcode::Store && std::ranges::count(names, name_of(instruction.opcode)) == 0) {
+      names.push_back(name_of(instruction.opcode));
+    }
+  }
+  return names.empty() ? "copy" : join(names, " ");
+}
+
+std::string summary_of(const Tape& tape, const Command& command) {
+  return std::visit(Overloaded{
+                        [](const Kernel& kernel) {
+                          return fmt::format("kernel {}{}: {}", to_string(kernel.outer),
+                                             kernel.inner.empty() ? "" : " x " + to_string(kernel.inner),
+                                             operations_of(kernel));
+                        },
+                        [](const Matmul& matmul) {
+                          return fmt::format(
+                              "matmul {} @ {}{}", to_string(matmul.left.shape), to_string(matmul.right.shape),
+                              matmul.epilogue ? ", then " + operations_of(*matmul.epilogue) : "");
+                        },
+                        [&](const If& branch) { return "if " + buffer_name(tape, branch.condition); },
+                        [&](const While& loop) { return "while " + buffer_name(tape, loop.condition); },
+                        [&](const Call& call) { return "call " + tape.functions[call.function].name; },
+                    },
+                    command.operation);
+}
+
+void list_commands(const Tape& tape, const Commands& commands, const std::string& indent,
+                   std::vector<Strings>& rows) {
+  for (const Command& command : commands) {
+    const Location& location = tape.locations[command.location];
+    rows.push_back({to_string(location), location.op, indent + summary_of(tape, command)});
+    for (const Commands* body : bodies_of(command.operation)) {
+      list_commands(tape, *body, indent + "  ", rows);
+    }
+  }
+}
+
+std::string dot_string(std::string_view text) {
+  std::string result = "\"";
+  for (const char character : text) {
+    if (character == '"' || character == '\\') {
+      result += '\\';
+    }
+    result += character == '\n'  ? "\\n"
+              : character == '&' ? "&amp;"
+                                 : std::string(1, std::max<unsigned char>(character, ' '));
+  }
+  return result + '"';
+}
+
+std::string dot_cluster(const Tape& tape, FunctionId id) {
+  const Function& function = tape.functions[id];
+  std::string text =
+      fmt::format("  subgraph cluster_{} {{\n    label = {};\n", id, dot_string(function.name));
+  std::set<BufferId> buffers;
+  for (std::size_t index = 0; const Command& command : function.commands) {
+    const std::string node = fmt::format("f{}c{}", id, index++);
+    text += fmt::format(
+        "    {} [shape = box, label = {}];\n", node,
+        dot_string(summary_of(tape, command) + "\n" + to_string(tape.locations[command.location])));
+    const Accesses& accesses = command.accesses;
+    for (const BufferId read : accesses.reads) {
+      if (std::ranges::count(accesses.writes, read) == 0 ||
+          tape.buffers[read].storage != BufferClass::Temporary) {
+        text += fmt::format("    f{}b{} -> {};\n", id, *buffers.insert(read).first, node);
+      }
+    }
+    for (const BufferId written : accesses.writes) {
+      text += fmt::format("    {} -> f{}b{};\n", node, id, *buffers.insert(written).first);
+    }
+  }
+  for (const BufferId each : buffers) {
+    const Buffer& buffer = tape.buffers[each];
+    text += fmt::format("    f{}b{} [label = {}{}];\n", id, each,
+                        dot_string(buffer_name(tape, each) + "\n" + to_string(buffer.type, buffer.shape)),
+                        buffer.storage == BufferClass::Temporary ? ", color = gray" : "");
+  }
+  return text + "  }\n";
+}
+
+Bytes bytes_under(const Buffer& buffer, const SymbolValues& symbols) {
+  return bytes_of(buffer.type, evaluate(buffer.shape, symbols));
+}
+
+class Inspection {
+ public:
+  Inspection(const Tape& tape, const Options& options)
+      : tape_(tape),
+        symbols_(choose_symbols(tape, dimensions_of(options), std::numeric_limits<std::int64_t>::max())),
+        engine_(open_device(options.device == "auto" ? "cpu" : options.device, device_options(options))) {
+    for (SymbolId id = 0; id < symbols_.size(); ++id) {
+      const Symbol& symbol = tape.symbols[id];
+      text_ +=
+          fmt::format("dim {} <= {}; memory figures are for {}\n", symbol.name, symbol.upper, symbols_[id]);
+      json_["dimensions"].push_back(
+          {{"name", symbol.name}, {"lower", symbol.lower}, {"upper", symbol.upper}, {"value", symbols_[id]}});
+    }
+    std::vector<Strings> rows;
+    for (const Buffer& buffer : tape.buffers) {
+      persistent_ += buffer.persists() ? bytes_under(buffer, {}) : 0;
+      if (buffer.persists() && !buffer.name.empty()) {
+        const std::string storage(buffer.parameter ? "parameter" : name_of(buffer.storage));
+        const std::string first(buffer.fill.kind == FillKind::None ? "from the host"
+                                                                   : name_of(buffer.fill.kind));
+        rows.push_back({buffer.name, to_string(buffer.type, buffer.shape), storage, first});
+        json_["tensors"].push_back({{"name", buffer.name},
+                                    {"dtype", name_of(buffer.type)},
+                                    {"shape", evaluate(buffer.shape)},
+                                    {"class", storage},
+                                    {"fill", name_of(buffer.fill.kind)}});
+      }
+    }
+    text_ += fmt::format("\nweights and state: {}\n{}", bytes_text(persistent_), aligned_table(rows, "  "));
+  }
+
+  void add_function(FunctionId id) {
+    const Function& function = tape_.functions[id];
+    Bytes arguments = 0;
+    for (const std::vector<BufferId>* list : {&function.inputs, &function.outputs}) {
+      std::ranges::for_each(*list,
+                            [&](BufferId each) { arguments += bytes_under(tape_.buffers[each], symbols_); });
+    }
+    const Bytes arena = PreparedFunction(engine_, tape_, id, symbols_).arena_bytes();
+    std::vector<Strings> rows;
+    list_commands(tape_, function.commands, "", rows);
+    text_ += fmt::format(
+        "\n{}\n  peak memory on {}: {}, of which inputs and outputs {} and temporaries {}\n  {} commands\n{}",
+        signature_of(tape_, function), engine_.device().info().id,
+        bytes_text(persistent_ + arguments + arena), bytes_text(arguments), bytes_text(arena), rows.size(),
+        aligned_table(rows, "    "));
+    Json commands = Json::array();
+    for (const Strings& row : rows) {
+      commands.push_back({{"location", row[0]}, {"op", row[1]}, {"summary", row[2]}});
+    }
+    json_["functions"].push_back({{"name", function.name},
+                                  {"signature", signature_of(tape_, function)},
+                                  {"peak_bytes", persistent_ + arguments + arena},
+                                  {"arena_bytes", arena},
+                                  {"commands", commands}});
+  }
+
+  const std::string& text() const { return text_; }
+  const Json& json() const { return json_; }
+
+ private:
+  const Tape& tape_;
+  SymbolValues symbols_;
+  Engine engine_;
+  Bytes persistent_ = 0;
+  std::string text_;
+  Json json_ = {{"dimensions", Json::array()}, {"tensors", Json::array()}, {"functions", Json::array()}};
+};
+
+}  // namespace
+
+ExitCode inspect_command(const Options& options) {
+  const Tape tape = load_tape(options);
+  std::vector<FunctionId> functions;
+  for (FunctionId id = 0; id < tape.functions.size(); ++id) {
+    if (options.function.empty() || id == tape.function_named(options.function)) {
+      functions.push_back(id);
+    }
+  }
+  if (options.dot) {
+    print("digraph tape {\n" + join(functions, "", [&](FunctionId id) { return dot_cluster(tape, id); }) +
+          "}\n");
+    return kDone;
+  }
+  Inspection inspection(tape, options);
+  std::ranges::for_each(functions, [&](FunctionId id) { inspection.add_function(id); });
+  if (options.json) {
+    print_json(inspection.json());
+  } else {
+    print(inspection.text());
+  }
+  return kDone;
+}
+
+}  // namespace tape::cli

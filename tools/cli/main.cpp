@@ -1,0 +1,195 @@
+#include <CLI/CLI.hpp>
+#include <csignal>
+
+#include "schema/error.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/output.h"
+
+namespace tape::cli {
+namespace {
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "tape " TAPE_VERSION);
+    app_.require_subcommand(0, 1);
+    app_.footer("Exit codes: 0 done, 1 results differ, 2 bad usage or input, 3 device missing or failed.");
+    add_shared_flags(app_);
+    add_compiling_commands();
+    add_running_commands();
+    add_examining_commands();
+  }
+
+  int run(int count, const char* const* arguments) {
+    try {
+      app_.parse(count, arguments);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? kDone : kBadInput;
+    }
+    if (chosen_ == nullptr) {
+      say(app_.help());
+      return kBadInput;
+    }
+    return chosen_(options_);
+  }
+
+ private:
+  using Command = ExitCode (*)(const Options&);
+
+  static CLI::Option* repeated(CLI::App& app, const char* name, Strings& values, const char* form,
+                               const char* help) {
+    const auto append = [&values](const Strings& more) {
+      values.insert(values.end(), more.begin(), more.end());
+    };
+    return app.add_option_function<Strings>(name, append, help)->allow_extra_args(false)->type_name(form);
+  }
+
+  void add_shared_flags(CLI::App& app) {
+    const auto shared = [](CLI::Option* option) { return option->group("Shared flags"); };
+    const CLI::Validator not_negative(
+        [](const std::string& text) { return text.starts_with('-') ? "it must not be negative" : ""; }, "");
+    shared(app.add_option("--device", options_.device, "auto (the default), cpu or cuda[:N]"));
+    shared(app.add_option("--seed", options_.seed,
+                          "Seeds first values, random draws, shuffling and made-up inputs"))
+        ->check(not_negative);
+    shared(app.add_flag("--json", options_.json, "Print the results as JSON"));
+    shared(app.add_flag("--trace", options_.trace, "Print every call to the device"));
+    shared(app.add_flag("--tf32", options_.tf32, "Let f32 matrix products use TF32"));
+    shared(app.add_option("--threads", options_.threads, "CPU threads (default: all cores)"))
+        ->check(CLI::Range(1, 4096));
+    shared(repeated(app, "--disable", options_.disabled, "LIST", "Features to turn off"))
+        ->delimiter(',')
+        ->check(CLI::IsMember({"fusion", "graphs", "cudnn"}));
+  }
+
+  CLI::App& command(const char* name, const char* help, Command function, const char* subject = "TAPE") {
+    CLI::App& app = *app_.add_subcommand(name, help);
+    app.callback([this, function] { chosen_ = function; });
+    if (subject != nullptr) {
+      app.add_option(subject, options_.path)->required()->type_name("");
+    }
+    add_shared_flags(app);
+    return app;
+  }
+
+  void add_weights(CLI::App& app) {
+    app.add_option("--weights", options_.weights,
+                   "A tensor file, checkpoint or model folder with weights by name")
+        ->type_name("PATH");
+  }
+
+  void add_source_flags(CLI::App& app) {
+    app.add_option("--config", options_.config, "A JSON file, or JSON text, whose keys set constants")
+        ->type_name("JSON");
+    repeated(app, "--set", options_.settings, "NAME=VALUE", "Sets a constant");
+    repeated(app, "--const", options_.constants, "INPUT=FILE", "Replaces an input by a constant");
+  }
+
+  void add_call_flags(CLI::App& app) {
+    app.add_option("FUNCTION", options_.function, "May be left out if there is only one")->type_name("");
+    repeated(app, "-i,--input", options_.inputs, "[NAME=]FILE",
+             "An input: .npy, .npz, safetensors, CSV or IDX");
+    add_weights(app);
+  }
+
+  void add_dimensions(CLI::App& app, const char* help) {
+    repeated(app, "--dim", options_.dimensions, "NAME=N", help);
+  }
+
+  void add_compiling_commands() {
+    CLI::App& compile = command("compile", "Compile a .tl source to a tape", compile_command, "SOURCE");
+    compile.add_option("-o,--output", options_.output, "The tape to write")->required()->type_name("FILE");
+    add_weights(compile);
+    compile.add_flag("--no-weights", options_.no_weights,
+                     "Leave the parameters out; --weights supplies them at run time");
+    add_source_flags(compile);
+    add_dimensions(compile, "Sets a dimension's upper bound");
+
+    CLI::App& dis = command("dis", "Print a tape as editable text", disassemble_command);
+    dis.add_option("-o,--output", options_.output, "The file to write (default: stdout)")->type_name("FILE");
+    dis.add_flag("--no-weights", options_.no_weights, "Leave out the data of the parameters");
+
+    CLI::App& assemble = command("asm", "Turn that text back into a tape", assemble_command, "TEXT");
+    assemble.add_option("-o,--output", options_.output, "The tape to write")->required()->type_name("FILE");
+  }
+
+  void add_running_commands() {
+    CLI::App& run = command("run", "Run a function of a tape", run_command);
+    add_call_flags(run);
+    run.add_option("-o,--output", options_.output, "Write the outputs as .safetensors, .npz, .npy or .csv")
+        ->type_name("FILE");
+
+    CLI::App& train =
+        command("train", "Feed shuffled minibatches to train_step, then run evaluate", train_command);
+    repeated(train, "-i,--input", options_.inputs, "[NAME=]FILE", "Training data, one sample for each row")
+        ->required();
+    repeated(train, "--eval", options_.evaluation, "[NAME=]FILE", "Data for evaluate, after each epoch");
+    train.add_option("--batch", options_.batch, "Samples in a step")
+        ->required()
+        ->check(CLI::Range(1, 1 << 30));
+    train.add_option("--epochs", options_.epochs, "Passes over the data, counting those of a resumed run")
+        ->required()
+        ->check(CLI::Range(1, 1 << 30));
+    CLI::Option* checkpoint = train.add_option("--checkpoint", options_.checkpoint,
+                                               "A safetensors file, written after each epoch and on Ctrl-C");
+    train.add_flag("--resume", options_.resume, "Go on from the checkpoint, if it exists")
+        ->needs(checkpoint->type_name("FILE"));
+    add_weights(train);
+  }
+
+  void add_examining_commands() {
+    CLI::App& verify =
+        command("verify", "Compare the device with the CPU, the reference and expected outputs",
+                verify_command, "TAPE_OR_SOURCE");
+    add_call_flags(verify);
+    verify.add_option("--expect", options_.expected, "A file of expected outputs")->type_name("FILE");
+    verify
+        .add_option_function<double>(
+            "--rtol", [this](double value) { options_.rtol = value; }, "Relative tolerance for each element")
+        ->check(CLI::NonNegativeNumber);
+    verify
+        .add_option_function<double>(
+            "--atol", [this](double value) { options_.atol = value; }, "Absolute tolerance for each element")
+        ->check(CLI::NonNegativeNumber);
+    add_source_flags(verify);
+    add_dimensions(verify, "A dimension's size in made-up inputs (default: 64)");
+
+    CLI::App& bench = command("bench", "Time a function", bench_command);
+    add_call_flags(bench);
+    add_dimensions(bench, "A dimension's size in made-up inputs (default: 64)");
+
+    CLI::App& inspect =
+        command("inspect", "List a tape's functions, tensors, commands and memory", inspect_command);
+    inspect.add_option("FUNCTION", options_.function, "Only this function")->type_name("");
+    inspect.add_flag("--dot", options_.dot, "Draw the commands as a Graphviz graph");
+    add_dimensions(inspect, "A dimension's size for the memory figures (default: its bound)");
+
+    command("devices", "List what can run here, and why the rest cannot", devices_command, nullptr);
+  }
+
+  CLI::App app_{"Compiles tensor programs to tapes, runs them on a GPU, and checks them on the CPU.", "tape"};
+  Options options_;
+  Command chosen_ = nullptr;
+};
+
+}  // namespace
+}  // namespace tape::cli
+
+int main(int count, char** arguments) {
+  using namespace tape;
+  try {
+    // A file that passes the size limit is then an error like any other, and its draft is removed.
+    std::signal(SIGXFSZ, SIG_IGN);
+    return cli::CommandLine().run(count, arguments);
+  } catch (const Error& error) {
+    std::fprintf(stderr, "error: %s\n", error.what());
+    return error.code() == ErrorCode::Device || error.code() == ErrorCode::OutOfMemory ? cli::kDeviceFailed
+                                                                                       : cli::kBadInput;
+  } catch (const std::bad_alloc&) {
+    std::fputs("error: the host is out of memory\n", stderr);
+    return cli::kDeviceFailed;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "error: %s\n", error.what());
+    return cli::kBadInput;
+  }
+}

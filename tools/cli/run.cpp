@@ -1,0 +1,43 @@
+#include <nlohmann/json.hpp>
+
+#include "schema/tensor_files/tensor_file.h"
+#include "tools/cli/loading.h"
+#include "tools/cli/output.h"
+#include "vm/program.h"
+
+namespace tape::cli {
+
+ExitCode run_command(const Options& options) {
+  const Tape tape = load_tape(options);
+  const FunctionId id = tape.function_named(options.function);
+  const Function& function = tape.functions[id];
+  if (!options.output.empty()) {
+    check_tensor_output(options.output, function.outputs.size());
+  }
+  const NamedTensors inputs = load_inputs(options.inputs, tape, function);
+  const NamedTensors weights = load_weights(options);
+  Engine engine(chosen_device(options), options.seed);
+  const NamedTensors outputs = Program(engine, tape, weights).run(id, inputs);
+  if (!options.output.empty()) {
+    write_tensors(options.output, {outputs});
+  }
+  Json json = Json::object();
+  for (const BufferId output : function.outputs) {
+    const std::string& name = tape.buffers[output].name;
+    const HostTensor& tensor = outputs.at(name);
+    if (options.json) {
+      json[name] = options.output.empty()
+                       ? tensor_json(tensor)
+                       : Json{{"dtype", name_of(tensor.type())}, {"shape", tensor.shape()}};
+    } else if (options.output.empty()) {
+      print(fmt::format("{}: {} ={}{}\n", name, to_string(tensor.type(), tensor.shape()),
+                        tensor.shape().size() > 1 ? '\n' : ' ', tensor_text(tensor)));
+    }
+  }
+  if (options.json) {
+    print_json({{"device", engine.device().info().id}, {"outputs", json}});
+  }
+  return kDone;
+}
+
+}  // namespace tape::cli

@@ -1,0 +1,30 @@
+// Judges one tensor against another. Integers must be equal, and so must NaNs and infinities.
+#pragma once
+
+#include "schema/tape.h"
+
+namespace tape {
+
+/// If either part is set, each element must satisfy |actual - expected| <= atol + rtol * |expected|.
+/// Otherwise the relative L2 error must be at most `l2`, and no element's error may exceed
+/// 100 * `l2` (at most a quarter) of the largest expected magnitude.
+struct Tolerance {
+  double l2 = 0;
+  std::optional<double> rtol = {};
+  std::optional<double> atol = {};
+};
+
+/// The `l2` that suits the narrowest float that the tape computes with.
+double default_l2_tolerance(const Tape& tape, bool tf32);
+
+struct Comparison {
+  bool passed = true;
+  double relative_l2 = 0;
+  double largest_error = 0;
+  /// Says where and how the tensors differ most. Empty if they are equal.
+  std::string worst = {};
+};
+
+Comparison compare(const HostTensor& actual, const HostTensor& expected, const Tolerance& tolerance);
+
+}  // namespace tape

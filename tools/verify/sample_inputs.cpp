@@ -1,0 +1,65 @@
+#include "tools/verify/sample_inputs.h"
+
+#include <algorithm>
+
+#include "ops/philox.h"
+#include "vm/fills.h"
+
+namespace tape {
+namespace {
+
+/// Far along the stream from anything that a model draws.
+constexpr std::uint64_t kFirstWord = std::uint64_t{1} << 60U;
+
+HostTensor sample_integers(const Buffer& input, const SymbolValues& symbols, std::uint64_t seed,
+                           std::uint64_t position) {
+  const std::int64_t usual = input.type == DType::U8 ? 256 : input.type == DType::Bool ? 2 : 100;
+  const std::int64_t limit = std::max<std::int64_t>(input.index_limit.value_or(usual).evaluate(symbols), 1);
+  HostTensor tensor(input.type, evaluate(input.shape, symbols));
+  for (std::int64_t index = 0, count = tensor.count(); index < count; ++index) {
+    // As a float, a value too large for the type saturates, and so stays valid.
+    tensor.set(index,
+               Scalar::of(input.type, static_cast<double>(philox_word(seed, position + index) % limit)));
+  }
+  return tensor;
+}
+
+}  // namespace
+
+SymbolValues choose_symbols(const Tape& tape, const Dimensions& chosen, std::int64_t usual) {
+  SymbolValues values;
+  std::vector<std::string> names;
+  for (const Symbol& symbol : tape.symbols) {
+    const auto found = chosen.find(symbol.name);
+    values.push_back(std::clamp(found == chosen.end() ? usual : found->second, symbol.lower, symbol.upper));
+    names.push_back(symbol.name);
+    if (found != chosen.end() && found->second != values.back()) {
+      fail(ErrorCode::BadInput, "{} = {} is outside its bounds, {} to {}", symbol.name, found->second,
+           symbol.lower, symbol.upper);
+    }
+  }
+  for (const auto& entry : chosen) {
+    if (std::ranges::count(names, entry.first) == 0) {
+      fail(ErrorCode::BadInput, "the tape has no dimension '{}'{}", entry.first,
+           suggestion(entry.first, names));
+    }
+  }
+  return values;
+}
+
+void write_sample_inputs(Engine& engine, const Tape& tape, FunctionId function, const SymbolValues& symbols) {
+  std::uint64_t position = kFirstWord;
+  for (const BufferId id : tape.functions[function].inputs) {
+    const Buffer& input = tape.buffers[id];
+    const Shape shape = evaluate(input.shape, symbols);
+    const DeviceTensor& tensor = engine.store().allocate(input.name, input.type, shape);
+    if (is_float(input.type)) {
+      fill_tensor(engine.device(), tensor, {.kind = FillKind::Normal, .position = position}, engine.seed());
+    } else {
+      engine.store().write(input.name, sample_integers(input, symbols, engine.seed(), position));
+    }
+    position += 4 * divide_rounding_up(count_of(shape), 4);
+  }
+}
+
+}  // namespace tape

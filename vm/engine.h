@@ -1,0 +1,54 @@
+// A device, its named tensors, and what all the tapes that run on it share. One thread uses an engine
+// at a time; only cancel() may be called from another. It must outlive its programs and plans.
+#pragma once
+
+#include <atomic>
+
+#include "vm/tensor_store.h"
+
+namespace tape {
+
+class Engine {
+ public:
+  /// `seed` decides first values and the random stream of the tapes that are loaded.
+  explicit Engine(std::unique_ptr<Device> device, std::uint64_t seed = 0);
+
+  Device& device() { return *device_; }
+  TensorStore& store() { return store_; }
+  std::uint64_t seed() const { return seed_; }
+
+  /// Waits for all work. If a run has faulted, this throws, naming the op, and clears the fault. Until
+  /// then no run changes state.
+  void synchronize();
+
+  /// Makes the loop that is running, or the next one, end with ErrorCode::Cancelled.
+  void cancel() { cancelled_ = true; }
+
+  // The rest is for plans.
+
+  void throw_if_cancelled();
+  /// The number that a Check at `location` reports to this engine.
+  std::uint64_t fault_site(const Location& location);
+  Placement fault_record() const { return {fault_.get(), 0}; }
+  void expect_faults() { may_have_faulted_ = true; }
+  /// Temporaries do not outlast a run, so all plans share one arena, which grows to the largest.
+  const std::shared_ptr<Memory>& arena(Bytes at_least);
+  /// Changes whenever something that a plan is bound to may have moved.
+  std::uint64_t layout_version() const { return store_.version() + arena_version_; }
+
+ private:
+  void clear_fault();
+
+  std::unique_ptr<Device> device_;
+  TensorStore store_;
+  std::uint64_t seed_;
+  std::shared_ptr<Memory> fault_;
+  std::vector<Location> sites_;
+  std::map<Location, std::uint64_t> site_numbers_;
+  bool may_have_faulted_ = false;
+  std::shared_ptr<Memory> arena_;
+  std::uint64_t arena_version_ = 0;
+  std::atomic<bool> cancelled_ = false;
+};
+
+}  // namespace tape

@@ -1,0 +1,244 @@
+#include "vm/prepared_function.h"
+
+#include <algorithm>
+
+#include "ops/kernel_analysis.h"
+#include "vm/symbols.h"
+#include "vm/validator.h"
+
+namespace tape {
+
+class PreparedFunction::Builder {
+ public:
+  Builder(PreparedFunction& result, const Tape& tape, const SymbolValues& symbols)
+      : result_(result), tape_(tape), symbols_(symbols) {}
+
+  void build(const Function& function) {
+    result_.buffers_ = tape_.buffers;
+    result_.segments_ = segments(expanded(function.commands));
+    plan();
+  }
+
+ private:
+  /// Checks the commands, numbers their fault sites, and replaces calls by what they call.
+  Commands expanded(const Commands& commands) {
+    Commands result;
+    for (Command command : commands) {
+      with_context(to_string(tape_.locations[command.location]),
+                   [&] { check_sizes(command, tape_, symbols_); });
+      result_.can_fault_ = result_.can_fault_ || can_fault(command.operation);
+      for (Kernel* kernel : kernels_of(command.operation)) {
+        for (Instruction& instruction : kernel->code) {
+          if (instruction.opcode == Opcode::Check) {
+            instruction.immediate = result_.engine_.fault_site(tape_.locations[instruction.immediate]);
+          }
+        }
+      }
+      for (Commands* body : bodies_of(command.operation)) {
+        *body = expanded(*body);
+      }
+      if (const auto* call = std::get_if<Call>(&command.operation)) {
+        std::ranges::move(expanded(*call), std::back_inserter(result));
+      } else {
+        result.push_back(std::move(command));
+      }
+    }
+    return result;
+  }
+
+  Commands expanded(const Call& call) {
+    const Function& callee = tape_.functions[call.function];
+    check_requirements(tape_, callee, symbols_);
+    std::map<BufferId, BufferId> renamed;
+    for (std::size_t index = 0; index < call.inputs.size(); ++index) {
+      renamed[callee.inputs[index]] = call.inputs[index];
+    }
+    for (std::size_t index = 0; index < call.outputs.size(); ++index) {
+      renamed[callee.outputs[index]] = call.outputs[index];
+    }
+    std::vector<Buffer>& buffers = result_.buffers_;
+    Commands commands = expanded(callee.commands);
+    for (Command& command : commands) {
+      rename_buffers(command, [&](BufferId id) {
+        if (buffers[id].storage == BufferClass::Temporary && renamed.try_emplace(id, buffers.size()).second) {
+          buffers.push_back(Buffer(buffers[id]));
+        }
+        return renamed.contains(id) ? renamed[id] : id;
+      });
+    }
+    return commands;
+  }
+
+  /// Adds a step that follows all earlier ones and precedes all later ones.
+  std::uint32_t barrier(std::vector<BufferId> reads = {}) {
+    std::vector<Step>& steps = result_.steps_;
+    std::map<std::uint32_t, std::uint32_t> last_in_lane;
+    for (std::uint32_t index = last_barrier_; index < steps.size(); ++index) {
+      last_in_lane[steps[index].lane] = index;
+    }
+    Step step{{std::move(reads), {}}};
+    for (const auto& entry : last_in_lane) {
+      step.waits.push_back(entry.second);
+    }
+    last_barrier_ = static_cast<std::uint32_t>(steps.size());
+    steps.push_back(std::move(step));
+    return last_barrier_;
+  }
+
+  Segment straight_run(Commands commands) {
+    std::vector<Step>& steps = result_.steps_;
+    Segment segment{result_.engine_.device().prepare({result_.buffers_, symbols_, std::move(commands)}),
+                    static_cast<std::uint32_t>(steps.size())};
+    for (Step step : segment.executable->steps()) {
+      for (std::uint32_t& wait : step.waits) {
+        wait += segment.first_step;
+      }
+      if (segment.first_step > 0) {
+        step.waits.push_back(last_barrier_);
+      }
+      steps.push_back(std::move(step));
+    }
+    return segment;
+  }
+
+  Segment control(Operation operation) {
+    Segment segment;
+    auto* branch = std::get_if<If>(&operation);
+    auto* loop = std::get_if<While>(&operation);
+    segment.condition = branch != nullptr ? branch->condition : loop->condition;
+    segment.loops = loop != nullptr;
+    const std::uint32_t start = barrier({segment.condition});
+    segment.body = segments(std::move(branch != nullptr ? branch->then_commands : loop->body));
+    if (branch != nullptr) {
+      barrier();
+      segment.alternative = segments(std::move(branch->else_commands));
+    }
+    const std::uint32_t end = barrier();
+    if (segment.loops) {
+      loops_.emplace_back(start, end);
+    }
+    return segment;
+  }
+
+  Segments segments(Commands commands) {
+    Segments result;
+    for (auto next = commands.begin(); next != commands.end();) {
+      const auto end = std::find_if(next, commands.end(),
+                                    [](const Command& each) { return !bodies_of(each.operation).empty(); });
+      if (end == next) {
+        result.push_back(control(std::move(next++->operation)));
+      } else {
+        result.push_back(straight_run({std::make_move_iterator(next), std::make_move_iterator(end)}));
+        next = end;
+      }
+    }
+    return result;
+  }
+
+  /// A value that comes into a loop, or leaves it, must last through every turn.
+  void extend_over_loops(std::vector<std::uint32_t>& steps) const {
+    for (const auto& [start, end] : loops_) {
+      const auto first_inside = std::ranges::lower_bound(steps, start);
+      if (first_inside != steps.end() && *first_inside <= end &&
+          (steps.front() <= start || steps.back() >= end)) {
+        steps.insert(first_inside, start);
+        steps.insert(std::ranges::lower_bound(steps, end), end);
+      }
+    }
+  }
+
+  void plan() {
+    const std::vector<Step>& steps = result_.steps_;
+    std::map<BufferId, std::vector<std::uint32_t>> users;
+    for (std::uint32_t index = 0; index < steps.size(); ++index) {
+      for (const std::vector<BufferId>* set : {&steps[index].accesses.reads, &steps[index].accesses.writes}) {
+        for (const BufferId id : *set) {
+          users[id].push_back(index);
+        }
+      }
+    }
+    std::vector<Allocation> allocations;
+    for (auto& [id, uses] : users) {
+      const Buffer& buffer = result_.buffers_[id];
+      if (buffer.storage != BufferClass::Temporary) {
+        result_.external_.push_back(id);
+        continue;
+      }
+      extend_over_loops(uses);
+      result_.temporaries_.push_back(id);
+      allocations.push_back({bytes_of(buffer.type, evaluate(buffer.shape, symbols_)), std::move(uses)});
+    }
+    for (std::uint32_t index = 0; index < steps.size(); ++index) {
+      allocations.push_back({steps[index].workspace, {index}});
+    }
+    result_.memory_ = plan_memory(steps, allocations);
+    check_memory_plan(steps, allocations, result_.memory_);
+  }
+
+  PreparedFunction& result_;
+  const Tape& tape_;
+  const SymbolValues& symbols_;
+  std::uint32_t last_barrier_ = 0;
+  std::vector<std::pair<std::uint32_t, std::uint32_t>> loops_;
+};
+
+PreparedFunction::PreparedFunction(Engine& engine, const Tape& tape, FunctionId function,
+                                   const SymbolValues& symbols)
+    : engine_(engine) {
+  Builder(*this, tape, symbols).build(tape.functions[function]);
+}
+
+void PreparedFunction::bind(std::span<const Placement> places, Memory& arena) {
+  places_.assign(buffers_.size(), {});
+  for (std::size_t index = 0; index < external_.size(); ++index) {
+    places_[external_[index]] = places[index];
+  }
+  std::vector<Placement> workspaces;
+  for (std::size_t index = 0; index < memory_.offsets.size(); ++index) {
+    (index < temporaries_.size() ? places_[temporaries_[index]] : workspaces.emplace_back()) = {
+        &arena, memory_.offsets[index]};
+  }
+  bind(segments_, workspaces);
+}
+
+void PreparedFunction::bind(Segments& segments, std::span<const Placement> workspaces) {
+  for (Segment& segment : segments) {
+    if (segment.executable) {
+      segment.executable->bind({places_,
+                                workspaces.subspan(segment.first_step, segment.executable->steps().size()),
+                                engine_.fault_record()});
+    }
+    bind(segment.body, workspaces);
+    bind(segment.alternative, workspaces);
+  }
+}
+
+void PreparedFunction::launch() { launch(segments_); }
+
+/// After a fault state no longer changes, so a loop over it might never end. This throws instead.
+bool PreparedFunction::holds(BufferId condition) {
+  engine_.throw_if_cancelled();
+  engine_.synchronize();
+  std::byte value{};
+  engine_.device().download({&value, 1}, places_[condition]);
+  return value != std::byte{0};
+}
+
+void PreparedFunction::launch(Segments& segments) {
+  for (Segment& segment : segments) {
+    if (segment.executable) {
+      if (can_fault_) {
+        engine_.expect_faults();
+      }
+      segment.executable->launch();
+    } else if (segment.loops) {
+      while (holds(segment.condition)) {
+        launch(segment.body);
+      }
+    } else {
+      launch(holds(segment.condition) ? segment.body : segment.alternative);
+    }
+  }
+}
+
+}  // namespace tape

@@ -1,0 +1,57 @@
+// A function prepared for one device and one set of symbol values: its calls expanded, each straight
+// run of commands made into an executable, and its memory planned. Nothing is allocated or bound yet.
+#pragma once
+
+#include "vm/engine.h"
+#include "vm/memory_plan.h"
+
+namespace tape {
+
+class PreparedFunction {
+ public:
+  /// `tape` must be valid.
+  PreparedFunction(Engine& engine, const Tape& tape, FunctionId function, const SymbolValues& symbols);
+
+  /// The tape's buffers that the function uses, apart from temporaries.
+  const std::vector<BufferId>& external_buffers() const { return external_; }
+  Bytes arena_bytes() const { return memory_.size; }
+  /// Every step, in an order in which they may run. Buffers past the tape's are callees' temporaries.
+  const std::vector<Step>& steps() const { return steps_; }
+
+  /// `places` has one for each external buffer.
+  void bind(std::span<const Placement> places, Memory& arena);
+  void launch();
+
+ private:
+  struct Segment;
+  using Segments = std::vector<Segment>;
+
+  /// A straight run if it has an executable, and otherwise a branch or a loop.
+  struct Segment {
+    std::unique_ptr<Executable> executable = {};
+    std::uint32_t first_step = 0;
+    BufferId condition = 0;
+    bool loops = false;
+    Segments body = {};
+    Segments alternative = {};
+  };
+
+  class Builder;
+
+  void bind(Segments& segments, std::span<const Placement> workspaces);
+  void launch(Segments& segments);
+  bool holds(BufferId condition);
+
+  Engine& engine_;
+  std::vector<Buffer> buffers_;
+  Segments segments_;
+  std::vector<Step> steps_;
+  std::vector<BufferId> external_;
+  /// The plan's allocations are these, and then each step's workspace.
+  std::vector<BufferId> temporaries_;
+  MemoryPlan memory_;
+  std::vector<Placement> places_;
+  bool can_fault_ = false;
+};
+
+}  // namespace tape

@@ -1,0 +1,75 @@
+#include "vm/symbols.h"
+
+namespace tape {
+
+SymbolValues bind_symbols(const Tape& tape, const Function& function, const std::vector<Shape>& shapes) {
+  SymbolValues values(tape.symbols.size(), kUnbound);
+  std::vector<std::string> sources(tape.symbols.size());
+  const auto mismatch = [&](std::size_t index, const std::string& detail) {
+    const Buffer& input = tape.buffers[function.inputs[index]];
+    fail(ErrorCode::BadInput, "input '{}' of {} has shape {}, but must be {}{}", input.name, function.name,
+         to_string(shapes[index]), to_string(input.shape), detail);
+  };
+  for (std::size_t index = 0; index < shapes.size(); ++index) {
+    const Buffer& input = tape.buffers[function.inputs[index]];
+    if (shapes[index].size() != input.shape.size()) {
+      mismatch(index, "");
+    }
+    for (std::size_t axis = 0; axis < input.shape.size(); ++axis) {
+      const std::optional<SymbolId> id = input.shape[axis].as_symbol();
+      const std::int64_t value = shapes[index][axis];
+      if (!id) {
+        continue;
+      }
+      const Symbol& symbol = tape.symbols[*id];
+      if (values[*id] != kUnbound && values[*id] != value) {
+        mismatch(index, fmt::format(", and '{}' has {} = {}", sources[*id], symbol.name, values[*id]));
+      }
+      if (value > symbol.upper) {
+        mismatch(index, fmt::format(" with {0} <= {1}; compile with --dim {0}={2} to raise the bound",
+                                    symbol.name, symbol.upper, value));
+      }
+      if (value < symbol.lower) {
+        mismatch(index, fmt::format(" with {} >= {}", symbol.name, symbol.lower));
+      }
+      values[*id] = value;
+      sources[*id] = input.name;
+    }
+  }
+  for (std::size_t index = 0; index < shapes.size(); ++index) {
+    if (evaluate(tape.buffers[function.inputs[index]].shape, values) != shapes[index]) {
+      mismatch(index, "");
+    }
+  }
+  check_requirements(tape, function, values);
+  return values;
+}
+
+void check_requirements(const Tape& tape, const Function& function, const SymbolValues& symbols) {
+  for (const Requirement& requirement : function.requirements) {
+    if (requirement.size.evaluate(symbols) >= 0) {
+      continue;
+    }
+    std::vector<std::string> known;
+    for (SymbolId id = 0; id < symbols.size(); ++id) {
+      if (symbols[id] != kUnbound) {
+        known.push_back(fmt::format("{} = {}", tape.symbols[id].name, symbols[id]));
+      }
+    }
+    const Location& location = tape.locations[requirement.location];
+    throw Error(ErrorCode::BadInput,
+                fmt::format("{}: {}, with {}", to_string(location), requirement.message, join(known)),
+                location);
+  }
+}
+
+std::string signature_of(const Tape& tape, const Function& function) {
+  const auto describe = [&](BufferId id) {
+    return fmt::format("{}: {}", tape.buffers[id].name,
+                       to_string(tape.buffers[id].type, tape.buffers[id].shape));
+  };
+  return fmt::format("{}({}) -> ({})", function.name, join(function.inputs, ", ", describe),
+                     join(function.outputs, ", ", describe));
+}
+
+}  // namespace tape
