@@ -11,6 +11,10 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# Most of the time of compiling and linting a file goes on the standard headers, so files are compiled
+# several at a time. Names in unnamed namespaces must therefore differ within a target.
+set(CMAKE_UNITY_BUILD ON CACHE BOOL "Compile several files at a time")
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 8 CACHE STRING "How many files to compile at a time")
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 

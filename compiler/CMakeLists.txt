@@ -14,5 +14,6 @@ tape_embed(tape_compiler library/nn.tl library/optim.tl library/prelude.tl)
 target_link_libraries(tape_compiler PUBLIC tape_ops PRIVATE nlohmann_json::nlohmann_json)
 
 tape_library(tape_reference reference.cpp reference_scalars.cpp)
+
 target_link_libraries(tape_reference PUBLIC tape_compiler PRIVATE Eigen3::Eigen xtensor)
 target_compile_definitions(tape_reference PRIVATE EIGEN_MPL2_ONLY)

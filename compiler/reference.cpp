@@ -214,14 +214,22 @@ class Evaluator {
     }
   }
 
-  Array by_rows(const Node& node, const Shape& shape) const {
+  Array by_rows(const Node& node) const {
+    Shape order(node.shape.size());
+    std::iota(order.begin(), order.end(), 0);
+    if (node.op == Op::Softmax || node.op == Op::LogSoftmax) {
+      std::swap(order[node.numbers[0]], order.back());
+    }
+    const Array rows = xt::transpose(input(node), order);
+    Shape shape(rows.shape().begin(), rows.shape().end());
+    const std::int64_t length = shape.back();
+    shape.back() = node.op == Op::CrossEntropy ? 1 : length;
     Array result = with_shape(shape);
     for (std::int64_t row = 0; row < count_of(shape) / shape.back(); ++row) {
-      const Row y =
-          row_result(node, matrix_at(input(node), row, shape_of(node.inputs[0]).back(), 1).array(), row);
+      const Row y = row_result(node, matrix_at(rows, row, length, 1).array(), row);
       std::transform(y.begin(), y.end(), result.data() + row * shape.back(), cell);
     }
-    return result;
+    return xt::transpose(std::as_const(result), order);
   }
 
   Array first_extreme(const Node& node, const Shape& shape) const {
@@ -278,7 +286,7 @@ class Evaluator {
       case Op::Normalize:
       case Op::CrossEntropy: break;
     }
-    return by_rows(node, shape);
+    return by_rows(node);
   }
 
   const Model& model_;

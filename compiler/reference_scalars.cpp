@@ -11,7 +11,7 @@ namespace {
 
 using Exact = __int128;
 
-double real(Cell cell) { return std::bit_cast<double>(cell); }
+double real_of(Cell cell) { return std::bit_cast<double>(cell); }
 Exact exact(Cell cell, DType type) {
   return type == DType::U64 ? Exact{cell} : Exact{static_cast<std::int64_t>(cell)};
 }
@@ -127,15 +127,15 @@ Cell reference_function(Opcode function, DType type, std::span<const Cell> argum
                                    : wrapped(exact_function(function, exact(a, type), exact(b, type)), type);
   }
   if (is_comparison(function)) {
-    return static_cast<Cell>(
-        compared(function, real(Scalar::of(type, real(a)).bits), real(Scalar::of(type, real(b)).bits)));
+    return static_cast<Cell>(compared(function, real_of(Scalar::of(type, real_of(a)).bits),
+                                      real_of(Scalar::of(type, real_of(b)).bits)));
   }
-  return std::bit_cast<Cell>(real_function(function, real(a), real(b), real(arguments.back())));
+  return std::bit_cast<Cell>(real_function(function, real_of(a), real_of(b), real_of(arguments.back())));
 }
 
 Cell reference_cast(DType to, DType from, Cell value) {
   if (to == DType::Bool) {
-    return static_cast<Cell>(is_float(from) ? real(value) != 0 : value != 0);
+    return static_cast<Cell>(is_float(from) ? real_of(value) != 0 : value != 0);
   }
   if (is_float(to)) {
     // Widening has nothing to round.
@@ -145,7 +145,7 @@ Cell reference_cast(DType to, DType from, Cell value) {
     return wrapped(exact(value, from), to);
   }
   const auto whole =
-      static_cast<Exact>(std::isnan(real(value)) ? 0 : std::clamp(real(value), -0x1p100, 0x1p100));
+      static_cast<Exact>(std::isnan(real_of(value)) ? 0 : std::clamp(real_of(value), -0x1p100, 0x1p100));
   return static_cast<Cell>(std::clamp(whole, lowest_of(to), lowest_of(to) + modulus_of(to) - 1));
 }
 

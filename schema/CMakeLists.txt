@@ -22,4 +22,5 @@ target_link_libraries(tape_schema
 
 tape_library(tape_tensor_files
   tensor_files/csv.cpp tensor_files/npy.cpp tensor_files/npz.cpp tensor_files/tensor_file.cpp)
+target_compile_definitions(tape_tensor_files PRIVATE ZLIB_CONST)
 target_link_libraries(tape_tensor_files PUBLIC tape_schema PRIVATE PkgConfig::libzip ZLIB::ZLIB)

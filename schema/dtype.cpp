@@ -8,16 +8,16 @@
 namespace tape {
 namespace {
 
-constexpr std::array<std::string_view, kDTypeCount> kNames = {
+constexpr std::array<std::string_view, kDTypeCount> kDTypeNames = {
     "f64", "f32", "f16", "bf16", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "bool"};
 
 }  // namespace
 
-std::string_view name_of(DType type) { return kNames.at(static_cast<std::size_t>(type)); }
+std::string_view name_of(DType type) { return kDTypeNames.at(static_cast<std::size_t>(type)); }
 
 std::optional<DType> dtype_named(std::string_view name) {
-  for (std::size_t index = 0; index < kNames.size(); ++index) {
-    if (kNames[index] == name) {
+  for (std::size_t index = 0; index < kDTypeNames.size(); ++index) {
+    if (kDTypeNames[index] == name) {
       return static_cast<DType>(index);
     }
   }

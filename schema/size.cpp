@@ -9,7 +9,7 @@ namespace {
 
 using Factor = Size::Factor;
 using Term = Size::Term;
-using Range = Size::Range;
+using SizeRange = Size::Range;
 
 constexpr std::size_t kMaxFactors = 512;
 constexpr std::int64_t kHighest = std::numeric_limits<std::int64_t>::max();
@@ -42,23 +42,23 @@ std::int64_t saturated(__int128 value) {
   return static_cast<std::int64_t>(std::clamp<__int128>(value, kLowest, kHighest));
 }
 
-Range operator*(Range left, Range right) {
+SizeRange operator*(SizeRange left, SizeRange right) {
   const auto [lower, upper] =
       std::minmax({__int128{left.lower} * right.lower, __int128{left.lower} * right.upper,
                    __int128{left.upper} * right.lower, __int128{left.upper} * right.upper});
   return {saturated(lower), saturated(upper)};
 }
 
-Range operator+(Range left, Range right) {
+SizeRange operator+(SizeRange left, SizeRange right) {
   const bool no_floor = left.lower == kLowest || right.lower == kLowest;
   const bool no_ceiling = left.upper == kHighest || right.upper == kHighest;
   return {no_floor ? kLowest : saturated(__int128{left.lower} + right.lower),
           no_ceiling ? kHighest : saturated(__int128{left.upper} + right.upper)};
 }
 
-Range range_of(const Factor& factor) {
-  const Range left = factor.left.range();
-  const Range right = factor.right.range();
+SizeRange range_of(const Factor& factor) {
+  const SizeRange left = factor.left.range();
+  const SizeRange right = factor.right.range();
   switch (factor.kind) {
     case Factor::Kind::Symbol: return {left.lower, right.upper};
     case Factor::Kind::Minimum: return {std::min(left.lower, right.lower), std::min(left.upper, right.upper)};
@@ -68,7 +68,7 @@ Range range_of(const Factor& factor) {
   if (right.lower == right.upper && right.lower > 0 && left.lower != kLowest && left.upper != kHighest) {
     return {floor_quotient(left.lower, right.lower), floor_quotient(left.upper, right.lower)};
   }
-  return left.lower >= 0 && right.lower >= 0 ? Range{0, left.upper} : Range{kLowest, kHighest};
+  return left.lower >= 0 && right.lower >= 0 ? SizeRange{0, left.upper} : SizeRange{kLowest, kHighest};
 }
 
 std::int64_t value_of(const Factor& factor, const SymbolValues& values) {
@@ -167,10 +167,10 @@ std::optional<SymbolId> Size::as_symbol() const {
   return term.factors[0].symbol;
 }
 
-Range Size::range() const {
-  Range sum{constant_, constant_};
+SizeRange Size::range() const {
+  SizeRange sum{constant_, constant_};
   for (const Term& term : terms()) {
-    Range product{term.coefficient, term.coefficient};
+    SizeRange product{term.coefficient, term.coefficient};
     for (const Factor& factor : term.factors) {
       product = product * range_of(factor);
     }

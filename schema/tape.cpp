@@ -20,6 +20,15 @@ std::vector<const Item*> read_only(const std::vector<Item*>& items) {
   return {items.begin(), items.end()};
 }
 
+template <typename Item>
+std::uint64_t place_in(std::vector<Item>& items, const Item& item) {
+  const auto place = static_cast<std::uint64_t>(std::ranges::find(items, item) - items.begin());
+  if (place == items.size()) {
+    items.push_back(item);
+  }
+  return place;
+}
+
 }  // namespace
 
 std::string_view name_of(BufferClass storage) {
@@ -42,6 +51,9 @@ ValueId Kernel::add(Instruction instruction) {
   code.push_back(std::move(instruction));
   return static_cast<ValueId>(code.size() - 1);
 }
+
+std::uint64_t Kernel::number_of(const View& operand) { return place_in(operands, operand); }
+std::uint64_t Kernel::number_of(const Size& size) { return place_in(sizes, size); }
 
 Command Command::of(Operation operation, LocationId location) {
   Accesses accesses = accesses_of(operation);

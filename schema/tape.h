@@ -87,6 +87,9 @@ struct Kernel {
   }
   /// Appends an instruction, and gives the value that it defines.
   ValueId add(Instruction instruction);
+  /// The immediate for an operand or a size, which is added if it is new.
+  std::uint64_t number_of(const View& operand);
+  std::uint64_t number_of(const Size& size);
 };
 
 struct Matmul {

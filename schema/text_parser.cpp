@@ -11,15 +11,6 @@ namespace {
 /// The labels of one kind of thing, and the numbers that they stand for.
 using Labels = std::map<std::string, std::uint32_t, std::less<>>;
 
-template <typename Item>
-std::uint64_t index_in(std::vector<Item>& items, Item item) {
-  const auto index = static_cast<std::uint64_t>(std::ranges::find(items, item) - items.begin());
-  if (index == items.size()) {
-    items.push_back(std::move(item));
-  }
-  return index;
-}
-
 class Parser {
  public:
   Parser(std::string_view text, const std::string& file) : in_(text, file) {}
@@ -226,10 +217,10 @@ class Parser {
   std::uint64_t immediate(Kernel& kernel, const Instruction& instruction) {
     switch (instruction.opcode) {
       case Opcode::Constant: return number_bits(instruction.type);
-      case Opcode::Size: return index_in(kernel.sizes, size());
+      case Opcode::Size: return kernel.number_of(size());
       case Opcode::Index: return in_.number<std::uint64_t>();
       case Opcode::Load:
-      case Opcode::Store: return index_in(kernel.operands, view());
+      case Opcode::Store: return kernel.number_of(view());
       case Opcode::Check: return location();
       default: return 0;
     }

@@ -5,9 +5,10 @@ add_executable(tape_tests
   ops/disk_cache_test.cpp ops/known_values_test.cpp ops/op_cases.cpp ops/op_table_test.cpp
   schema/size_test.cpp schema/tape_file_test.cpp schema/tensor_files_test.cpp
   support/allocation_counter.cpp support/harness.cpp
-  tools/cli_test.cpp tools/compare_test.cpp
+  tools/cli_test.cpp tools/compare_test.cpp tools/docs_test.cpp
   vm/commands_test.cpp vm/memory_plan_test.cpp vm/replay_test.cpp)
-tape_embed(tape_tests ../models/mlp.tl)
+set_source_files_properties(support/allocation_counter.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+tape_embed(tape_tests ../README.md ../docs/language.md ../docs/tape-format.md ../models/mlp.tl)
 # The tests' own code is mostly tables, and optimising it would only slow the build.
 target_compile_options(tape_tests PRIVATE -O0)
 target_compile_definitions(tape_tests PRIVATE $<$<BOOL:${TAPE_SANITIZE}>:TAPE_SANITIZED>)

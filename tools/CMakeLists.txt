@@ -7,6 +7,8 @@ add_executable(tape_tool
   cli/batches.cpp cli/bench.cpp cli/checkpoint.cpp cli/compile.cpp cli/devices.cpp cli/inspect.cpp cli/loading.cpp
   cli/main.cpp cli/output.cpp cli/run.cpp cli/train.cpp cli/verify.cpp)
 set_target_properties(tape_tool PROPERTIES OUTPUT_NAME tape)
+# Nothing in the tool itself is hot, and its parsers take long to optimise.
+target_compile_options(tape_tool PRIVATE -O0)
 target_compile_definitions(tape_tool PRIVATE TAPE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tape_tool PRIVATE
   tape_devices tape_tensor_files tape_verify CLI11::CLI11 nlohmann_json::nlohmann_json)

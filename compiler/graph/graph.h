@@ -34,10 +34,10 @@ enum class Op : std::uint8_t {
   Reduce,  // the reduction `function` over the axes `numbers`, which stay with size 1
   Matmul,  // [..., m, k] and [..., k, n] with equal leading axes
 
-  // Composites, which decompose() replaces. All but Random work along the last axis.
-  Random,  // (seed, position): f32 draws, normal if numbers[0] and else uniform
-  Softmax,
-  LogSoftmax,
+  // Composites, which decompose() replaces. Those with no axis given work along the last.
+  Random,        // (seed, position): f32 draws, normal if numbers[0] and else uniform
+  Softmax,       // along axis numbers[0]
+  LogSoftmax,    // likewise
   Normalize,     // to a mean square of 1, with `value` added to it; centred first if numbers[0]
   CrossEntropy,  // (logits, I64 labels [..., 1]): -log_softmax at each label, as [..., 1]
   ArgExtreme,    // the first position of the reduction `function`'s value, as I64 [..., 1]

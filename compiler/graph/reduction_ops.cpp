@@ -108,10 +108,11 @@ Value matmul(Value left, Value right) {
 
 Value softmax(Value value, std::int64_t axis, bool logarithm) {
   require_float_rows(value);
-  const Value rows = transpose(value, axis, -1);
-  return transpose(
-      value.graph().add({logarithm ? Op::LogSoftmax : Op::Softmax, rows.type(), rows.shape(), {rows.id()}}),
-      axis, -1);
+  return value.graph().add({.op = logarithm ? Op::LogSoftmax : Op::Softmax,
+                            .type = value.type(),
+                            .shape = value.shape(),
+                            .inputs = {value.id()},
+                            .numbers = {checked_axis(axis, value.rank())}});
 }
 
 Value normalize(Value value, double epsilon, bool centred) {

@@ -48,7 +48,7 @@ Builtin reduction(const char* name, Reduce apply) {
           }};
 }
 
-Value first_extreme(Opcode kind, Value x, const Axes& axes) {
+Value extreme_position(Opcode kind, Value x, const Axes& axes) {
   if (axes.size() == 1) {
     return arg_extreme(kind, x, axes[0]);
   }
@@ -66,8 +66,8 @@ void add_reductions(Builtins& all) {
         reduction(name, [kind = kind](Value x, const Axes& axes) { return reduce(kind, x, axes); }));
   }
   all.push_back(reduction("mean", mean));
-  all.push_back(reduction("argmax", std::bind_front(first_extreme, Opcode::ReduceMaximum)));
-  all.push_back(reduction("argmin", std::bind_front(first_extreme, Opcode::ReduceMinimum)));
+  all.push_back(reduction("argmax", std::bind_front(extreme_position, Opcode::ReduceMaximum)));
+  all.push_back(reduction("argmin", std::bind_front(extreme_position, Opcode::ReduceMinimum)));
   for (const bool logarithm : {false, true}) {
     all.push_back({logarithm ? "log_softmax" : "softmax", "x, axis = -1", [logarithm](const Arguments& in) {
                      return make_tensor(softmax(in.tensor(0), in[1].to_integer(), logarithm));
@@ -93,7 +93,7 @@ void add_scalar_functions(Builtins& all) {
   }
 }
 
-Object padded(const Arguments& in) {
+Object pad_tensor(const Arguments& in) {
   const Value x = in.tensor(0);
   const Objects& widths = in[1].to_list();
   if (std::ssize(widths) != x.rank()) {
@@ -152,7 +152,7 @@ Builtins tensor_functions() {
          return make_tensor(transpose(in.tensor(0), in[1].to_integer(), in[2].to_integer()));
        }},
       {"concat", "tensors, axis = 0", joined},
-      {"pad", "x, widths, value = 0", padded},
+      {"pad", "x, widths, value = 0", pad_tensor},
       {"detach", "x", [](const Arguments& in) { return make_tensor(detach(in.tensor(0))); }},
   };
 }

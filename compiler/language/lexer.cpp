@@ -6,7 +6,7 @@
 namespace tape::compiler {
 namespace {
 
-using Kind = Token::Kind;
+using TokenKind = Token::Kind;
 
 constexpr std::array<std::string_view, 16> kKeywords = {"and", "as",  "assert", "const",  "else", "export",
                                                         "fn",  "for", "if",     "import", "in",   "module",
@@ -37,12 +37,12 @@ class Lexer {
     if (!open_.empty()) {
       fail_at(open_.back(), fmt::format("this '{}' is never closed", text_[open_.back().offset]));
     }
-    add(Kind::End, "");
+    add(TokenKind::End, "");
     return std::move(tokens_);
   }
 
  private:
-  std::size_t add(Kind kind, std::string_view text) {
+  std::size_t add(TokenKind kind, std::string_view text) {
     tokens_.push_back({kind, std::string(text), here_});
     return text.size();
   }
@@ -52,7 +52,7 @@ class Lexer {
     const char first = rest[0];
     if (first == '\n') {
       if (open_.empty() || text_[open_.back().offset] == '{') {
-        add(Kind::LineEnd, "\n");
+        add(TokenKind::LineEnd, "\n");
       }
       ++here_.line;
       return 1;
@@ -68,7 +68,7 @@ class Lexer {
     }
     if (in_name(first)) {
       const std::string_view name(rest.begin(), std::ranges::find_if_not(rest, in_name));
-      return add(std::ranges::count(kKeywords, name) > 0 ? Kind::Keyword : Kind::Name, name);
+      return add(std::ranges::count(kKeywords, name) > 0 ? TokenKind::Keyword : TokenKind::Name, name);
     }
     return first == '"' || first == '\'' ? string(rest) : mark(rest);
   }
@@ -80,14 +80,14 @@ class Lexer {
                                      (rest[length - 1] == 'e' || rest[length - 1] == 'E')))) {
       ++length;
     }
-    return add(Kind::Number, rest.substr(0, length));
+    return add(TokenKind::Number, rest.substr(0, length));
   }
 
   std::size_t string(std::string_view rest) {
     std::string text;
     for (std::size_t at = 1; at < rest.size() && rest[at] != '\n'; ++at) {
       if (rest[at] == rest[0]) {
-        add(Kind::String, text);
+        add(TokenKind::String, text);
         return at + 1;
       }
       const bool escaped = rest[at] == '\\' && at + 1 < rest.size() && rest[at + 1] != '\n';
@@ -101,7 +101,7 @@ class Lexer {
     const auto* found =
         std::ranges::find_if(kLongMarks, [&](std::string_view each) { return rest.starts_with(each); });
     if (found != kLongMarks.end()) {
-      return add(Kind::Mark, *found);
+      return add(TokenKind::Mark, *found);
     }
     const std::size_t kind = kShortMarks.find(rest[0]);
     if (kind == std::string_view::npos) {
@@ -126,7 +126,7 @@ class Lexer {
       }
       open_.pop_back();
     }
-    return add(rest[0] != ';' ? Kind::Mark : Kind::LineEnd, rest.substr(0, 1));
+    return add(rest[0] != ';' ? TokenKind::Mark : TokenKind::LineEnd, rest.substr(0, 1));
   }
 
   std::string_view text_;

@@ -9,7 +9,7 @@ namespace {
 
 using Kind = Expression::Kind;
 
-constexpr int kMaxDepth = 200;
+constexpr int kMaxSyntaxDepth = 200;
 
 // Python's order, loosest first.
 constexpr int kNotLevel = 3;
@@ -84,8 +84,8 @@ class Parser {
   }
 
   void check_depth(int depth) const {
-    if (depth > kMaxDepth) {
-      fail_at(peek().place, fmt::format("this is nested more than {} deep", kMaxDepth));
+    if (depth > kMaxSyntaxDepth) {
+      fail_at(peek().place, fmt::format("this is nested more than {} deep", kMaxSyntaxDepth));
     }
   }
 

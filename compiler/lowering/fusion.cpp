@@ -86,7 +86,7 @@ class Fuser {
     for (const NodeId source : sources_[root]) {
       // Kernels that read the same large tensor read it once if they are joined.
       const Size count = graph_.nodes[source].count();
-      if (fuse && !readers_[source].empty() && count == count_of(groups_[group_of_[root]].space)) {
+      if (fuse && !readers_[source].empty() && count == points_in(groups_[group_of_[root]].space)) {
         try_to_join(group_of_[readers_[source].back()], group_of_[root], kSiblingReach);
       }
       readers_[source].push_back(root);
@@ -100,9 +100,9 @@ class Fuser {
       return main.space == other.space ? std::optional(main.space) : std::nullopt;
     }
     // An optimizer's update would make the reduction wait for all that reads the old parameter.
-    const bool by_rows = count_of(other.space) == count_of(main.space, true) && !other.updates_state;
-    return by_rows || count_of(other.space) == count_of(main.space) ? std::optional(main.space)
-                                                                    : std::nullopt;
+    const bool by_rows = points_in(other.space) == points_in(main.space, true) && !other.updates_state;
+    return by_rows || points_in(other.space) == points_in(main.space) ? std::optional(main.space)
+                                                                      : std::nullopt;
   }
 
   /// The groups between the two that `late` needs, or nothing if one of those needs `early`.

@@ -7,15 +7,6 @@
 namespace tape::compiler {
 namespace {
 
-template <typename Item>
-std::uint64_t place_in(std::vector<Item>& items, const Item& item) {
-  const auto place = static_cast<std::uint64_t>(std::ranges::find(items, item) - items.begin());
-  if (place == items.size()) {
-    items.push_back(item);
-  }
-  return place;
-}
-
 class Emitter {
  public:
   Emitter(const Graph& graph, const Roots& roots, const Space& space, const std::vector<NodeId>& members)
@@ -80,7 +71,7 @@ class Emitter {
 
   ValueId size(const Size& size, DType type) {
     return size.is_constant() ? constant(Scalar::of(type, size.constant()))
-                              : add({Opcode::Size, type, {}, place_in(kernel_.sizes, size)});
+                              : add({Opcode::Size, type, {}, kernel_.number_of(size)});
   }
 
   ValueId computed(const Affine& index, DType type) {
@@ -121,7 +112,7 @@ class Emitter {
         view.strides[kernel_axes_[coordinate.number]] = stride;
       }
     }
-    return place_in(kernel_.operands, view);
+    return kernel_.number_of(view);
   }
 
   // ---------------------------------------------------------------------------------------- Values
@@ -256,7 +247,7 @@ Space space_of(const Graph& graph, NodeId root) {
   return space;
 }
 
-Size count_of(const Space& space, bool rows_only) {
+Size points_in(const Space& space, bool rows_only) {
   Size count = 1;
   for (const SpaceAxis& axis : space) {
     count = rows_only && axis.reduced ? count : count * axis.extent;

@@ -19,7 +19,7 @@ using Space = std::vector<SpaceAxis>;
 Space space_of(const Graph& graph, NodeId root);
 
 /// The number of points, or with `rows_only` of rows.
-Size count_of(const Space& space, bool rows_only = false);
+Size points_in(const Space& space, bool rows_only = false);
 
 /// Each of `members` (in rising order) has an element for each point of `space`, or for each row. Those
 /// in `stored` are written to memory. Gives nothing if one member needs another at a different point.

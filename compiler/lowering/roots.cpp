@@ -161,8 +161,11 @@ class Chooser {
                 node.op == Op::Broadcast ? 0 : cost.full_loads + part.full_loads, cost.checks || part.checks};
       }
       const bool computes = !node.is_view() && !node.inputs.empty();
-      const bool wasteful = (uses[id].repeated && cost.work > kMaxRepeatedWork) ||
-                            (uses[id].count > 1 && (cost.full_loads > 1 || cost.work > kMaxSharedWork));
+      // A number made only of sizes is worked out once by each thread, which costs less than a launch.
+      const bool is_number = cost.loads == 0 && node.count() == 1;
+      const bool wasteful =
+          (uses[id].repeated && cost.work > (is_number ? kMaxSharedWork : kMaxRepeatedWork)) ||
+          (uses[id].count > 1 && (cost.full_loads > 1 || cost.work > kMaxSharedWork));
       if ((computes && (wasteful || !fuse_)) || cost.work > kMaxWork || cost.loads > kMaxLoads ||
           (cost.checks && uses[id].padded)) {
         roots_.is_root[id] = true;

@@ -11,7 +11,7 @@ namespace {
 
 // In this file `g` is the gradient with respect to the node `y`, and `which` picks one of its inputs.
 
-Value apply(Opcode function, Value x) { return map(function, {x}); }
+Value unary(Opcode function, Value x) { return map(function, {x}); }
 Value zero(Value like) { return number(like, 0); }
 
 /// As in PyTorch, equal arguments share the gradient.
@@ -25,7 +25,7 @@ Value power_gradient(Value y, Value g, std::size_t which) {
   if (which == 0) {
     return where(equal(exponent, zero(y)), zero(y), g * exponent * map(Opcode::Power, {base, exponent + -1}));
   }
-  return where(equal(base, zero(y)), zero(y), g * y * apply(Opcode::Log, base));
+  return where(equal(base, zero(y)), zero(y), g * y * unary(Opcode::Log, base));
 }
 
 Value map_gradient(Value y, Value g, std::size_t which) {
@@ -34,7 +34,7 @@ Value map_gradient(Value y, Value g, std::size_t which) {
   const Opcode function = y.node().function;
   switch (function) {
     case Opcode::Negate: return -g;
-    case Opcode::Abs: return g * apply(Opcode::Sign, x);
+    case Opcode::Abs: return g * unary(Opcode::Sign, x);
     case Opcode::Relu: return where(map(Opcode::LessEqual, {y, zero(y)}), zero(y), g);
     case Opcode::Exp: return g * y;
     case Opcode::Expm1: return g * (y + 1);
@@ -42,25 +42,25 @@ Value map_gradient(Value y, Value g, std::size_t which) {
     case Opcode::Log1p: return g / (x + 1);
     case Opcode::Sqrt: return g / (y * 2);
     case Opcode::Rsqrt: return g * (y * y * y * -0.5);
-    case Opcode::Sin: return g * apply(Opcode::Cos, x);
-    case Opcode::Cos: return -g * apply(Opcode::Sin, x);
+    case Opcode::Sin: return g * unary(Opcode::Cos, x);
+    case Opcode::Cos: return -g * unary(Opcode::Sin, x);
     case Opcode::Tan: return g * (y * y + 1);
-    case Opcode::Asin: return g * apply(Opcode::Rsqrt, 1 - x * x);
-    case Opcode::Acos: return -g * apply(Opcode::Rsqrt, 1 - x * x);
+    case Opcode::Asin: return g * unary(Opcode::Rsqrt, 1 - x * x);
+    case Opcode::Acos: return -g * unary(Opcode::Rsqrt, 1 - x * x);
     case Opcode::Atan: return g / (x * x + 1);
-    case Opcode::Sinh: return g * apply(Opcode::Cosh, x);
-    case Opcode::Cosh: return g * apply(Opcode::Sinh, x);
+    case Opcode::Sinh: return g * unary(Opcode::Cosh, x);
+    case Opcode::Cosh: return g * unary(Opcode::Sinh, x);
     case Opcode::Tanh: return g * (1 - y * y);
-    case Opcode::Asinh: return g * apply(Opcode::Rsqrt, x * x + 1);
-    case Opcode::Acosh: return g * apply(Opcode::Rsqrt, x * x + -1);
+    case Opcode::Asinh: return g * unary(Opcode::Rsqrt, x * x + 1);
+    case Opcode::Acosh: return g * unary(Opcode::Rsqrt, x * x + -1);
     case Opcode::Atanh: return g / (1 - x * x);
-    case Opcode::Erf: return g * (apply(Opcode::Exp, -(x * x)) * (2 * std::numbers::inv_sqrtpi));
+    case Opcode::Erf: return g * (unary(Opcode::Exp, -(x * x)) * (2 * std::numbers::inv_sqrtpi));
     case Opcode::Sigmoid: return g * (y * (1 - y));
     case Opcode::Add: return g;
     case Opcode::Subtract: return which == 0 ? g : -g;
     case Opcode::Multiply: return g * other;
     case Opcode::Divide: return which == 0 ? g / other : -g * (y / x);
-    case Opcode::Remainder: return which == 0 ? g : -g * apply(Opcode::Trunc, other / x);
+    case Opcode::Remainder: return which == 0 ? g : -g * unary(Opcode::Trunc, other / x);
     case Opcode::Power: return power_gradient(y, g, which);
     case Opcode::Minimum:
     case Opcode::Maximum: return extreme_gradient(g, x, other, function == Opcode::Minimum);

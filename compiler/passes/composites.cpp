@@ -18,7 +18,7 @@ Value row_mean(Value value) { return mean(value, {-1}); }
 Value positions(Value rows) { return iota(rows.graph(), rows.shape().back()); }
 
 /// With the largest element at zero, no exponential overflows.
-Value shifted(Value x) { return x - reduce(Opcode::ReduceMaximum, x, {-1}); }
+Value shifted(Value x, const Axes& axis) { return x - reduce(Opcode::ReduceMaximum, x, axis); }
 
 Value centred(Value x, const Node& normalize) { return normalize.numbers[0] != 0 ? x - row_mean(x) : x; }
 
@@ -71,19 +71,19 @@ Value primitives_of(Value y) {
   switch (node.op) {
     case Op::Random: return random(y);
     case Op::Softmax: {
-      const Value powers = exp(shifted(wide(y.input())));
-      return powers * (1 / row_sum(powers));
+      const Value powers = exp(shifted(wide(y.input()), node.numbers));
+      return powers * (1 / sum(powers, node.numbers));
     }
     case Op::LogSoftmax: {
-      const Value x = shifted(wide(y.input()));
-      return x - log(row_sum(exp(x)));
+      const Value x = shifted(wide(y.input()), node.numbers);
+      return x - log(sum(exp(x), node.numbers));
     }
     case Op::Normalize: {
       const Value x = centred(wide(y.input()), node);
       return x * inverse_deviation(x, node);
     }
     case Op::CrossEntropy: {
-      const Value x = shifted(wide(y.input()));
+      const Value x = shifted(wide(y.input()), {-1});
       return log(row_sum(exp(x))) - row_sum(where(equal(positions(x), y.input(1)), x, number(x, 0)));
     }
     case Op::ArgExtreme: return first_extreme(y.input(), node.function);
@@ -101,8 +101,8 @@ Value primitives_of(Value y) {
 Value wide_gradient(Value y, Value g) {
   const Value x = wide(y.input());
   switch (y.node().op) {
-    case Op::Softmax: return wide(y) * (g - row_sum(g * wide(y)));
-    case Op::LogSoftmax: return g - softmax(x, -1, false) * row_sum(g);
+    case Op::Softmax: return wide(y) * (g - sum(g * wide(y), y.node().numbers));
+    case Op::LogSoftmax: return g - softmax(x, y.node().numbers[0], false) * sum(g, y.node().numbers);
     case Op::CrossEntropy:
       return g * (softmax(x, -1, false) - cast(equal(positions(x), y.input(1)), x.type()));
     case Op::Normalize: {

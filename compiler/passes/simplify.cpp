@@ -68,7 +68,7 @@ class Simplifier {
       return value;
     }
     if (node.op == Op::Map || node.op == Op::Cast) {
-      const std::optional<NodeId> simpler = node.op == Op::Map ? simplified_map(node) : simplified_cast(node);
+      const std::optional<NodeId> simpler = node.op == Op::Map ? simplified_map(node) : std::nullopt;
       return simpler ? simpler : before_broadcast(node);
     }
     if (is_identity(node)) {
@@ -134,16 +134,6 @@ class Simplifier {
         }
         break;
       default: break;
-    }
-    return std::nullopt;
-  }
-
-  /// Widening a narrow float and narrowing it again changes nothing.
-  std::optional<NodeId> simplified_cast(const Node& node) const {
-    const Node& widened = input(node);
-    if (is_narrow_float(node.type) && widened.op == Op::Cast && widened.type == DType::F32 &&
-        input(widened).type == node.type) {
-      return widened.inputs[0];
     }
     return std::nullopt;
   }

@@ -67,6 +67,25 @@ void log_tile(void* out, const void* const* arguments, Index count) {
   }
 }
 
+/// Eigen's exponential stops falling near the smallest normal float, so low arguments are raised first.
+void exp_tile(void* out, const void* const* arguments, Index count) {
+  constexpr float kLow = -80;
+  constexpr float kUnderflow = -104;
+  constexpr float kRaise = 32;
+  constexpr float kLower = 1.2664165549e-14F;  // exp(-kRaise)
+  const auto* __restrict in = static_cast<const float*>(arguments[0]);
+  auto* __restrict result = static_cast<float*>(out);
+  const Index padded = (count + 7) / 8 * 8;
+  for (Index lane = 0; lane < padded; ++lane) {
+    result[lane] = in[lane] < kUnderflow ? 0 : in[lane] + (in[lane] < kLow ? kRaise : 0);
+  }
+  Eigen::Map<Column<float>, Eigen::Aligned32> raised(result, padded);
+  raised = raised.exp();
+  for (Index lane = 0; lane < count; ++lane) {
+    result[lane] *= in[lane] < kUnderflow ? 0 : (in[lane] < kLow ? kLower : 1);
+  }
+}
+
 /// Eigen's erf clamps its argument, which loses NaN.
 void erf_tile(void* out, const void* const* arguments, Index count) {
   const auto* in = static_cast<const float*>(arguments[0]);
@@ -79,7 +98,7 @@ void erf_tile(void* out, const void* const* arguments, Index count) {
 
 TileMath::Map packet_function(Opcode opcode) {
   switch (opcode) {
-    case Opcode::Exp: return packet_map<float>([](const auto& x) { return x.exp(); });
+    case Opcode::Exp: return exp_tile;
     case Opcode::Sigmoid: return packet_map<float>([](const auto& x) { return (1 + (-x).exp()).inverse(); });
     case Opcode::Tanh: return packet_map<float>([](const auto& x) { return x.tanh(); });
     case Opcode::Sin: return packet_map<float>([](const auto& x) { return x.sin(); });

@@ -30,7 +30,7 @@ const CublasLt& lt() {
   return kLibrary;
 }
 
-void check(cublasStatus_t status) {
+void check_blas(cublasStatus_t status) {
   if (status != CUBLAS_STATUS_SUCCESS) {
     fail(status == CUBLAS_STATUS_ALLOC_FAILED ? ErrorCode::OutOfMemory : ErrorCode::Device,
          "cuBLASLt failed: {}", lt().cublasLtGetStatusString(status));
@@ -89,9 +89,9 @@ struct Layout {
         std::max({shape[0], shape[1], leading}) > kMaxExtent) {
       return std::nullopt;
     }
-    check(lt().cublasLtMatrixLayoutInit_internal(&layout.descriptor, sizeof layout.descriptor,
-                                                 library_type(block.buffers[view.buffer].type), shape[2],
-                                                 shape[1], leading));
+    check_blas(lt().cublasLtMatrixLayoutInit_internal(&layout.descriptor, sizeof layout.descriptor,
+                                                      library_type(block.buffers[view.buffer].type), shape[2],
+                                                      shape[1], leading));
     if (shape[0] > 1) {
       layout.set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(shape[0]));
       layout.set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, strides[0]);
@@ -101,7 +101,7 @@ struct Layout {
 
   template <typename Value>
   void set(cublasLtMatrixLayoutAttribute_t attribute, Value value) {
-    check(lt().cublasLtMatrixLayoutSetAttribute(&descriptor, attribute, &value, sizeof value));
+    check_blas(lt().cublasLtMatrixLayoutSetAttribute(&descriptor, attribute, &value, sizeof value));
   }
 };
 
@@ -117,8 +117,8 @@ class MatmulLauncher final : public Launcher {
     const cublasComputeType_t compute = type == DType::F64           ? CUBLAS_COMPUTE_64F
                                         : type == DType::F32 && tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
                                                                      : CUBLAS_COMPUTE_32F;
-    check(lt().cublasLtMatmulDescInit_internal(&operation_, sizeof operation_, compute,
-                                               library_type(compute_type(type))));
+    check_blas(lt().cublasLtMatmulDescInit_internal(&operation_, sizeof operation_, compute,
+                                                    library_type(compute_type(type))));
     set(CUBLASLT_MATMUL_DESC_TRANSA, layouts_[0].operation);
     set(CUBLASLT_MATMUL_DESC_TRANSB, layouts_[1].operation);
     if (epilogue.bias) {
@@ -136,9 +136,9 @@ class MatmulLauncher final : public Launcher {
 
   bool choose_algorithm() {
     cublasLtMatmulPreferenceOpaque_t preference{};
-    check(lt().cublasLtMatmulPreferenceInit_internal(&preference, sizeof preference));
+    check_blas(lt().cublasLtMatmulPreferenceInit_internal(&preference, sizeof preference));
     const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
-      check(lt().cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof value));
+      check_blas(lt().cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof value));
     };
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMaxWorkspace);
     // The other schemes join split sums in the output's type.
@@ -166,16 +166,16 @@ class MatmulLauncher final : public Launcher {
   }
 
   void enqueue(CUstream stream) override {
-    check(lt().cublasLtMatmul(handle_, &operation_, alpha_.data(), pointers_[0], &layouts_[0].descriptor,
-                              pointers_[1], &layouts_[1].descriptor, beta_.data(), pointers_[2],
-                              &layouts_[2].descriptor, pointers_[3], &layouts_[2].descriptor, &choice_.algo,
-                              workspace_, choice_.workspaceSize, stream));
+    check_blas(lt().cublasLtMatmul(handle_, &operation_, alpha_.data(), pointers_[0], &layouts_[0].descriptor,
+                                   pointers_[1], &layouts_[1].descriptor, beta_.data(), pointers_[2],
+                                   &layouts_[2].descriptor, pointers_[3], &layouts_[2].descriptor,
+                                   &choice_.algo, workspace_, choice_.workspaceSize, stream));
   }
 
  private:
   template <typename Value>
   void set(cublasLtMatmulDescAttributes_t attribute, Value value) {
-    check(lt().cublasLtMatmulDescSetAttribute(&operation_, attribute, &value, sizeof(Value)));
+    check_blas(lt().cublasLtMatmulDescSetAttribute(&operation_, attribute, &value, sizeof(Value)));
   }
 
   cublasLtHandle_t handle_;
@@ -197,7 +197,7 @@ std::unique_ptr<Launcher> Blas::prepare(const Matmul& matmul, const LibraryEpilo
                                         const Block& block) {
   if (!handle_) {
     cublasLtHandle_t handle = nullptr;
-    check(lt().cublasLtCreate(&handle));
+    check_blas(lt().cublasLtCreate(&handle));
     handle_ = own(context_, handle, lt().cublasLtDestroy);
   }
   const std::optional<Layout> right = Layout::of(matmul.right, block);

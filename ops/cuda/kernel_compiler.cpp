@@ -31,7 +31,7 @@ const Nvrtc& nvrtc() {
   return kNvrtc;
 }
 
-void check(nvrtcResult result, const std::string& detail = "") {
+void check_nvrtc(nvrtcResult result, const std::string& detail = "") {
   if (result != NVRTC_SUCCESS) {
     fail(ErrorCode::Device, "NVRTC failed: {}\n{}", nvrtc().nvrtcGetErrorString(result), detail);
   }
@@ -41,7 +41,7 @@ std::string compile(const std::string& source, const std::vector<std::string>& o
   // NVRTC looks for this by name alone, which fails if its folder is not on the search path.
   static const SharedLibrary kBuiltins = toolkit_library("nvrtc-builtins", compiler_version());
   nvrtcProgram program = nullptr;
-  check(nvrtc().nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
+  check_nvrtc(nvrtc().nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
   const std::unique_ptr<nvrtcProgram, decltype(Nvrtc::nvrtcDestroyProgram)> owner(
       &program, nvrtc().nvrtcDestroyProgram);
   std::vector<const char*> words;
@@ -52,13 +52,13 @@ std::string compile(const std::string& source, const std::vector<std::string>& o
   const nvrtcResult result =
       nvrtc().nvrtcCompileProgram(program, static_cast<int>(words.size()), words.data());
   std::size_t size = 0;
-  check(nvrtc().nvrtcGetProgramLogSize(program, &size));
+  check_nvrtc(nvrtc().nvrtcGetProgramLogSize(program, &size));
   std::string log(size, '\0');
-  check(nvrtc().nvrtcGetProgramLog(program, log.data()));
-  check(result, log);
-  check(nvrtc().nvrtcGetCUBINSize(program, &size));
+  check_nvrtc(nvrtc().nvrtcGetProgramLog(program, log.data()));
+  check_nvrtc(result, log);
+  check_nvrtc(nvrtc().nvrtcGetCUBINSize(program, &size));
   std::string binary(size, '\0');
-  check(nvrtc().nvrtcGetCUBIN(program, binary.data()));
+  check_nvrtc(nvrtc().nvrtcGetCUBIN(program, binary.data()));
   return binary;
 }
 
@@ -67,7 +67,7 @@ std::string compile(const std::string& source, const std::vector<std::string>& o
 std::string compiler_version() {
   int major = 0;
   int minor = 0;
-  check(nvrtc().nvrtcVersion(&major, &minor));
+  check_nvrtc(nvrtc().nvrtcVersion(&major, &minor));
   return fmt::format("{}.{}", major, minor);
 }
 

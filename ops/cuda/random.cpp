@@ -24,7 +24,7 @@ const Curand& curand() {
   return kLibrary;
 }
 
-void check(curandStatus_t status) {
+void check_curand(curandStatus_t status) {
   if (status != CURAND_STATUS_SUCCESS) {
     fail(status == CURAND_STATUS_ALLOCATION_FAILED ? ErrorCode::OutOfMemory : ErrorCode::Device,
          "cuRAND failed with status {}", static_cast<int>(status));
@@ -35,19 +35,19 @@ void check(curandStatus_t status) {
 
 RandomGenerator::RandomGenerator(const std::shared_ptr<Context>& context) {
   curandGenerator_t generator = nullptr;
-  check(curand().curandCreateGenerator(&generator, CURAND_RNG_PSEUDO_PHILOX4_32_10));
+  check_curand(curand().curandCreateGenerator(&generator, CURAND_RNG_PSEUDO_PHILOX4_32_10));
   generator_ = own(context, generator, curand().curandDestroyGenerator);
   // Only this ordering is promised to stay the same from one release to the next.
-  check(curand().curandSetGeneratorOrdering(generator, CURAND_ORDERING_PSEUDO_LEGACY));
+  check_curand(curand().curandSetGeneratorOrdering(generator, CURAND_ORDERING_PSEUDO_LEGACY));
 }
 
 void RandomGenerator::fill(CUstream stream, Placement to, std::int64_t count, const RandomDraw& draw) {
   auto* values = static_cast<float*>(as_pointer(address_of(to)));
-  check(curand().curandSetStream(generator_.get(), stream));
-  check(curand().curandSetPseudoRandomGeneratorSeed(generator_.get(), draw.seed));
-  check(curand().curandSetGeneratorOffset(generator_.get(), draw.position));
-  check(draw.normal ? curand().curandGenerateNormal(generator_.get(), values, count + count % 2, 0, 1)
-                    : curand().curandGenerateUniform(generator_.get(), values, count));
+  check_curand(curand().curandSetStream(generator_.get(), stream));
+  check_curand(curand().curandSetPseudoRandomGeneratorSeed(generator_.get(), draw.seed));
+  check_curand(curand().curandSetGeneratorOffset(generator_.get(), draw.position));
+  check_curand(draw.normal ? curand().curandGenerateNormal(generator_.get(), values, count + count % 2, 0, 1)
+                           : curand().curandGenerateUniform(generator_.get(), values, count));
 }
 
 }  // namespace tape::cuda

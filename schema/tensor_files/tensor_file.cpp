@@ -1,6 +1,5 @@
 #include "schema/tensor_files/tensor_file.h"
 
-#define ZLIB_CONST
 #include <zlib.h>
 
 #include <filesystem>

@@ -52,7 +52,7 @@ const std::vector<Known>& known_values() {
       {"[2.0, nan, 7.0, nan]", "stack([argmax(x), argmin(x)])", "[2]", "[1, 1]"},
       {"ones(100000)", "argmax(x)", "[]", "[0]"},
       {"full([4096], 32, f16)", "mean(x)", "[]", "[32]"},
-      {"ones(100000, dtype = bf16)", "f32(bf16(f32(sum(x)) * 1))", "[]", "[99840]"},
+      {"ones(100000, dtype = bf16)", "f32(bf16(f32(sum(x))))", "[]", "[99840]"},
       {"ones(2, 4096, dtype = f16)", "(x @ x.T)[0]", "[2]", "[4096, 4096]"},
       {"[[1, 2, 3], [4, 5, 6]]", "x.T", "[3, 2]", "[1, 4, 2, 5, 3, 6]"},
       {"arange(10)", "concat([x[7:], x[-2:], x[:-8], x[8:2:-3], x[::-4], x[20:], x[-20:1]])", "[13]",
@@ -103,6 +103,20 @@ TEST_P(KnownValues, HoldAtRunTimeAndWhenFolded) {
 /// The expected values are PyTorch 2.11's, in f64.
 TEST_P(KnownValues, LibraryFunctionsMatchPyTorch) {
   const std::vector<std::pair<std::string, std::vector<double>>> rows = {
+      {"gelu(x)", {-0.1002108019033, 0.1496765814207, 1.954499736104}},
+      {R"(gelu(x, "tanh"))", {-0.1004284230198, 0.1496753507017, 1.954597694088}},
+      {"silu(x)", {-0.2736382857095, 0.1405441252214, 1.761594155956}},
+      {"mish(x)", {-0.2980997421668, 0.1695724096638, 1.943958959534}},
+      {"elu(x)", {-0.7768698398516, 0.25, 2}},
+      {"softplus(x)", {0.2014132779828, 0.8259394198788, 2.126928011043}},
+      {"leaky_relu(x)", {-0.015, 0.25, 2}},
+      {"log_softmax(x)", {-3.685625531713, -1.935625531713, -0.1856255317133}},
+      {"logsumexp(x)", {2.185625531713}},
+      {"layer_norm(x, 3, x, x)", {0.3371128080411, 0.25, 4.449483744055}},
+      {"rms_norm(x, 3, x)", {1.551109103398, 0.04308636398326, 2.757527294929}},
+      {"cross_entropy(stack([x, -x, x]), tensor([0, 2, -100]))", {3.685625531713}},
+      {"cross_entropy(x[none], softmax(x * x)[none])", {0.7239177190125}},
+      {"mse_loss(x, x * x)", {6.032552083333}},
 
   };
   for (const auto& [expression, expected] : rows) {
@@ -121,6 +135,11 @@ TEST_P(KnownValues, LibraryFunctionsMatchPyTorch) {
 /// Five steps on sum(w^4) from [1, -2], against PyTorch 2.11 in f64. Each step rounds a few times in f32.
 TEST_P(KnownValues, OptimizersMatchPyTorch) {
   const std::vector<std::pair<std::string, std::vector<double>>> rows = {
+      {"SGD([w], lr = 0.01)", {0.8386637949661, -1.178177921509}},
+      {"SGD([w], 0.01, momentum = 0.9, weight_decay = 0.1)", {0.5769740445392, 0.1913008186761}},
+      {"SGD([w], 0.01, momentum = 0.9, nesterov = true)", {0.5420080772338, 0.06956482813838}},
+      {"Adam([w], lr = 0.1, weight_decay = 0.5)", {0.5296235695951, -1.511585428014}},
+      {"AdamW([w], lr = 0.1)", {0.5303789265839, -1.503312111173}},
 
   };
   for (const auto& [optimizer, expected] : rows) {

@@ -76,7 +76,7 @@ Cases view_cases() {
       {"slice", kCube, "x[1:3, 1:, ::2]"},
       {"slice_backward", kCube, "x[::-1, -1, 4:0:-3]"},
       {"shifted_difference", kOne, "x[1:] - x[:-1]"},
-      {"slice_of_reshape", kCube, "x.reshape(4, n * 6)[:, 3:11].reshape(8, 4)[1::2]"},
+      {"slice_of_reshape", "x: T[6, 4, 3]", "x.transpose(0, 1).reshape(4, 18)[:, 3:11].reshape(8, 4)[1::2]"},
       {"empty_slice", kOne, "x[5:2]"},
       {"new_axes", kOne, "x[none, ..., none, 3]"},
       {"flip", kCube, "flip(x, 1).reshape(-1)"},

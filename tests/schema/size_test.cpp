@@ -17,7 +17,7 @@ TEST(Size, EqualExpressionsCompareEqual) {
   EXPECT_TRUE(minimum(n(), 20) == n() && maximum(m(), 1) == m() && minimum(n(), m()) == minimum(m(), n()));
   EXPECT_TRUE(exact_quotient((n() + 1) * (n() + m()) * 4, n() + m()) == 4 * n() + 4);
   EXPECT_FALSE(exact_quotient(n() * m() + 1, n()));
-  EXPECT_EQ(to_string(3 - 2 * n() * m() + minimum(n(), 4)), "-2*n*m + min(4, n) + 3");
+  EXPECT_EQ(to_string(3 - 2 * n() * m() + minimum(n(), 4)), "-2*n*m + min(n, 4) + 3");
 }
 
 TEST(Size, OverflowIsAnError) {

@@ -1,4 +1,5 @@
-// Counts the process's calls to malloc and its relatives, which operator new and Eigen both use.
+// Counts calls to operator new, and this program's own calls to malloc, which is what Eigen uses.
+// A GPU driver's calls to malloc are not counted.
 #pragma once
 
 #include <cstdint>

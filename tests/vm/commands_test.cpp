@@ -69,9 +69,9 @@ std::string replaced(std::string_view text, std::string_view from, std::string_v
   return result.replace(result.find(from), from.size(), to);
 }
 
-class Commands : public BackEndTest {};
+class HandWritten : public BackEndTest {};
 
-TEST_P(Commands, LoopsBranchesAndCalls) {
+TEST_P(HandWritten, LoopsBranchesAndCalls) {
   Program program(engine(), decode_tape(encode_tape(parse_tape(kCollatz))));
   for (const auto& [start, steps] :
        {std::pair(1.0, "[0]"), std::pair(27.0, "[111]"), std::pair(6.0, "[8]")}) {
@@ -81,7 +81,7 @@ TEST_P(Commands, LoopsBranchesAndCalls) {
   }
 }
 
-TEST_P(Commands, AnEndlessLoopCanBeCancelled) {
+TEST_P(HandWritten, AnEndlessLoopCanBeCancelled) {
   Program program(engine(), parse_tape(kCollatz));
   const std::jthread canceller([&] { engine().cancel(); });
   EXPECT_TRUE(fails_with(ErrorCode::Cancelled, {"cancelled"}, [&] {
@@ -90,7 +90,7 @@ TEST_P(Commands, AnEndlessLoopCanBeCancelled) {
   EXPECT_EQ(text_of(program.run(1, {{"start", HostTensor::of(DType::I64, {}, {2})}}).at("steps")), "[1]");
 }
 
-TEST_P(Commands, SubscriptsOutOfRangeTouchNothing) {
+TEST_P(HandWritten, SubscriptsOutOfRangeTouchNothing) {
   Program program(engine(), parse_tape(kIndexed));
   const auto found = [&](const std::vector<double>& rows) {
     const NamedTensors inputs = {{"table", floats({3, 4}, {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11})},
@@ -103,13 +103,13 @@ TEST_P(Commands, SubscriptsOutOfRangeTouchNothing) {
   EXPECT_EQ(text_of(engine().store().read("cache")), "[0, 0, 0, 0, 8, 9, 10, 11, 0, 0, 0, 0]");
 }
 
-TEST_P(Commands, AMatmulTakesAnyStridesAndBothParts) {
+TEST_P(HandWritten, AMatmulTakesAnyStridesAndBothParts) {
   Program program(engine(), parse_tape(kProduct));
   EXPECT_EQ(text_of(run_poisoned(engine(), program, {{"x", floats({2, 2}, {1, 2, 3, 4})}}).at("y")),
             "[-16, -40, -10, -26]");
 }
 
-TAPE_ON_EACH_BACK_END(Commands);
+TAPE_ON_EACH_BACK_END(HandWritten);
 
 TEST(TextForm, PrintsWhatItParses) {
   const Tape compiled = compile_source(
@@ -118,7 +118,7 @@ TEST(TextForm, PrintsWhatItParses) {
       "*= 2 }");
   for (const Tape& tape : {parse_tape(kCollatz), parse_tape(kIndexed), parse_tape(kProduct), compiled,
                            compile_source(std::string(mlp_source()))}) {
-    EXPECT_EQ(encode_tape(parse_tape(print_tape(tape))).text(), encode_tape(tape).text()) << print_tape(tape);
+    EXPECT_EQ(print_tape(decode_tape(encode_tape(parse_tape(print_tape(tape))))), print_tape(tape));
   }
 }
 

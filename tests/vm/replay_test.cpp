@@ -35,6 +35,7 @@ TEST_P(Replay, TakesNothingFromTheHeap) {
     if (!before) {
       GTEST_SKIP();
     }
+    ASSERT_GT(*before, 0);
     for (int step = 0; step < 20; ++step) {
       plan->launch();
     }

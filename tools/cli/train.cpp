@@ -30,7 +30,7 @@ double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-std::string text_of(const Means& means) {
+std::string means_text(const Means& means) {
   return join(means.values(), ", ",
               [](const auto& entry) { return fmt::format("{} {:.4f}", entry.first, entry.second); });
 }
@@ -57,9 +57,9 @@ class Progress {
     }
     shown_ = Clock::now();
     const auto seconds = static_cast<std::int64_t>(static_cast<double>(left_) / rate());
-    const std::string line =
-        fmt::format("epoch {}/{} {:3}%  {}  {:.0f} samples/s  {}:{:02} left", place.epoch + 1, epochs,
-                    100 * place.position / place.samples, text_of(means), rate(), seconds / 60, seconds % 60);
+    const std::string line = fmt::format("epoch {}/{} {:3}%  {}  {:.0f} samples/s  {}:{:02} left",
+                                         place.epoch + 1, epochs, 100 * place.position / place.samples,
+                                         means_text(means), rate(), seconds / 60, seconds % 60);
     std::fputs((on_terminal_ ? "\r\033[K" + line : line + "\n").c_str(), stderr);
   }
 
@@ -188,8 +188,8 @@ class Trainer {
     history_.push_back({{"epoch", place_.epoch}, {"train", json_of(trained)}, {"eval", json_of(evaluated)}});
     if (!options_.json) {
       print(fmt::format("epoch {}: {}{}\n", place_.epoch,
-                        trained.values().empty() ? "done" : "train " + text_of(trained),
-                        evaluation_ ? "; eval " + text_of(evaluated) : ""));
+                        trained.values().empty() ? "done" : "train " + means_text(trained),
+                        evaluation_ ? "; eval " + means_text(evaluated) : ""));
     }
   }
 
