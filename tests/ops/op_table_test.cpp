@@ -68,6 +68,22 @@ INSTANTIATE_TEST_SUITE_P(Each, OpTable,
                            return std::get<0>(each.param).name + "_" + std::get<1>(each.param);
                          });
 
+class Tf32 : public BackEndTest {};
+
+/// 1 + 2^-12 needs more than TF32's 10 bits of fraction, and the sum of 256 of them is exact in f32.
+TEST_P(Tf32, IsUsedOnlyWhenAskedFor) {
+  const auto product = [&](bool tf32) {
+    const NamedTensors inputs = {{"x", HostTensor::full({256, 256}, Scalar::of(DType::F32, 1 + 0x1p-12))}};
+    return text_of(run_source(*another_engine({.tf32 = tf32}),
+                              "export fn f(x: f32[256, 256]) -> y { y = max(x @ ones(256, 256)) }", inputs)
+                       .at("y"));
+  };
+  EXPECT_EQ(product(false), "[256.0625]");
+  EXPECT_EQ(product(true), GetParam() == "cuda" ? "[256]" : "[256.0625]");
+}
+
+TAPE_ON_EACH_BACK_END(Tf32);
+
 std::vector<OpCase> cases_with_gradients() {
   std::vector<OpCase> rows = op_cases();
   std::erase_if(rows, [](const OpCase& row) { return !row.has_gradient(); });
