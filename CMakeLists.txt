@@ -6,6 +6,7 @@ option(TAPE_CUDA "Build the CUDA back end, if the toolkit is there" ON)
 option(TAPE_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" OFF)
 set(TAPE_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
 
+include(GNUInstallDirs)
 include(cmake/settings.cmake)
 include(cmake/embed.cmake)
 
@@ -13,7 +14,9 @@ add_subdirectory(schema)
 add_subdirectory(ops)
 add_subdirectory(vm)
 add_subdirectory(compiler)
+add_subdirectory(bindings)
 add_subdirectory(tools)
+include(cmake/install.cmake)
 
 if(TAPE_TESTS)
   enable_testing()

@@ -20,7 +20,8 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+  # With relative paths, every build folder at the top of any checkout shares one cache.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
 endif()
 
 # A product and a sum round separately on every back end, unless the tape says Fma.
@@ -30,6 +31,7 @@ if(TAPE_WARNINGS_AS_ERRORS)
 endif()
 if(TAPE_SANITIZE)
   add_compile_options(-fsanitize=${TAPE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1")
   add_link_options(-fsanitize=${TAPE_SANITIZE})
 endif()
 

@@ -3,9 +3,9 @@ find_package(xtensor REQUIRED GLOBAL)
 tape_library(tape_compiler
   compile.cpp
   graph/element_ops.cpp graph/graph.cpp graph/reduction_ops.cpp graph/shape_ops.cpp
-  language/builtins.cpp language/calls.cpp language/exports.cpp language/front_end.cpp language/indexing.cpp
+  language/builtins.cpp language/calls.cpp language/exports.cpp language/externals.cpp language/front_end.cpp language/indexing.cpp
   language/interpreter.cpp language/lexer.cpp language/object.cpp language/operators.cpp language/parser.cpp
-  language/settings.cpp language/source.cpp language/tracer.cpp
+  language/recorder.cpp language/settings.cpp language/source.cpp language/tracer.cpp
   library/library.cpp
   lowering/epilogues.cpp lowering/fusion.cpp lowering/in_place.cpp lowering/kernel_emitter.cpp
   lowering/position.cpp lowering/roots.cpp

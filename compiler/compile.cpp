@@ -61,8 +61,13 @@ class TapeBuilder {
       outputs.push_back({output.name, BufferClass::Output, node.type, node.shape});
     }
     const Roots roots = choose_roots(function, options_.fuse);
-    Function result{
-        function.name, {}, {}, function.graph.requirements, fuse_roots(function, roots, options_.fuse)};
+    Function result{function.name,
+                    {},
+                    {},
+                    function.graph.requirements,
+                    fuse_roots(function, roots, options_.fuse),
+                    function.internal,
+                    function.kernel};
 
     node_buffers_.clear();
     for (const Buffer& input : function.inputs) {

@@ -263,6 +263,8 @@ class Evaluator {
       case Op::Map:
       case Op::Cast: return mapped(node, shape);
       case Op::Check: return checked(node);
+      case Op::Call: fail(ErrorCode::Internal, "the reference takes a graph before it is decomposed");
+      case Op::External:
       case Op::Copy:
       case Op::Detach:
       case Op::Reshape: return tabulated(shape, [&](std::size_t index) { return input(node).data()[index]; });

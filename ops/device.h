@@ -41,6 +41,9 @@ struct DeviceInfo {
   Bytes memory = 0;
   /// Why it cannot be opened, or empty.
   std::string problem = {};
+  /// The same whatever the order of the devices.
+  std::string uuid = {};
+  int ordinal = 0;
 };
 
 /// Opaque device memory. It may outlive its device object.
@@ -48,6 +51,21 @@ class Memory {
  public:
   virtual ~Memory() = default;
   virtual Bytes size() const = 0;
+  /// In the device's address space, for hosts that share it and for telling whether it has moved.
+  virtual void* address() const = 0;
+};
+
+/// Memory on a device that has plain pointers. `start` owns it.
+class PointerMemory final : public Memory {
+ public:
+  PointerMemory(std::shared_ptr<void> start, Bytes size) : start_(std::move(start)), size_(size) {}
+
+  Bytes size() const override { return size_; }
+  void* address() const override { return start_.get(); }
+
+ private:
+  std::shared_ptr<void> start_;
+  Bytes size_;
 };
 
 struct Placement {
@@ -64,11 +82,17 @@ struct FaultRecord {
   std::int64_t limit = 0;
 };
 
+class Module;
+struct ModuleCode;
+struct UserLaunch;
+
 /// A straight run of validated commands whose views have been checked under `symbols`.
 struct Block {
   std::span<const Buffer> buffers;
   SymbolValues symbols;
   Commands commands;
+  /// A Call here runs a user's kernel, and its `function` is an index into these.
+  const UserLaunch* user_launches = nullptr;
 };
 
 /// One piece of a block as the back end really runs it. Steps of one lane run in order; across lanes,
@@ -90,13 +114,19 @@ struct Bindings {
   Placement fault;
 };
 
+/// What following a change of placements took, from least to most.
+enum class Rebinding : std::uint8_t { Unchanged, InPlace, Rebuilt };
+
 /// A prepared block. It must not outlive its device, nor be launched once its memory is freed.
 class Executable {
  public:
   virtual ~Executable() = default;
   virtual std::span<const Step> steps() const = 0;
   /// Says where everything lies. It may be called again when that changes.
-  virtual void bind(const Bindings& bindings) = 0;
+  virtual Rebinding bind(const Bindings& bindings) = 0;
+  /// Does ahead of time what the first launch would do.
+  virtual void upload() {}
+  virtual void* native_handle() const { return nullptr; }
   /// Allocates nothing.
   virtual void launch() = 0;
 };
@@ -113,16 +143,42 @@ class Device {
   virtual ~Device() = default;
   virtual const DeviceInfo& info() const = 0;
 
+  /// Another device on the same hardware, with its own order of work. They may share memory.
+  virtual std::unique_ptr<Device> sibling() = 0;
+
   virtual std::shared_ptr<Memory> allocate(Bytes size) = 0;
-  /// `from` may be reused once this returns.
+  /// The caller's device memory, aligned to 16 bytes, which `start` keeps alive.
+  virtual std::shared_ptr<Memory> adopt(std::shared_ptr<void> start, Bytes size) = 0;
+  /// Host memory that transfers can use without waiting.
+  virtual std::shared_ptr<void> allocate_pinned(Bytes size) = 0;
+
+  /// Unless it is pinned, `from` may be reused once this returns.
   virtual void upload(Placement to, std::span<const std::byte> from) = 0;
-  /// Waits for earlier work.
-  virtual void download(std::span<std::byte> to, Placement from) = 0;
+  virtual void start_download(std::span<std::byte> to, Placement from) = 0;
+  void download(std::span<std::byte> to, Placement from) {
+    start_download(to, from);
+    synchronize();
+  }
+  /// The ranges are the same or do not overlap.
+  virtual void copy(Placement to, Placement from, Bytes size) = 0;
   /// Writes `count` f32 draws. There must be room for an even number.
   virtual void draw(Placement to, std::int64_t count, const RandomDraw& draw) = 0;
 
   virtual std::unique_ptr<Executable> prepare(const Block& block) = 0;
   virtual void synchronize() = 0;
+
+  // A back end may lack these.
+
+  virtual void* stream() const { return nullptr; }
+  /// Later work goes on the caller's stream, after all earlier work. Null means the device's own.
+  virtual void use_stream(void* stream) {
+    if (stream != nullptr) {
+      fail(ErrorCode::BadInput, "{} has no streams", info().id);
+    }
+  }
+  virtual std::shared_ptr<Module> load_module(const ModuleCode& /*code*/) {
+    fail(ErrorCode::BadInput, "{} cannot load kernels; it runs their .tl definitions", info().id);
+  }
 };
 
 }  // namespace tape

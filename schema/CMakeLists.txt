@@ -13,7 +13,7 @@ add_custom_command(
   DEPENDS tape.fbs)
 
 tape_library(tape_schema
-  dtype.cpp error.cpp file.cpp host_tensor.cpp opcode.cpp size.cpp tape.cpp tape_reader.cpp tape_writer.cpp
+  assignments.cpp dtype.cpp error.cpp file.cpp host_tensor.cpp opcode.cpp size.cpp tape.cpp tape_reader.cpp tape_writer.cpp
   text_parser.cpp text_printer.cpp text_scanner.cpp tensor_files/safetensors.cpp ${generated}/tape_generated.h)
 target_include_directories(tape_schema SYSTEM PRIVATE ${generated})
 target_link_libraries(tape_schema

@@ -60,13 +60,24 @@ Command Command::of(Operation operation, LocationId location) {
   return {std::move(operation), std::move(accesses), location};
 }
 
-FunctionId Tape::function_named(std::string_view name) const {
-  std::vector<std::string> names;
-  for (const Function& function : functions) {
-    if (function.name == name || (name.empty() && functions.size() == 1)) {
-      return static_cast<FunctionId>(names.size());
+std::vector<FunctionId> Tape::exported_functions() const {
+  std::vector<FunctionId> exported;
+  for (FunctionId id = 0; id < functions.size(); ++id) {
+    if (!functions[id].internal) {
+      exported.push_back(id);
     }
-    names.push_back(function.name);
+  }
+  return exported;
+}
+
+FunctionId Tape::function_named(std::string_view name) const {
+  const std::vector<FunctionId> exported = exported_functions();
+  std::vector<std::string> names;
+  for (const FunctionId id : exported) {
+    if (functions[id].name == name || (name.empty() && exported.size() == 1)) {
+      return id;
+    }
+    names.push_back(functions[id].name);
   }
   if (name.empty()) {
     fail(ErrorCode::BadInput, "name one of the tape's functions: {}", join(names));

@@ -151,6 +151,8 @@ struct Function {
   std::vector<BufferId> outputs;
   std::vector<Requirement> requirements;
   Commands commands;
+  bool internal = false;
+  std::string kernel = {};
 };
 
 struct Tape {
@@ -159,7 +161,9 @@ struct Tape {
   std::vector<Buffer> buffers;
   std::vector<Function> functions;
 
-  /// The function called `name`, or the only one if `name` is empty. Throws if there is none.
+  /// Those that are not internal.
+  std::vector<FunctionId> exported_functions() const;
+  /// The exported function called `name`, or the only one if `name` is empty. Throws if there is none.
   FunctionId function_named(std::string_view name) const;
 };
 

@@ -191,8 +191,13 @@ class ProgramReader {
   }
 
   Function read(const format::Function& function) {
-    return {text(function.name()), numbers(function.inputs()), numbers(function.outputs()),
-            list<Requirement>(function.requirements()), list<Command>(function.commands())};
+    return {text(function.name()),
+            numbers(function.inputs()),
+            numbers(function.outputs()),
+            list<Requirement>(function.requirements()),
+            list<Command>(function.commands()),
+            function.internal(),
+            text(function.kernel())};
   }
 
   SharedBytes weights_;

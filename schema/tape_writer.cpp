@@ -182,7 +182,9 @@ class ProgramWriter {
     const auto outputs = builder_.CreateVector(function.outputs);
     const auto requirements = list(function.requirements);
     const auto commands = list(function.commands);
-    return format::CreateFunction(builder_, name, inputs, outputs, requirements, commands);
+    const auto kernel = builder_.CreateSharedString(function.kernel);
+    return format::CreateFunction(builder_, name, inputs, outputs, requirements, commands, function.internal,
+                                  kernel);
   }
 
   template <typename Item>

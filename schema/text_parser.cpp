@@ -329,6 +329,8 @@ class Parser {
     function.inputs = buffer_list();
     in_.expect("->");
     function.outputs = buffer_list();
+    function.internal = in_.accept("internal");
+    function.kernel = in_.accept("kernel") ? in_.string() : "";
     in_.expect("{");
     while (in_.accept("require")) {
       const LocationId place = location();

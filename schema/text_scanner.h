@@ -27,7 +27,8 @@ class TextScanner {
 
   template <typename Number>
   Number number() {
-    const std::string text = (accept("-") ? "-" : "") + std::string(token_);
+    std::string text = accept("-") ? "-" : "";
+    text += token_;
     Number value{};
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
     if (error != std::errc() || end != text.data() + text.size()) {

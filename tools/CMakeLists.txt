@@ -12,3 +12,9 @@ target_compile_options(tape_tool PRIVATE -O0)
 target_compile_definitions(tape_tool PRIVATE TAPE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tape_tool PRIVATE
   tape_devices tape_tensor_files tape_verify CLI11::CLI11 nlohmann_json::nlohmann_json)
+
+if(TARGET tape_cuda AND TAPE_TESTS)
+  add_executable(launch_cost bench/launch_cost.cpp)
+  target_include_directories(launch_cost SYSTEM PRIVATE ${TAPE_CUDA_INCLUDE_DIR})
+  target_link_libraries(launch_cost PRIVATE tape)
+endif()

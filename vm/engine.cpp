@@ -34,8 +34,30 @@ void Engine::synchronize() {
   }
 }
 
+void Engine::drain() {
+  try {
+    device_->synchronize();
+  } catch (const Error&) {
+    return;
+  }
+}
+
+void Engine::register_kernel(const std::string& name, RegisteredKernel kernel) {
+  kernels_.insert_or_assign(name, std::move(kernel));
+  ++kernels_version_;
+}
+
+void Engine::unregister_kernel(const UserKernel& kernel) {
+  kernels_version_ +=
+      std::erase_if(kernels_, [&](const auto& entry) { return entry.second.kernel.get() == &kernel; });
+}
+
+const RegisteredKernel* Engine::registered_kernel(const std::string& name) const {
+  return name.empty() || !kernels_.contains(name) ? nullptr : &kernels_.at(name);
+}
+
 void Engine::throw_if_cancelled() {
-  if (cancelled_.exchange(false)) {
+  if (cancelled_->exchange(false)) {
     fail(ErrorCode::Cancelled, "the run was cancelled");
   }
 }

@@ -4,9 +4,16 @@
 
 #include <atomic>
 
+#include "ops/user_kernels.h"
 #include "vm/tensor_store.h"
 
 namespace tape {
+
+struct RegisteredKernel {
+  std::shared_ptr<UserKernel> kernel;
+  /// Given the shape of the result.
+  std::function<LaunchShape(const Shape&)> plan = one_thread_each;
+};
 
 class Engine {
  public:
@@ -22,7 +29,18 @@ class Engine {
   void synchronize();
 
   /// Makes the loop that is running, or the next one, end with ErrorCode::Cancelled.
-  void cancel() { cancelled_ = true; }
+  void cancel() { *cancelled_ = true; }
+  /// Setting it cancels. It may outlive the engine.
+  const std::shared_ptr<std::atomic<bool>>& cancel_flag() const { return cancelled_; }
+
+  /// Waits for all work before something is freed. A failed device has none, so this does not throw.
+  void drain();
+
+  /// What is prepared from now on runs `kernel` for calls of the functions that name it.
+  void register_kernel(const std::string& name, RegisteredKernel kernel);
+  void unregister_kernel(const UserKernel& kernel);
+  const RegisteredKernel* registered_kernel(const std::string& name) const;
+  std::uint64_t kernels_version() const { return kernels_version_; }
 
   // The rest is for plans.
 
@@ -48,7 +66,9 @@ class Engine {
   bool may_have_faulted_ = false;
   std::shared_ptr<Memory> arena_;
   std::uint64_t arena_version_ = 0;
-  std::atomic<bool> cancelled_ = false;
+  std::shared_ptr<std::atomic<bool>> cancelled_ = std::make_shared<std::atomic<bool>>(false);
+  std::map<std::string, RegisteredKernel> kernels_;
+  std::uint64_t kernels_version_ = 0;
 };
 
 }  // namespace tape

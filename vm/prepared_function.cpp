@@ -37,13 +37,27 @@ class PreparedFunction::Builder {
       for (Commands* body : bodies_of(command.operation)) {
         *body = expanded(*body);
       }
-      if (const auto* call = std::get_if<Call>(&command.operation)) {
+      auto* call = std::get_if<Call>(&command.operation);
+      if (call != nullptr && !runs_as_user_kernel(*call)) {
         std::ranges::move(expanded(*call), std::back_inserter(result));
       } else {
         result.push_back(std::move(command));
       }
     }
     return result;
+  }
+
+  /// If so, the call now names its launch.
+  bool runs_as_user_kernel(Call& call) {
+    const RegisteredKernel* registered =
+        result_.engine_.registered_kernel(tape_.functions[call.function].kernel);
+    if (registered != nullptr) {
+      check_requirements(tape_, tape_.functions[call.function], symbols_);
+      call.function = static_cast<FunctionId>(user_launches_.size());
+      user_launches_.push_back(
+          {registered->kernel, registered->plan(evaluate(tape_.buffers[call.outputs[0]].shape, symbols_))});
+    }
+    return registered != nullptr;
   }
 
   Commands expanded(const Call& call) {
@@ -87,7 +101,8 @@ class PreparedFunction::Builder {
 
   Segment straight_run(Commands commands) {
     std::vector<Step>& steps = result_.steps_;
-    Segment segment{result_.engine_.device().prepare({result_.buffers_, symbols_, std::move(commands)}),
+    Segment segment{result_.engine_.device().prepare(
+                        {result_.buffers_, symbols_, std::move(commands), user_launches_.data()}),
                     static_cast<std::uint32_t>(steps.size())};
     for (Step step : segment.executable->steps()) {
       for (std::uint32_t& wait : step.waits) {
@@ -178,6 +193,7 @@ class PreparedFunction::Builder {
   PreparedFunction& result_;
   const Tape& tape_;
   const SymbolValues& symbols_;
+  std::vector<UserLaunch> user_launches_;
   std::uint32_t last_barrier_ = 0;
   std::vector<std::pair<std::uint32_t, std::uint32_t>> loops_;
 };
@@ -188,29 +204,44 @@ PreparedFunction::PreparedFunction(Engine& engine, const Tape& tape, FunctionId 
   Builder(*this, tape, symbols).build(tape.functions[function]);
 }
 
-void PreparedFunction::bind(std::span<const Placement> places, Memory& arena) {
+void PreparedFunction::place(std::span<const Placement> places, Memory& arena) {
   places_.assign(buffers_.size(), {});
   for (std::size_t index = 0; index < external_.size(); ++index) {
     places_[external_[index]] = places[index];
   }
-  std::vector<Placement> workspaces;
+  workspaces_.clear();
   for (std::size_t index = 0; index < memory_.offsets.size(); ++index) {
-    (index < temporaries_.size() ? places_[temporaries_[index]] : workspaces.emplace_back()) = {
+    (index < temporaries_.size() ? places_[temporaries_[index]] : workspaces_.emplace_back()) = {
         &arena, memory_.offsets[index]};
   }
-  bind(segments_, workspaces);
 }
 
-void PreparedFunction::bind(Segments& segments, std::span<const Placement> workspaces) {
+Rebinding PreparedFunction::bind() {
+  Rebinding most = Rebinding::InPlace;
+  for_each_run(segments_, [&](Segment& run) {
+    const auto own = std::span(workspaces_).subspan(run.first_step, run.executable->steps().size());
+    most = std::max(most, run.executable->bind({places_, own, engine_.fault_record()}));
+  });
+  return most;
+}
+
+void PreparedFunction::for_each_run(Segments& segments, const std::function<void(Segment&)>& visit) {
   for (Segment& segment : segments) {
     if (segment.executable) {
-      segment.executable->bind({places_,
-                                workspaces.subspan(segment.first_step, segment.executable->steps().size()),
-                                engine_.fault_record()});
+      visit(segment);
     }
-    bind(segment.body, workspaces);
-    bind(segment.alternative, workspaces);
+    for_each_run(segment.body, visit);
+    for_each_run(segment.alternative, visit);
   }
+}
+
+void PreparedFunction::upload() {
+  for_each_run(segments_, [](Segment& run) { run.executable->upload(); });
+}
+
+void* PreparedFunction::native_handle() const {
+  return segments_.size() == 1 && segments_[0].executable ? segments_[0].executable->native_handle()
+                                                          : nullptr;
 }
 
 void PreparedFunction::launch() { launch(segments_); }
@@ -239,6 +270,21 @@ void PreparedFunction::launch(Segments& segments) {
       launch(holds(segment.condition) ? segment.body : segment.alternative);
     }
   }
+}
+
+MemoryNeeds memory_needs(Engine& engine, const Tape& tape, FunctionId function, const SymbolValues& symbols) {
+  MemoryNeeds needs{.temporaries = PreparedFunction(engine, tape, function, symbols).arena_bytes()};
+  const auto size_of = [&](const Buffer& buffer) {
+    return bytes_of(buffer.type, evaluate(buffer.shape, symbols));
+  };
+  for (const Buffer& buffer : tape.buffers) {
+    needs.persistent += buffer.persists() ? size_of(buffer) : 0;
+  }
+  for (const std::vector<BufferId>* list :
+       {&tape.functions[function].inputs, &tape.functions[function].outputs}) {
+    std::ranges::for_each(*list, [&](BufferId id) { needs.arguments += size_of(tape.buffers[id]); });
+  }
+  return needs;
 }
 
 }  // namespace tape

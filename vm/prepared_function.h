@@ -19,7 +19,12 @@ class PreparedFunction {
   const std::vector<Step>& steps() const { return steps_; }
 
   /// `places` has one for each external buffer.
-  void bind(std::span<const Placement> places, Memory& arena);
+  void place(std::span<const Placement> places, Memory& arena);
+  /// Tells the device. This is needed only if an address has changed.
+  Rebinding bind();
+  void upload();
+  /// The device's handle, if the function is one straight run.
+  void* native_handle() const;
   void launch();
 
  private:
@@ -38,7 +43,7 @@ class PreparedFunction {
 
   class Builder;
 
-  void bind(Segments& segments, std::span<const Placement> workspaces);
+  static void for_each_run(Segments& segments, const std::function<void(Segment&)>& visit);
   void launch(Segments& segments);
   bool holds(BufferId condition);
 
@@ -51,7 +56,16 @@ class PreparedFunction {
   std::vector<BufferId> temporaries_;
   MemoryPlan memory_;
   std::vector<Placement> places_;
+  std::vector<Placement> workspaces_;
   bool can_fault_ = false;
 };
+
+struct MemoryNeeds {
+  Bytes persistent = 0;
+  Bytes arguments = 0;
+  Bytes temporaries = 0;
+};
+
+MemoryNeeds memory_needs(Engine& engine, const Tape& tape, FunctionId function, const SymbolValues& symbols);
 
 }  // namespace tape

@@ -1,6 +1,7 @@
 #include "vm/program.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ops/weights.h"
 #include "vm/fills.h"
@@ -45,29 +46,66 @@ const DeviceTensor& Plan::tensor_for(BufferId id) const {
   return tensor;
 }
 
-void Plan::refresh() {
+/// Only a host's own memory can be given two names.
+void Plan::check_overlaps() const {
+  const std::vector<Buffer>& buffers = loaded_->tape.buffers;
+  const auto start_of = [](const DeviceTensor& tensor) {
+    return std::bit_cast<std::intptr_t>(tensor.memory->address());
+  };
+  const auto is_written = [&](BufferId id) {
+    return buffers[id].storage == BufferClass::Output || buffers[id].storage == BufferClass::State;
+  };
+  for (const BufferId id : prepared_.external_buffers()) {
+    const DeviceTensor& tensor = tensor_for(id);
+    for (const BufferId other_id : tensor.borrowed ? prepared_.external_buffers() : std::vector<BufferId>()) {
+      const DeviceTensor& other = tensor_for(other_id);
+      if (other_id != id && (is_written(id) || is_written(other_id)) &&
+          std::max(start_of(tensor), start_of(other)) <
+              std::min(start_of(tensor) + tensor.bytes(), start_of(other) + other.bytes())) {
+        fail(ErrorCode::BadInput, "'{}' and '{}' overlap in memory, and the run writes one of them",
+             buffers[id].name, buffers[other_id].name);
+      }
+    }
+  }
+}
+
+Rebinding Plan::refresh() {
   if (layout_version_ == engine_.layout_version()) {
-    return;
+    return Rebinding::Unchanged;
   }
   const Tape& tape = loaded_->tape;
   std::ranges::for_each(tape.functions[function_].inputs, [&](BufferId id) { tensor_for(id); });
   for (const BufferId id : tape.functions[function_].outputs) {
     const Buffer& output = tape.buffers[id];
+    // Replacing the host's own buffer would leave it unwritten with no word of why.
+    if (const DeviceTensor* given = engine_.store().find(output.name); given != nullptr && given->borrowed) {
+      check_matches(*given, output, symbols_);
+    }
     engine_.store().allocate(output.name, output.type, evaluate(output.shape, symbols_));
   }
-  std::vector<std::shared_ptr<Memory>> memories;
+  check_overlaps();
+  std::vector<void*> addresses;
   std::vector<Placement> places;
   for (const BufferId id : prepared_.external_buffers()) {
-    memories.push_back(tensor_for(id).memory);
     places.push_back(tensor_for(id).at());
+    addresses.push_back(places.back().memory->address());
   }
-  memories.push_back(engine_.arena(prepared_.arena_bytes()));
-  if (!std::ranges::equal(memories, bound_, {}, {}, &std::weak_ptr<Memory>::lock)) {
+  Memory& arena = *engine_.arena(prepared_.arena_bytes());
+  addresses.push_back(arena.address());
+  Rebinding result = Rebinding::Unchanged;
+  prepared_.place(places, arena);
+  if (addresses != bound_) {
     bound_.clear();
-    prepared_.bind(places, *memories.back());
-    bound_.assign(memories.begin(), memories.end());
+    result = prepared_.bind();
+    bound_ = std::move(addresses);
   }
   layout_version_ = engine_.layout_version();
+  return result;
+}
+
+void Plan::upload() {
+  refresh();
+  prepared_.upload();
 }
 
 void Plan::launch() {
@@ -107,7 +145,10 @@ Program::Program(Engine& engine, Tape tape, const NamedTensors& weights)
     filled.push_back({buffers[id].type, shape, engine_.device().allocate(bytes_of(buffers[id].type, shape))});
     fill_tensor(engine_.device(), filled.back(), buffers[id].fill, engine_.seed());
   }
+  engine_.device().synchronize();
   for (std::size_t index = 0; index < to_fill.size(); ++index) {
+    // The data may be the caller's, and is not needed again.
+    buffers[to_fill[index]].fill.data = HostTensor();
     const std::string& name = buffers[to_fill[index]].name;
     if (name.empty()) {
       loaded_->literals.emplace(to_fill[index], std::move(filled[index]));
@@ -117,7 +158,7 @@ Program::Program(Engine& engine, Tape tape, const NamedTensors& weights)
   }
 }
 
-std::shared_ptr<Plan> Program::prepare(FunctionId function) {
+SymbolValues Program::symbols_now(FunctionId function) const {
   const Function& wanted = tape().functions.at(function);
   std::vector<Shape> shapes;
   for (const BufferId id : wanted.inputs) {
@@ -127,7 +168,14 @@ std::shared_ptr<Plan> Program::prepare(FunctionId function) {
     }
     shapes.push_back(input->shape);
   }
-  const SymbolValues symbols = bind_symbols(tape(), wanted, shapes);
+  return bind_symbols(tape(), wanted, shapes);
+}
+
+std::shared_ptr<Plan> Program::prepare(FunctionId function) {
+  const SymbolValues symbols = symbols_now(function);
+  if (std::exchange(kernels_version_, engine_.kernels_version()) != engine_.kernels_version()) {
+    plans_.clear();
+  }
   const auto known = std::ranges::find_if(plans_, [&](const std::shared_ptr<Plan>& plan) {
     return plan->function() == function && plan->symbols() == symbols;
   });

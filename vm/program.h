@@ -26,7 +26,8 @@ class Plan {
 
   /// Makes the outputs, and finds every tensor again if any has been replaced. Throws if one is gone
   /// or has another type or shape.
-  void refresh();
+  Rebinding refresh();
+  void upload();
 
   /// Starts a run. Unless the engine's tensors have been replaced, this allocates nothing and looks up
   /// no name. Engine::synchronize() reports faults.
@@ -34,6 +35,7 @@ class Plan {
 
  private:
   const DeviceTensor& tensor_for(BufferId id) const;
+  void check_overlaps() const;
 
   Engine& engine_;
   std::shared_ptr<const LoadedTape> loaded_;
@@ -41,8 +43,8 @@ class Plan {
   SymbolValues symbols_;
   PreparedFunction prepared_;
   std::uint64_t layout_version_ = 0;
-  /// The memory of each external buffer, then the arena. Weak, so that freeing a tensor frees it.
-  std::vector<std::weak_ptr<Memory>> bound_;
+  /// The address of each external buffer, then the arena's.
+  std::vector<void*> bound_;
 };
 
 class Program {
@@ -53,6 +55,7 @@ class Program {
 
   const Tape& tape() const { return loaded_->tape; }
 
+  SymbolValues symbols_now(FunctionId function) const;
   /// The plan for the shapes that the function's inputs now have. Recent plans are kept.
   std::shared_ptr<Plan> prepare(FunctionId function);
 
@@ -70,6 +73,7 @@ class Program {
   std::shared_ptr<LoadedTape> loaded_;
   /// The most recently used comes first.
   std::list<std::shared_ptr<Plan>> plans_;
+  std::uint64_t kernels_version_ = 0;
 };
 
 }  // namespace tape

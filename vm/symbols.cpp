@@ -1,5 +1,7 @@
 #include "vm/symbols.h"
 
+#include <algorithm>
+
 namespace tape {
 
 SymbolValues bind_symbols(const Tape& tape, const Function& function, const std::vector<Shape>& shapes) {
@@ -61,6 +63,27 @@ void check_requirements(const Tape& tape, const Function& function, const Symbol
                 fmt::format("{}: {}, with {}", to_string(location), requirement.message, join(known)),
                 location);
   }
+}
+
+SymbolValues choose_symbols(const Tape& tape, const Dimensions& chosen, std::int64_t usual) {
+  SymbolValues values;
+  std::vector<std::string> names;
+  for (const Symbol& symbol : tape.symbols) {
+    const auto found = chosen.find(symbol.name);
+    values.push_back(std::clamp(found == chosen.end() ? usual : found->second, symbol.lower, symbol.upper));
+    names.push_back(symbol.name);
+    if (found != chosen.end() && found->second != values.back()) {
+      fail(ErrorCode::BadInput, "{} = {} is outside its bounds, {} to {}", symbol.name, found->second,
+           symbol.lower, symbol.upper);
+    }
+  }
+  for (const auto& entry : chosen) {
+    if (std::ranges::count(names, entry.first) == 0) {
+      fail(ErrorCode::BadInput, "the tape has no dimension '{}'{}", entry.first,
+           suggestion(entry.first, names));
+    }
+  }
+  return values;
 }
 
 std::string signature_of(const Tape& tape, const Function& function) {

@@ -1,6 +1,7 @@
 // Finds the values of a function's symbols from the shapes of its inputs.
 #pragma once
 
+#include "schema/assignments.h"
 #include "schema/tape.h"
 
 namespace tape {
@@ -8,6 +9,11 @@ namespace tape {
 /// `shapes` has one for each input. Throws ErrorCode::BadInput, naming the input, if they do not fit the
 /// signature, the symbols' bounds or the function's requirements.
 SymbolValues bind_symbols(const Tape& tape, const Function& function, const std::vector<Shape>& shapes);
+
+inline constexpr std::int64_t kAtTheBound = std::numeric_limits<std::int64_t>::max();
+
+/// The values in `chosen`, and for each other symbol the nearest to `usual` that its bounds allow.
+SymbolValues choose_symbols(const Tape& tape, const Dimensions& chosen, std::int64_t usual = 64);
 
 void check_requirements(const Tape& tape, const Function& function, const SymbolValues& symbols);
 

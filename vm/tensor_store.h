@@ -9,6 +9,8 @@ struct DeviceTensor {
   DType type = DType::F32;
   Shape shape;
   std::shared_ptr<Memory> memory;
+  /// Whether the memory is the host program's.
+  bool borrowed = false;
 
   Bytes bytes() const { return bytes_of(type, shape); }
   Placement at(Bytes offset = 0) const { return {memory.get(), offset}; }
@@ -28,6 +30,8 @@ class TensorStore {
   /// Makes `name` a tensor of this type and shape. Its contents are kept if it already is one, and are
   /// otherwise undefined. If this fails, the store is as it was.
   const DeviceTensor& allocate(std::string_view name, DType type, const Shape& shape);
+  /// The same, but never in borrowed memory: for what replaces a tensor, as opposed to an output of a run.
+  const DeviceTensor& allocate_own(std::string_view name, DType type, const Shape& shape);
   void insert(std::string_view name, DeviceTensor tensor);
   void erase(std::string_view name);
 
@@ -38,6 +42,8 @@ class TensorStore {
   std::uint64_t version() const { return version_; }
 
  private:
+  void release(std::string_view name);
+
   Device& device_;
   Tensors tensors_;
   std::uint64_t version_ = 1;

@@ -74,6 +74,11 @@ class Validator {
     int depth = 0;
   };
 
+  struct StateUse {
+    bool reads = false;
+    bool writes = false;
+  };
+
   const Buffer& buffer(BufferId id) const {
     require(id < tape_.buffers.size(), "there is no buffer {}", id);
     return tape_.buffers[id];
@@ -103,7 +108,12 @@ class Validator {
     for (const Requirement& requirement : function.requirements) {
       check_location(requirement.location);
     }
+    reaches_state_ = {};
     extents_.push_back(check_commands(function.commands, 0));
+    state_use_.push_back(reaches_state_);
+    require(function.kernel.empty() ||
+                (function.outputs.size() == 1 && !reaches_state_.reads && !reaches_state_.writes),
+            "a function that names a kernel has one output, and uses no state");
     std::set<BufferId> written;
     for (const Command& command : function.commands) {
       written.insert(command.accesses.writes.begin(), command.accesses.writes.end());
@@ -157,9 +167,11 @@ class Validator {
       const bool is_argument =
           buffer(id).storage == BufferClass::Input || buffer(id).storage == BufferClass::Output;
       require(!is_argument || arguments_.contains(id), "buffer {} belongs to another function", id);
+      reaches_state_.reads |= buffer(id).storage == BufferClass::State;
       users_[id] += bodies_of(command.operation).empty() ? 1 : 0;
     }
     for (const BufferId id : accesses.writes) {
+      reaches_state_.writes |= buffer(id).storage == BufferClass::State;
       require(buffer(id).storage != BufferClass::Input && buffer(id).storage != BufferClass::Constant,
               "it writes buffer {}, which is read-only", id);
     }
@@ -209,7 +221,7 @@ class Validator {
     }
   }
 
-  void check_operation(const Call& call, Extent& extent) const {
+  void check_operation(const Call& call, Extent& extent) {
     require(call.function < extents_.size(), "it may only call an earlier function");
     const Function& callee = tape_.functions[call.function];
     check_passed(call.inputs, callee.inputs);
@@ -218,9 +230,13 @@ class Validator {
     for (const BufferId id : call.outputs) {
       require(seen.insert(id).second, "buffer {} is an output of the call, and is passed twice", id);
     }
-    // A callee's own use of state could otherwise alias its arguments.
-    require(std::ranges::none_of(seen, [&](BufferId id) { return buffer(id).storage == BufferClass::State; }),
-            "state cannot be passed; the callee can name it itself");
+    // A callee's own writes to state could otherwise alias its arguments.
+    const StateUse use = state_use_[call.function];
+    const auto is_state = [&](BufferId id) { return buffer(id).storage == BufferClass::State; };
+    require(std::ranges::none_of(call.outputs, is_state) &&
+                (!use.writes || std::ranges::none_of(call.inputs, is_state)),
+            "state can be passed only as an input, to a function that writes none");
+    reaches_state_ = {reaches_state_.reads || use.reads, reaches_state_.writes || use.writes};
     extent = {1 + extents_[call.function].commands, extent.depth + 1 + extents_[call.function].depth};
     require(extent.depth <= kMaxNesting, "calls are nested more than {} deep", kMaxNesting);
   }
@@ -229,6 +245,8 @@ class Validator {
   std::set<std::string_view> persistent_names_;
   std::set<BufferId> arguments_;
   std::vector<Extent> extents_;
+  std::vector<StateUse> state_use_;
+  StateUse reaches_state_;
   std::vector<std::size_t> users_;
   std::vector<BufferId> private_buffers_;
 };

@@ -59,7 +59,8 @@ std::vector<NodeId> results_of(const GraphFunction& function) {
 GraphFunction rewritten(const GraphFunction& function, const Rewriter& rewriter) {
   const Graph& old = function.graph;
   GraphFunction result{function.name,    function.inputs,  {{}, old.data, old.requirements},
-                       function.outputs, function.updates, function.location};
+                       function.outputs, function.updates, function.internal,
+                       function.kernel};
   const std::vector<bool> needed = ancestors_of(old, results_of(function));
   std::vector<NodeId> moved(old.nodes.size());
   for (NodeId id = 0; id < old.nodes.size(); ++id) {

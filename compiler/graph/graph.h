@@ -33,8 +33,10 @@ enum class Op : std::uint8_t {
 
   Reduce,  // the reduction `function` over the axes `numbers`, which stay with size 1
   Matmul,  // [..., m, k] and [..., k, n] with equal leading axes
+  Call,    // the one output of the model's function numbers[0], for inputs of any shapes
 
   // Composites, which decompose() replaces. Those with no axis given work along the last.
+  External,      // (definition, arguments...): a Call with the value of its first input
   Random,        // (seed, position): f32 draws, normal if numbers[0] and else uniform
   Softmax,       // along axis numbers[0]
   LogSoftmax,    // likewise
@@ -114,7 +116,9 @@ struct GraphFunction {
   Graph graph = {};
   std::vector<Output> outputs = {};
   std::vector<Update> updates = {};
-  LocationId location = 0;
+  /// These two are as in a tape's Function.
+  bool internal = false;
+  std::string kernel = {};
 };
 
 /// What a front end gives: functions that share variables.

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "compiler/graph/builder.h"
+#include "compiler/language/externals.h"
 #include "compiler/language/operators.h"
 #include "compiler/passes/autodiff.h"
 
@@ -202,6 +203,7 @@ Builtins model_functions() {
        }},
       {"parameters", "model", [](const Arguments& in) { return make_list(in.tracer.parameters_of(in[0])); }},
       {"grad", "y, x", gradient},
+      {"external", "name, definition, *arguments", call_external},
       {"is_training", "", [](const Arguments& in) { return Object{in.tracer.training()}; }},
   };
 }

@@ -9,6 +9,8 @@ namespace tape::compiler {
 struct Arguments {
   Tracer& tracer;
   Objects objects;
+  /// Calls a function of the program.
+  std::function<Object(const Object& callee, const Objects& arguments)> call;
 
   const Object& operator[](std::size_t index) const { return objects[index]; }
   Value tensor(std::size_t index) const { return tracer.to_value(objects[index]); }

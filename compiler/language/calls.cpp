@@ -106,7 +106,13 @@ Object Interpreter::call(const Object& callee, Passed passed, const Place& place
   if (const auto* builtin = function->as<const Builtin*>()) {
     const std::string_view name = callee.is<DType>() ? name_of(callee.to_dtype()) : (*builtin)->name;
     move_to(place, name);
-    const Arguments arguments{tracer_, match(*signatures_.at(*builtin), std::move(passed), prelude())};
+    const auto call_back = [&](const Object& inner, const Objects& objects) {
+      Object result = call(inner, {objects}, place);
+      move_to(place, name);
+      return result;
+    };
+    const Arguments arguments{tracer_, match(*signatures_.at(*builtin), std::move(passed), prelude()),
+                              call_back};
     move_to(place, name);
     return (*builtin)->call(arguments);
   }

@@ -93,6 +93,13 @@ void Interpreter::report(const Error& error) const {
   fail_at(chain[blamed].caller, op_.empty() ? error.what() : fmt::format("{}: {}", op_, error.what()), notes);
 }
 
+std::string Interpreter::recover(const Error& error) {
+  const std::string op(frames_.empty() ? op_ : frames_.front().name);
+  frames_.clear();
+  depth_ = 0;
+  return op.empty() ? error.what() : fmt::format("{}: {}", op, error.what());
+}
+
 std::optional<Object> Interpreter::execute(const Statements& statements, Scope& scope) {
   ++depth_;
   std::optional<Object> returned;

@@ -28,6 +28,8 @@ class Interpreter {
   void move_to(const Place& place, std::string_view op = "");
   /// Throws `error` again, with the current place in the user's code and the chain of calls.
   [[noreturn]] void report(const Error& error) const;
+  /// Gives the error's message with the op that it came from, and forgets the calls that it broke off.
+  std::string recover(const Error& error);
 
  private:
   struct Frame {
@@ -63,7 +65,7 @@ class Interpreter {
   // These are left as they are when an error is thrown, for report().
   std::vector<Frame> frames_;
   Place place_;
-  std::string_view op_;
+  std::string op_;
   int depth_ = 0;
   std::int64_t steps_ = 0;
 };

@@ -267,6 +267,10 @@ GraphFunction Tracer::end_function(GraphFunction function) {
       function.updates.push_back({index, variables_[index].current.id()});
     }
   }
+  return extracted(std::move(function));
+}
+
+GraphFunction Tracer::extracted(GraphFunction function) {
   std::swap(function.graph, graph_);
   GraphFunction result = pruned(function);
   std::swap(function.graph, graph_);

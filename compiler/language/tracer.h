@@ -35,6 +35,8 @@ class Tracer {
   void begin_function(bool training);
   /// Moves what has been traced into `function`, whose inputs and outputs are set.
   GraphFunction end_function(GraphFunction function);
+  /// `function` with the part of the graph that its results need.
+  GraphFunction extracted(GraphFunction function);
 
  private:
   struct Variable {

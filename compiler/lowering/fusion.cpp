@@ -132,7 +132,7 @@ class Fuser {
     }
     Group& first = groups_[early];
     Group& second = groups_[late];
-    if (early == late || roots_.products.contains(early) || roots_.products.contains(late) ||
+    if (early == late || roots_.commands.contains(early) || roots_.commands.contains(late) ||
         second.place - first.place > reach || first.members.size() + second.members.size() > kMaxMembers) {
       return;
     }
@@ -171,8 +171,8 @@ class Fuser {
   Command command_of(GroupId id, const std::set<NodeId>& results) const {
     const Group& group = groups_[id];
     const LocationId location = graph_.nodes[group.members.front()].location;
-    if (roots_.products.contains(id)) {
-      return Command::of(roots_.products.at(id), location);
+    if (roots_.commands.contains(id)) {
+      return Command::of(roots_.commands.at(id), location);
     }
     std::vector<NodeId> stored = group.members;
     std::erase_if(stored, [&](NodeId member) {

@@ -43,6 +43,7 @@ class Chooser {
   Chooser(GraphFunction& function, bool fuse) : function_(function), graph_(function.graph), fuse_(fuse) {}
 
   Roots run() {
+    copy_call_arguments();
     for (GraphFunction::Update& update : function_.updates) {
       update.node = claim(update.node, true);
     }
@@ -55,9 +56,13 @@ class Chooser {
     }
     for (NodeId id = 0; id < graph_.nodes.size(); ++id) {
       const Node& node = graph_.nodes[id];
-      roots_.is_root[id] = roots_.is_root[id] || node.op == Op::Reduce || node.op == Op::Matmul;
+      roots_.is_root[id] = roots_.is_root[id] || node.op == Op::Reduce || node.op == Op::Matmul ||
+                           node.op == Op::Call || node.op == Op::Copy;
+      if (node.op == Op::Call) {
+        roots_.commands.emplace(id, Call{static_cast<FunctionId>(node.numbers[0]), node.inputs, {id}});
+      }
       if (node.op == Op::Matmul) {
-        roots_.products.emplace(id, Matmul{operand(node.inputs[0]), operand(node.inputs[1]),
+        roots_.commands.emplace(id, Matmul{operand(node.inputs[0]), operand(node.inputs[1]),
                                            View::dense(id, as_batch(node.shape))});
       }
     }
@@ -66,6 +71,19 @@ class Chooser {
   }
 
  private:
+  /// A call takes whole buffers of exactly its shapes. The copy fuses with whatever computes the argument.
+  void copy_call_arguments() {
+    function_ = rewritten(function_, [](Graph& graph, Node node) {
+      for (NodeId& input : node.inputs) {
+        const Node& argument = graph.nodes[input];
+        if (node.op == Op::Call && !argument.is_stored()) {
+          input = graph.add({Op::Copy, argument.type, argument.shape, {input}}).id();
+        }
+      }
+      return graph.add(std::move(node));
+    });
+  }
+
   NodeId under_reshapes(NodeId id) const {
     while (graph_.nodes[id].op == Op::Reshape) {
       id = graph_.nodes[id].inputs[0];
@@ -77,7 +95,8 @@ class Chooser {
     NodeId id = under_reshapes(result);
     const Node& node = graph_.nodes[id];
     // Other users of a literal are better off with the number than with a load.
-    if (node.inputs.empty() || claimed_.contains(id) || (is_state && node.op == Op::Matmul)) {
+    if (node.inputs.empty() || claimed_.contains(id) || (is_state && node.op == Op::Matmul) ||
+        (node.op == Op::Call && (is_state || id != result))) {
       graph_.location = node.location;
       id = graph_.add({Op::Copy, node.type, node.shape, {id}}).id();
     }
@@ -187,8 +206,8 @@ Roots choose_roots(GraphFunction& function, bool fuse) { return Chooser(function
 
 std::vector<NodeId> sources_of(const Graph& graph, const Roots& roots, NodeId root) {
   std::set<NodeId> pending(graph.nodes[root].inputs.begin(), graph.nodes[root].inputs.end());
-  if (const auto product = roots.products.find(root); product != roots.products.end()) {
-    pending = {product->second.left.buffer, product->second.right.buffer};
+  if (roots.commands.contains(root)) {
+    return accesses_of(roots.commands.at(root)).reads;
   }
   std::vector<NodeId> sources;
   while (!pending.empty()) {

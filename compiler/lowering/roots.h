@@ -10,8 +10,8 @@ namespace tape::compiler {
 
 struct Roots {
   std::vector<bool> is_root;
-  /// For each Matmul node, where its operands lie.
-  std::map<NodeId, Matmul> products;
+  /// The roots that are whole commands, and not part of a kernel.
+  std::map<NodeId, Operation> commands;
 };
 
 /// Points each output and update at a root of its own, adding copies where need be. Without `fuse`,

@@ -135,6 +135,7 @@ Value input_gradient(Value y, Value g, std::size_t which) {
   const Value x = y.input(which);
   switch (node.op) {
     case Op::Map: return map_gradient(y, g, which);
+    case Op::External:
     case Op::Cast: return cast(g, x.type());
     case Op::Broadcast: return broadcast_gradient(y, g);
     case Op::Reshape: return reshape(g, x.shape());
@@ -185,7 +186,7 @@ Values gradients(Value output, const Values& inputs) {
     graph.location = y.node().location;
     for (std::size_t which = 0; g && y.node().op != Op::Detach && which < y.node().inputs.size(); ++which) {
       const Value x = y.input(which);
-      if (influenced[x.id()]) {
+      if (influenced[x.id()] && (which == 0 || y.node().op != Op::External)) {
         const Value part = broadcast_to(input_gradient(y, *g, which), x.shape());
         std::optional<Value>& total = totals[x.id()];
         total = total ? *total + part : part;

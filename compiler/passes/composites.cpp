@@ -69,6 +69,12 @@ Value concat_tree(Values parts, std::int64_t axis) {
 Value primitives_of(Value y) {
   const Node& node = y.node();
   switch (node.op) {
+    case Op::External:
+      return y.graph().add({.op = Op::Call,
+                            .type = node.type,
+                            .shape = node.shape,
+                            .inputs = {node.inputs.begin() + 1, node.inputs.end()},
+                            .numbers = node.numbers});
     case Op::Random: return random(y);
     case Op::Softmax: {
       const Value powers = exp(shifted(wide(y.input()), node.numbers));

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 #include <fstream>
 
 #include "ops/cpu/routine.h"
@@ -35,28 +36,19 @@ std::string processor_name() {
   return "CPU";
 }
 
-class HostMemory final : public Memory {
- public:
-  explicit HostMemory(Bytes size) : size_(size) {
-    // The system would grant more than it has, and kill the process when that is touched.
-    if (size <= physical_memory()) {
-      data_.reset(std::aligned_alloc(kMemoryAlignment, aligned_size(std::max<Bytes>(size, 1))));
-    }
-    if (!data_) {
-      fail(ErrorCode::OutOfMemory, "cpu is out of memory: it has no room for {} bytes", size);
-    }
+std::shared_ptr<void> allocate_bytes(Bytes size) {
+  // The system would grant more than it has, and kill the process when that is touched.
+  void* start = size <= physical_memory()
+                    ? std::aligned_alloc(kMemoryAlignment, aligned_size(std::max<Bytes>(size, 1)))
+                    : nullptr;
+  if (start == nullptr) {
+    fail(ErrorCode::OutOfMemory, "cpu is out of memory: it has no room for {} bytes", size);
   }
-
-  Bytes size() const override { return size_; }
-  std::byte* data() const { return static_cast<std::byte*>(data_.get()); }
-
- private:
-  Bytes size_;
-  std::unique_ptr<void, decltype(&std::free)> data_{nullptr, std::free};
-};
+  return {start, std::free};
+}
 
 std::byte* address_of(Placement place) {
-  return place.memory == nullptr ? nullptr : static_cast<HostMemory*>(place.memory)->data() + place.offset;
+  return place.memory == nullptr ? nullptr : static_cast<std::byte*>(place.memory->address()) + place.offset;
 }
 
 class CpuExecutable final : public Executable {
@@ -75,12 +67,13 @@ class CpuExecutable final : public Executable {
 
   std::span<const Step> steps() const override { return steps_; }
 
-  void bind(const Bindings& bindings) override {
+  Rebinding bind(const Bindings& bindings) override {
     buffers_.resize(bindings.buffers.size());
     workspaces_.resize(bindings.workspaces.size());
     std::ranges::transform(bindings.buffers, buffers_.begin(), address_of);
     std::ranges::transform(bindings.workspaces, workspaces_.begin(), address_of);
     fault_ = reinterpret_cast<FaultRecord*>(address_of(bindings.fault));
+    return Rebinding::InPlace;
   }
 
   void launch() override {
@@ -101,20 +94,31 @@ class CpuExecutable final : public Executable {
 class CpuDevice final : public Device {
  public:
   explicit CpuDevice(const DeviceOptions& options)
-      : math_(options.wide_vectors ? best_math() : baseline_math()),
+      : options_(options),
+        math_(options.wide_vectors ? best_math() : baseline_math()),
         pool_(options.threads > 0 ? options.threads : available_cores()) {
     info_.architecture = math_.name;
   }
 
   const DeviceInfo& info() const override { return info_; }
 
-  std::shared_ptr<Memory> allocate(Bytes size) override { return std::make_shared<HostMemory>(size); }
+  std::unique_ptr<Device> sibling() override { return std::make_unique<CpuDevice>(options_); }
+
+  std::shared_ptr<Memory> allocate(Bytes size) override { return adopt(allocate_bytes(size), size); }
+  std::shared_ptr<Memory> adopt(std::shared_ptr<void> start, Bytes size) override {
+    return std::make_shared<PointerMemory>(std::move(start), size);
+  }
+  std::shared_ptr<void> allocate_pinned(Bytes size) override { return allocate_bytes(size); }
+
+  void copy(Placement to, Placement from, Bytes size) override {
+    std::memmove(address_of(to), address_of(from), size);
+  }
 
   void upload(Placement to, std::span<const std::byte> from) override {
     std::ranges::copy(from, address_of(to));
   }
 
-  void download(std::span<std::byte> to, Placement from) override {
+  void start_download(std::span<std::byte> to, Placement from) override {
     std::copy_n(address_of(from), to.size(), to.begin());
   }
 
@@ -136,6 +140,7 @@ class CpuDevice final : public Device {
   void synchronize() override {}
 
  private:
+  DeviceOptions options_;
   DeviceInfo info_ = describe_device();
   const TileMath& math_;
   ThreadPool pool_;
@@ -144,8 +149,11 @@ class CpuDevice final : public Device {
 }  // namespace
 
 DeviceInfo describe_device() {
-  return {
-      .id = "cpu", .name = processor_name(), .architecture = best_math().name, .memory = physical_memory()};
+  return {.id = "cpu",
+          .name = processor_name(),
+          .architecture = best_math().name,
+          .memory = physical_memory(),
+          .uuid = "cpu"};
 }
 
 std::unique_ptr<Device> open_device(const DeviceOptions& options) {

@@ -3,9 +3,23 @@
 #include "ops/cuda/cuda_executable.h"
 #include "ops/cuda/kernel_compiler.h"
 #include "ops/cuda/random.h"
+#include "ops/cuda/user_module.h"
 
 namespace tape::cuda {
 namespace {
+
+/// As nvidia-smi writes it.
+std::string uuid_of(CUdevice device) {
+  CUuuid uuid{};
+  check(driver().cuDeviceGetUuid(&uuid, device), "describe the GPU");
+  std::string text = "GPU";
+  for (int index = 0; const char byte : uuid.bytes) {
+    text += fmt::format("{}{:02x}", index % 2 == 0 && index != 2 && index <= 10 ? "-" : "",
+                        static_cast<unsigned char>(byte));
+    ++index;
+  }
+  return text;
+}
 
 DeviceInfo describe(int ordinal) {
   CUdevice device = 0;
@@ -22,7 +36,9 @@ DeviceInfo describe(int ordinal) {
       .architecture = fmt::format("{}.{}", attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
                                   attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)),
       .driver = fmt::format("CUDA {}.{}", version / 1000, version % 1000 / 10),
-      .memory = static_cast<Bytes>(memory)};
+      .memory = static_cast<Bytes>(memory),
+      .uuid = uuid_of(device),
+      .ordinal = ordinal};
   try {
     compiler_version();
   } catch (const Error& error) {
@@ -37,35 +53,57 @@ DeviceInfo describe(int ordinal) {
 
 class CudaDevice final : public Device {
  public:
-  CudaDevice(int ordinal, const DeviceOptions& options)
-      : info_(describe(ordinal)), resources_(std::make_shared<Context>(ordinal), options) {}
+  CudaDevice(DeviceInfo info, std::shared_ptr<Context> context, const DeviceOptions& options)
+      : info_(std::move(info)), resources_(std::move(context), options) {}
 
   const DeviceInfo& info() const override { return info_; }
+
+  std::unique_ptr<Device> sibling() override {
+    return std::make_unique<CudaDevice>(info_, resources_.context, resources_.options);
+  }
 
   std::shared_ptr<Memory> allocate(Bytes size) override {
     const Context::Scope scope(*resources_.context);
     CUdeviceptr address = 0;
     check(driver().cuMemAlloc(&address, std::max<Bytes>(size, 1)),
           fmt::format("allocate {} bytes on {}", size, info_.id));
-    const auto release = [](void* pointer) { driver().cuMemFree(reinterpret_cast<CUdeviceptr>(pointer)); };
-    return std::make_shared<DeviceMemory>(own(resources_.context, as_pointer(address), release), size);
+    const auto release = [](void* pointer) { driver().cuMemFree(std::bit_cast<CUdeviceptr>(pointer)); };
+    return adopt(own(resources_.context, as_pointer(address), release), size);
+  }
+
+  std::shared_ptr<Memory> adopt(std::shared_ptr<void> start, Bytes size) override {
+    return std::make_shared<PointerMemory>(std::move(start), size);
+  }
+
+  std::shared_ptr<void> allocate_pinned(Bytes size) override {
+    const Context::Scope scope(*resources_.context);
+    void* start = nullptr;
+    check(driver().cuMemAllocHost(&start, size), fmt::format("pin {} bytes", size));
+    return own(resources_.context, start, driver().cuMemFreeHost);
   }
 
   void upload(Placement to, std::span<const std::byte> from) override {
     const Context::Scope scope(*resources_.context);
     if (!from.empty()) {
-      check(driver().cuMemcpyHtoDAsync(address_of(to), from.data(), from.size(), stream()),
+      check(driver().cuMemcpyHtoDAsync(address_of(to), from.data(), from.size(), resources_.stream),
             "copy to the GPU");
     }
   }
 
-  void download(std::span<std::byte> to, Placement from) override {
+  void start_download(std::span<std::byte> to, Placement from) override {
     const Context::Scope scope(*resources_.context);
     if (!to.empty()) {
-      check(driver().cuMemcpyDtoHAsync(to.data(), address_of(from), to.size(), stream()),
+      check(driver().cuMemcpyDtoHAsync(to.data(), address_of(from), to.size(), resources_.stream),
             "copy from the GPU");
     }
-    synchronize();
+  }
+
+  void copy(Placement to, Placement from, Bytes size) override {
+    const Context::Scope scope(*resources_.context);
+    if (size > 0 && address_of(to) != address_of(from)) {
+      check(driver().cuMemcpyDtoDAsync(address_of(to), address_of(from), size, resources_.stream),
+            "copy on the GPU");
+    }
   }
 
   void draw(Placement to, std::int64_t count, const RandomDraw& draw) override {
@@ -73,21 +111,34 @@ class CudaDevice final : public Device {
     if (!random_) {
       random_.emplace(resources_.context);
     }
-    random_->fill(stream(), to, count, draw);
+    random_->fill(resources_.stream, to, count, draw);
   }
 
   std::unique_ptr<Executable> prepare(const Block& block) override {
     return prepare_block(block, resources_);
   }
+  std::shared_ptr<Module> load_module(const ModuleCode& code) override {
+    return load_user_module(code, resources_);
+  }
 
   void synchronize() override {
     const Context::Scope scope(*resources_.context);
-    check(driver().cuStreamSynchronize(stream()), "finish its work");
+    check(driver().cuStreamSynchronize(resources_.stream), "finish its work");
+  }
+
+  void* stream() const override { return resources_.stream; }
+
+  void use_stream(void* stream) override {
+    const Context::Scope scope(*resources_.context);
+    CUstream next = stream == nullptr ? resources_.own_stream.get() : static_cast<CUstream>(stream);
+    if (next != resources_.stream) {
+      check(driver().cuStreamWaitEvent(next, record_event(resources_.context, resources_.stream).get(), 0),
+            "use that stream");
+      resources_.stream = next;
+    }
   }
 
  private:
-  CUstream stream() const { return resources_.stream.get(); }
-
   DeviceInfo info_;
   Resources resources_;
   std::optional<RandomGenerator> random_;
@@ -112,7 +163,7 @@ std::vector<DeviceInfo> list_devices() {
 
 std::unique_ptr<Device> open_device(int ordinal, const DeviceOptions& options) {
   check(driver().cuInit(0), "start");
-  return std::make_unique<CudaDevice>(ordinal, options);
+  return std::make_unique<CudaDevice>(describe(ordinal), std::make_shared<Context>(ordinal), options);
 }
 
 }  // namespace tape::cuda

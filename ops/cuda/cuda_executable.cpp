@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/cuda/kernel_launcher.h"
+#include "ops/cuda/user_module.h"
 #include "ops/dependencies.h"
 #include "ops/fallbacks.h"
 #include "ops/kernel_analysis.h"
@@ -29,31 +30,42 @@ class CudaExecutable final : public Executable {
 
   std::span<const Step> steps() const override { return steps_; }
 
-  void bind(const Bindings& bindings) override {
+  Rebinding bind(const Bindings& bindings) override {
     const Context::Scope scope(*resources_.context);
     for (std::size_t step = 0; step < steps_.size(); ++step) {
       launchers_[step]->bind(bindings, bindings.workspaces[step]);
     }
     if (!resources_.options.graphs) {
-      return;
+      return Rebinding::InPlace;
     }
     const Owned<CUgraph> recorded = record();
     CUgraphExecUpdateResultInfo outcome{};
-    if (!graph_ || driver().cuGraphExecUpdate(graph_.get(), recorded.get(), &outcome) != CUDA_SUCCESS) {
-      CUgraphExec graph = nullptr;
-      check(driver().cuGraphInstantiateWithFlags(&graph, recorded.get(), 0), "instantiate a graph");
-      graph_ = own(resources_.context, graph, driver().cuGraphExecDestroy);
+    if (graph_ && driver().cuGraphExecUpdate(graph_.get(), recorded.get(), &outcome) == CUDA_SUCCESS) {
+      return Rebinding::InPlace;
+    }
+    CUgraphExec graph = nullptr;
+    check(driver().cuGraphInstantiateWithFlags(&graph, recorded.get(), 0), "instantiate a graph");
+    graph_ = own(resources_.context, graph, driver().cuGraphExecDestroy);
+    return Rebinding::Rebuilt;
+  }
+
+  void* native_handle() const override { return graph_.get(); }
+
+  void upload() override {
+    const Context::Scope scope(*resources_.context);
+    if (graph_) {
+      check(driver().cuGraphUpload(graph_.get(), resources_.stream), "upload a graph");
     }
   }
 
   void launch() override {
     const Context::Scope scope(*resources_.context);
     if (graph_) {
-      check(driver().cuGraphLaunch(graph_.get(), resources_.stream.get()), "launch a graph");
+      check(driver().cuGraphLaunch(graph_.get(), resources_.stream), "launch a graph");
       return;
     }
     for (const std::unique_ptr<Launcher>& launcher : launchers_) {
-      launcher->enqueue(resources_.stream.get());
+      launcher->enqueue(resources_.stream);
     }
   }
 
@@ -93,6 +105,10 @@ class CudaExecutable final : public Executable {
   }
 
   void add(const Command& command, const Block& block) {
+    if (const auto* call = std::get_if<Call>(&command.operation)) {
+      add_step(user_launcher(*call, block), command.accesses, false, block);
+      return;
+    }
     const auto* matmul = std::get_if<Matmul>(&command.operation);
     if (matmul == nullptr) {
       add_kernel(std::get<Kernel>(command.operation), block);
@@ -115,13 +131,7 @@ class CudaExecutable final : public Executable {
     }
   }
 
-  Owned<CUevent> mark(CUstream stream) const {
-    CUevent event = nullptr;
-    check(driver().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "create an event");
-    Owned<CUevent> owned = own(resources_.context, event, driver().cuEventDestroy);
-    check(driver().cuEventRecord(event, stream), "record a graph");
-    return owned;
-  }
+  Owned<CUevent> mark(CUstream stream) const { return record_event(resources_.context, stream); }
 
   static void wait(CUstream stream, const Owned<CUevent>& event) {
     check(driver().cuStreamWaitEvent(stream, event.get(), 0), "record a graph");
@@ -179,7 +189,7 @@ class CudaExecutable final : public Executable {
 Resources::Resources(std::shared_ptr<Context> opened, const DeviceOptions& chosen)
     : context(std::move(opened)),
       options(chosen),
-      stream(create_stream(context)),
+      own_stream(create_stream(context)),
       blas(context, chosen.tf32) {}
 
 std::unique_ptr<Executable> prepare_block(const Block& block, Resources& resources) {

@@ -11,7 +11,9 @@ struct Resources {
 
   std::shared_ptr<Context> context;
   DeviceOptions options;
-  Owned<CUstream> stream;
+  Owned<CUstream> own_stream;
+  /// Where work goes: `own_stream`, or the caller's.
+  CUstream stream = own_stream.get();
   /// Only for recording graphs.
   std::vector<Owned<CUstream>> lanes;
   Blas blas;

@@ -84,6 +84,15 @@ std::vector<CUfunction> Context::load_kernels(const std::vector<std::string>& so
   return functions;
 }
 
+Owned<CUevent> record_event(const std::shared_ptr<Context>& context, CUstream stream, bool timed) {
+  CUevent event = nullptr;
+  check(driver().cuEventCreate(&event, timed ? CU_EVENT_DEFAULT : CU_EVENT_DISABLE_TIMING),
+        "create an event");
+  Owned<CUevent> owned = own(context, event, driver().cuEventDestroy);
+  check(driver().cuEventRecord(event, stream), "record an event");
+  return owned;
+}
+
 Owned<CUstream> create_stream(const std::shared_ptr<Context>& context) {
   const Context::Scope scope(*context);
   CUstream stream = nullptr;

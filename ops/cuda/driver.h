@@ -21,23 +21,37 @@ struct Driver {
   TAPE_IMPORT(cuDeviceGetAttribute);
   TAPE_IMPORT(cuDeviceGetCount);
   TAPE_IMPORT(cuDeviceGetName);
+  TAPE_IMPORT(cuDeviceGetUuid);
   TAPE_IMPORT(cuDevicePrimaryCtxRelease);
   TAPE_IMPORT(cuDevicePrimaryCtxRetain);
   TAPE_IMPORT(cuDeviceTotalMem);
   TAPE_IMPORT(cuDriverGetVersion);
   TAPE_IMPORT(cuEventCreate);
   TAPE_IMPORT(cuEventDestroy);
+  TAPE_IMPORT(cuEventElapsedTime);
   TAPE_IMPORT(cuEventRecord);
+  TAPE_IMPORT(cuFuncGetAttribute);
+  TAPE_IMPORT(cuFuncGetParamInfo);
+  TAPE_IMPORT(cuFuncSetAttribute);
   TAPE_IMPORT(cuGetErrorString);
   TAPE_IMPORT(cuGraphDestroy);
   TAPE_IMPORT(cuGraphExecDestroy);
   TAPE_IMPORT(cuGraphExecUpdate);
   TAPE_IMPORT(cuGraphInstantiateWithFlags);
   TAPE_IMPORT(cuGraphLaunch);
+  TAPE_IMPORT(cuGraphUpload);
   TAPE_IMPORT(cuInit);
+  TAPE_IMPORT(cuLaunchCooperativeKernel);
   TAPE_IMPORT(cuLaunchKernel);
+  TAPE_IMPORT(cuLinkAddData);
+  TAPE_IMPORT(cuLinkComplete);
+  TAPE_IMPORT(cuLinkCreate);
+  TAPE_IMPORT(cuLinkDestroy);
   TAPE_IMPORT(cuMemAlloc);
+  TAPE_IMPORT(cuMemAllocHost);
   TAPE_IMPORT(cuMemFree);
+  TAPE_IMPORT(cuMemFreeHost);
+  TAPE_IMPORT(cuMemcpyDtoDAsync);
   TAPE_IMPORT(cuMemcpyDtoHAsync);
   TAPE_IMPORT(cuMemcpyHtoDAsync);
   TAPE_IMPORT(cuModuleGetFunction);
@@ -80,6 +94,7 @@ class Context {
   };
 
   const GpuLimits& limits() const { return limits_; }
+  int architecture() const { return architecture_; }
 
   /// The entry point of each generated source. They stay loaded for as long as the context lives.
   std::vector<CUfunction> load_kernels(const std::vector<std::string>& sources);
@@ -112,21 +127,11 @@ Owned<Handle> own(std::shared_ptr<Context> context, Handle handle, Release relea
 
 Owned<CUstream> create_stream(const std::shared_ptr<Context>& context);
 
-class DeviceMemory final : public Memory {
- public:
-  DeviceMemory(std::shared_ptr<void> owner, Bytes size) : owner_(std::move(owner)), size_(size) {}
-
-  Bytes size() const override { return size_; }
-  CUdeviceptr address() const { return reinterpret_cast<CUdeviceptr>(owner_.get()); }
-
- private:
-  std::shared_ptr<void> owner_;
-  Bytes size_;
-};
+/// A new event, recorded now on `stream`.
+Owned<CUevent> record_event(const std::shared_ptr<Context>& context, CUstream stream, bool timed = false);
 
 inline CUdeviceptr address_of(Placement place) {
-  return place.memory == nullptr ? 0
-                                 : static_cast<const DeviceMemory*>(place.memory)->address() + place.offset;
+  return place.memory == nullptr ? 0 : std::bit_cast<CUdeviceptr>(place.memory->address()) + place.offset;
 }
 
 inline void* as_pointer(CUdeviceptr address) { return std::bit_cast<void*>(address); }

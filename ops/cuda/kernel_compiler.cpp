@@ -21,6 +21,8 @@ struct Nvrtc {
   TAPE_IMPORT(nvrtcGetCUBIN);
   TAPE_IMPORT(nvrtcGetCUBINSize);
   TAPE_IMPORT(nvrtcGetErrorString);
+  TAPE_IMPORT(nvrtcGetPTX);
+  TAPE_IMPORT(nvrtcGetPTXSize);
   TAPE_IMPORT(nvrtcGetProgramLog);
   TAPE_IMPORT(nvrtcGetProgramLogSize);
   TAPE_IMPORT(nvrtcVersion);
@@ -37,11 +39,12 @@ void check_nvrtc(nvrtcResult result, const std::string& detail = "") {
   }
 }
 
-std::string compile(const std::string& source, const std::vector<std::string>& options) {
+Compiled compile(const std::string& name, const std::string& source,
+                 const std::vector<std::string>& options) {
   // NVRTC looks for this by name alone, which fails if its folder is not on the search path.
   static const SharedLibrary kBuiltins = toolkit_library("nvrtc-builtins", compiler_version());
   nvrtcProgram program = nullptr;
-  check_nvrtc(nvrtc().nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
+  check_nvrtc(nvrtc().nvrtcCreateProgram(&program, source.c_str(), name.c_str(), 0, nullptr, nullptr));
   const std::unique_ptr<nvrtcProgram, decltype(Nvrtc::nvrtcDestroyProgram)> owner(
       &program, nvrtc().nvrtcDestroyProgram);
   std::vector<const char*> words;
@@ -55,14 +58,29 @@ std::string compile(const std::string& source, const std::vector<std::string>& o
   check_nvrtc(nvrtc().nvrtcGetProgramLogSize(program, &size));
   std::string log(size, '\0');
   check_nvrtc(nvrtc().nvrtcGetProgramLog(program, log.data()));
+  if (result == NVRTC_ERROR_COMPILATION) {
+    fail(ErrorCode::BadSource, "the kernel source does not compile:\n{}", log.c_str());
+  }
   check_nvrtc(result, log);
+  Compiled compiled;
   check_nvrtc(nvrtc().nvrtcGetCUBINSize(program, &size));
-  std::string binary(size, '\0');
-  check_nvrtc(nvrtc().nvrtcGetCUBIN(program, binary.data()));
-  return binary;
+  compiled.binary.resize(size);
+  check_nvrtc(nvrtc().nvrtcGetCUBIN(program, compiled.binary.data()));
+  check_nvrtc(nvrtc().nvrtcGetPTXSize(program, &size));
+  compiled.ptx.resize(size - 1);
+  check_nvrtc(nvrtc().nvrtcGetPTX(program, compiled.ptx.data()));
+  return compiled;
 }
 
 }  // namespace
+
+Compiled compile_user_source(const std::string& name, const std::string& source, int architecture) {
+  std::vector<std::string> options = {fmt::format("--gpu-architecture=sm_{}", architecture), "--std=c++20"};
+  for (const std::string& root : toolkit_roots()) {
+    options.insert(options.end(), {"-I" + root + "/include", "-I" + root + "/include/cccl"});
+  }
+  return compile(name, source, options);
+}
 
 std::string compiler_version() {
   int major = 0;
@@ -90,7 +108,7 @@ std::vector<std::string> compile_kernels(const std::vector<std::string>& sources
   const auto work = [&] {
     for (std::size_t task = next++; task < missing.size(); task = next++) {
       const std::string source = preamble + sources[missing[task]];
-      binaries[missing[task]] = compile(source, options);
+      binaries[missing[task]] = compile("generated.cu", source, options).binary;
       cache.insert(source, binaries[missing[task]]);
     }
   };

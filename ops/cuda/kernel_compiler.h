@@ -16,4 +16,12 @@ std::string compiler_version();
 std::vector<std::string> compile_kernels(const std::vector<std::string>& sources, int architecture,
                                          const DiskCache& cache);
 
+struct Compiled {
+  std::string binary;
+  std::string ptx;
+};
+
+/// With NVRTC's usual options, no prelude, and the toolkit's headers where they are installed.
+Compiled compile_user_source(const std::string& name, const std::string& source, int architecture);
+
 }  // namespace tape::cuda

@@ -6,13 +6,18 @@
 
 namespace tape::cuda {
 
+std::vector<std::string> toolkit_roots() {
+  std::vector<std::string> roots = {TAPE_CUDA_ROOT, "/usr/local/cuda"};
+  if (const char* home = std::getenv("CUDA_HOME")) {  // NOLINT(concurrency-mt-unsafe)
+    roots.insert(roots.begin(), home);
+  }
+  return roots;
+}
+
 SharedLibrary toolkit_library(const std::string& name, const std::string& version) {
-  const char* home = std::getenv("CUDA_HOME");  // NOLINT(concurrency-mt-unsafe)
   std::vector<std::string> folders;
-  for (const char* root : std::initializer_list<const char*>{home, TAPE_CUDA_ROOT, "/usr/local/cuda"}) {
-    if (root != nullptr) {
-      folders.insert(folders.end(), {fmt::format("{}/lib64", root), fmt::format("{}/lib", root)});
-    }
+  for (const std::string& root : toolkit_roots()) {
+    folders.insert(folders.end(), {root + "/lib64", root + "/lib"});
   }
   return {"the CUDA Toolkit's " + name, fmt::format("lib{}.so.{}", name, version), folders};
 }

@@ -5,6 +5,9 @@
 
 namespace tape::cuda {
 
+/// Where a toolkit may be, best first.
+std::vector<std::string> toolkit_roots();
+
 /// Loads lib`name`.so.`version` from the search path, $CUDA_HOME or the usual folders.
 SharedLibrary toolkit_library(const std::string& name, const std::string& version);
 

@@ -9,7 +9,9 @@ namespace {
 std::vector<std::string> examples_in(const std::string& language) {
   const std::string docs =
 #include "README.md.inc"
+#include "host-api.md.inc"
 #include "language.md.inc"
+#include "python.md.inc"
 #include "tape-format.md.inc"
       ;
   const std::string fence = "```" + language + "\n";

@@ -1,4 +1,4 @@
-#include "ops/tracing_device.h"
+#include "ops/monitored_device.h"
 #include "tests/support/allocation_counter.h"
 #include "tests/support/harness.h"
 

@@ -46,6 +46,7 @@ ExitCode bench_command(const Options& options) {
   const FunctionId function = tape.function_named(options.function);
   const SymbolValues symbols = choose_symbols(tape, dimensions_of(options));
   Engine engine(chosen_device(options), options.seed);
+  register_kernels(engine, options);
   Program program(engine, tape, load_weights(options));
   if (options.inputs.empty()) {
     write_sample_inputs(engine, tape, function, symbols);

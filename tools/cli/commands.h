@@ -34,6 +34,7 @@ struct Options {
   Strings constants;
   Strings dimensions;
   Strings inputs;
+  Strings kernels;
 
   Strings evaluation;
   std::int64_t batch = 0;

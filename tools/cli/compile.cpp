@@ -26,8 +26,8 @@ ExitCode save(const Tape& tape, const Options& options) {
   validate(tape);
   write_tape(tape, options.output);
   Strings signatures;
-  for (const Function& function : tape.functions) {
-    signatures.push_back(signature_of(tape, function));
+  for (const FunctionId id : tape.exported_functions()) {
+    signatures.push_back(signature_of(tape, tape.functions[id]));
   }
   if (options.json) {
     print_json({{"tape", options.output}, {"functions", signatures}});

@@ -16,6 +16,7 @@ ExitCode devices_command(const Options& options) {
                     {"name", device.name},
                     {"architecture", device.architecture},
                     {"driver", device.driver},
+                    {"uuid", device.uuid},
                     {"memory_bytes", device.memory},
                     {"problem", device.problem}});
     const std::string driver = device.driver.empty() ? "" : ", " + device.driver;

@@ -107,7 +107,7 @@ class Inspection {
  public:
   Inspection(const Tape& tape, const Options& options)
       : tape_(tape),
-        symbols_(choose_symbols(tape, dimensions_of(options), std::numeric_limits<std::int64_t>::max())),
+        symbols_(choose_symbols(tape, dimensions_of(options), kAtTheBound)),
         engine_(open_device(options.device == "auto" ? "cpu" : options.device, device_options(options))) {
     for (SymbolId id = 0; id < symbols_.size(); ++id) {
       const Symbol& symbol = tape.symbols[id];
@@ -117,8 +117,9 @@ class Inspection {
           {{"name", symbol.name}, {"lower", symbol.lower}, {"upper", symbol.upper}, {"value", symbols_[id]}});
     }
     std::vector<Strings> rows;
+    Bytes persistent = 0;
     for (const Buffer& buffer : tape.buffers) {
-      persistent_ += buffer.persists() ? bytes_under(buffer, {}) : 0;
+      persistent += buffer.persists() ? bytes_under(buffer, {}) : 0;
       if (buffer.persists() && !buffer.name.empty()) {
         const std::string storage(buffer.parameter ? "parameter" : name_of(buffer.storage));
         const std::string first(buffer.fill.kind == FillKind::None ? "from the host"
@@ -131,31 +132,25 @@ class Inspection {
                                     {"fill", name_of(buffer.fill.kind)}});
       }
     }
-    text_ += fmt::format("\nweights and state: {}\n{}", bytes_text(persistent_), aligned_table(rows, "  "));
+    text_ += fmt::format("\nweights and state: {}\n{}", bytes_text(persistent), aligned_table(rows, "  "));
   }
 
   void add_function(FunctionId id) {
     const Function& function = tape_.functions[id];
-    Bytes arguments = 0;
-    for (const std::vector<BufferId>* list : {&function.inputs, &function.outputs}) {
-      std::ranges::for_each(*list,
-                            [&](BufferId each) { arguments += bytes_under(tape_.buffers[each], symbols_); });
-    }
-    const Bytes arena = PreparedFunction(engine_, tape_, id, symbols_).arena_bytes();
+    const auto [persistent, arguments, arena] = memory_needs(engine_, tape_, id, symbols_);
     std::vector<Strings> rows;
     list_commands(tape_, function.commands, "", rows);
     text_ += fmt::format(
         "\n{}\n  peak memory on {}: {}, of which inputs and outputs {} and temporaries {}\n  {} commands\n{}",
-        signature_of(tape_, function), engine_.device().info().id,
-        bytes_text(persistent_ + arguments + arena), bytes_text(arguments), bytes_text(arena), rows.size(),
-        aligned_table(rows, "    "));
+        signature_of(tape_, function), engine_.device().info().id, bytes_text(persistent + arguments + arena),
+        bytes_text(arguments), bytes_text(arena), rows.size(), aligned_table(rows, "    "));
     Json commands = Json::array();
     for (const Strings& row : rows) {
       commands.push_back({{"location", row[0]}, {"op", row[1]}, {"summary", row[2]}});
     }
     json_["functions"].push_back({{"name", function.name},
                                   {"signature", signature_of(tape_, function)},
-                                  {"peak_bytes", persistent_ + arguments + arena},
+                                  {"peak_bytes", persistent + arguments + arena},
                                   {"arena_bytes", arena},
                                   {"commands", commands}});
   }
@@ -167,7 +162,7 @@ class Inspection {
   const Tape& tape_;
   SymbolValues symbols_;
   Engine engine_;
-  Bytes persistent_ = 0;
+
   std::string text_;
   Json json_ = {{"dimensions", Json::array()}, {"tensors", Json::array()}, {"functions", Json::array()}};
 };

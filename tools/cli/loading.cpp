@@ -1,12 +1,11 @@
 #include "tools/cli/loading.h"
 
 #include <algorithm>
-#include <charconv>
 #include <filesystem>
 
 #include "compiler/language/front_end.h"
 #include "ops/devices.h"
-#include "ops/tracing_device.h"
+#include "ops/monitored_device.h"
 #include "schema/tape_file.h"
 #include "schema/tensor_files/tensor_file.h"
 #include "tools/cli/output.h"
@@ -20,18 +19,6 @@ namespace fs = std::filesystem;
 
 bool is_disabled(const Options& options, std::string_view feature) {
   return std::ranges::count(options.disabled, feature) > 0;
-}
-
-std::map<std::string, std::string> assignments(const Strings& arguments, std::string_view flag) {
-  std::map<std::string, std::string> values;
-  for (const std::string& argument : arguments) {
-    const std::size_t mark = argument.find('=');
-    if (mark == 0 || mark == std::string::npos) {
-      fail(ErrorCode::BadInput, "{} takes NAME=VALUE, not '{}'", flag, argument);
-    }
-    values[argument.substr(0, mark)] = argument.substr(mark + 1);
-  }
-  return values;
 }
 
 const HostTensor& pick(const TensorArchive& archive, const std::string& name, const std::string& path) {
@@ -158,11 +145,11 @@ Tape load_tape(const Options& options) {
 }
 
 compiler::Model load_source(const Options& options, const Dimensions& bounds) {
-  compiler::SourceOptions source{assignments(options.settings, "--set"), options.config, bounds};
+  compiler::SourceOptions source{parse_assignments(options.settings, "--set"), options.config, bounds};
   if (!options.config.empty() && !options.config.starts_with('{')) {
     source.config = std::string(read_file(options.config).text()) + "\n";
   }
-  for (const auto& [name, path] : assignments(options.constants, "--const")) {
+  for (const auto& [name, path] : parse_assignments(options.constants, "--const")) {
     source.constant_inputs.emplace(name, pick(read_tensors(path), name, path));
   }
   const SharedBytes file = read_file(options.path);
@@ -187,15 +174,16 @@ NamedTensors load_weights(const Options& options) {
   return weights;
 }
 
-Dimensions dimensions_of(const Options& options) {
-  Dimensions dimensions;
-  for (const auto& [name, text] : assignments(options.dimensions, "--dim")) {
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), dimensions[name]);
-    if (error != std::errc() || end != text.data() + text.size() || dimensions[name] < 0) {
-      fail(ErrorCode::BadInput, "--dim {} needs a whole number, not '{}'", name, text);
-    }
+Dimensions dimensions_of(const Options& options) { return parse_dimensions(options.dimensions, "--dim"); }
+
+void register_kernels(Engine& engine, const Options& options) {
+  for (const auto& [name, path] : parse_assignments(options.kernels, "--kernel")) {
+    const SharedBytes code = read_file(path);
+    const ModuleFormat format = path.ends_with(".ptx")     ? ModuleFormat::Intermediate
+                                : path.ends_with(".cubin") ? ModuleFormat::Binary
+                                                           : ModuleFormat::Source;
+    engine.register_kernel(name, {engine.device().load_module({path, format, code.text()})->kernel(name)});
   }
-  return dimensions;
 }
 
 NamedTensors load_inputs(const Strings& arguments, const Tape& tape, const Function& function) {

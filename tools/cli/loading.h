@@ -16,6 +16,8 @@ Tape load_tape(const Options& options);
 compiler::Model load_source(const Options& options, const Dimensions& bounds);
 compiler::CompileOptions compile_options(const Options& options);
 
+void register_kernels(Engine& engine, const Options& options);
+
 NamedTensors load_weights(const Options& options);
 Dimensions dimensions_of(const Options& options);
 

@@ -90,6 +90,12 @@ class CommandLine {
     repeated(app, "-i,--input", options_.inputs, "[NAME=]FILE",
              "An input: .npy, .npz, safetensors, CSV or IDX");
     add_weights(app);
+    add_kernels(app);
+  }
+
+  void add_kernels(CLI::App& app) {
+    repeated(app, "--kernel", options_.kernels, "NAME=FILE",
+             "Runs external(\"NAME\", ...) as the kernel NAME of a .cu, .ptx or .cubin file");
   }
 
   void add_dimensions(CLI::App& app, const char* help) {
@@ -135,6 +141,7 @@ class CommandLine {
     train.add_flag("--resume", options_.resume, "Go on from the checkpoint, if it exists")
         ->needs(checkpoint->type_name("FILE"));
     add_weights(train);
+    add_kernels(train);
   }
 
   void add_examining_commands() {

@@ -17,6 +17,7 @@ ExitCode run_command(const Options& options) {
   const NamedTensors inputs = load_inputs(options.inputs, tape, function);
   const NamedTensors weights = load_weights(options);
   Engine engine(chosen_device(options), options.seed);
+  register_kernels(engine, options);
   const NamedTensors outputs = Program(engine, tape, weights).run(id, inputs);
   if (!options.output.empty()) {
     write_tensors(options.output, {outputs});

@@ -121,6 +121,7 @@ class Trainer {
         program_(engine_, tape_, start_.tensors) {}
 
   ExitCode run() {
+    register_kernels(engine_, options_);
     std::signal(SIGINT, note_interrupt);
     std::signal(SIGTERM, note_interrupt);
     Progress progress((options_.epochs - std::min(place_.epoch, options_.epochs)) * place_.samples -

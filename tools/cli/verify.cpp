@@ -71,9 +71,11 @@ ExitCode verify_command(const Options& options) {
       .expected = options.expected.empty() ? NamedTensors() : read_tensors(options.expected).tensors,
       .model = is_source ? &model : nullptr};
   const bool all_functions = options.function.empty() && options.inputs.empty() && options.expected.empty();
-  const FunctionId first = all_functions ? 0 : tape.function_named(options.function);
+  const std::vector<FunctionId> functions =
+      all_functions ? tape.exported_functions() : std::vector{tape.function_named(options.function)};
 
   Engine device(chosen_device(options), options.seed);
+  register_kernels(device, options);
   // With no other device, the CPU's widest code on all threads is checked against its plainest on one.
   const bool only_cpu = device.device().info().id == "cpu";
   Engine cpu(open_device("cpu", only_cpu ? DeviceOptions{.threads = 1, .wide_vectors = false}
@@ -81,8 +83,8 @@ ExitCode verify_command(const Options& options) {
              options.seed);
   request.tolerance = {default_l2_tolerance(tape, options.tf32 && !only_cpu), options.rtol, options.atol};
   Report report;
-  for (request.function = first; request.function < (all_functions ? tape.functions.size() : first + 1);
-       ++request.function) {
+  for (const FunctionId id : functions) {
+    request.function = id;
     const Function& function = tape.functions[request.function];
     request.inputs = load_inputs(options.inputs, tape, function);
     for (const Finding& finding : verify(tape, request, device, cpu)) {

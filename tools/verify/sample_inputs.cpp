@@ -26,27 +26,6 @@ HostTensor sample_integers(const Buffer& input, const SymbolValues& symbols, std
 
 }  // namespace
 
-SymbolValues choose_symbols(const Tape& tape, const Dimensions& chosen, std::int64_t usual) {
-  SymbolValues values;
-  std::vector<std::string> names;
-  for (const Symbol& symbol : tape.symbols) {
-    const auto found = chosen.find(symbol.name);
-    values.push_back(std::clamp(found == chosen.end() ? usual : found->second, symbol.lower, symbol.upper));
-    names.push_back(symbol.name);
-    if (found != chosen.end() && found->second != values.back()) {
-      fail(ErrorCode::BadInput, "{} = {} is outside its bounds, {} to {}", symbol.name, found->second,
-           symbol.lower, symbol.upper);
-    }
-  }
-  for (const auto& entry : chosen) {
-    if (std::ranges::count(names, entry.first) == 0) {
-      fail(ErrorCode::BadInput, "the tape has no dimension '{}'{}", entry.first,
-           suggestion(entry.first, names));
-    }
-  }
-  return values;
-}
-
 void write_sample_inputs(Engine& engine, const Tape& tape, FunctionId function, const SymbolValues& symbols) {
   std::uint64_t position = kFirstWord;
   for (const BufferId id : tape.functions[function].inputs) {

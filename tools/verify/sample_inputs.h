@@ -2,13 +2,9 @@
 #pragma once
 
 #include "vm/engine.h"
+#include "vm/symbols.h"
 
 namespace tape {
-
-using Dimensions = std::map<std::string, std::int64_t>;
-
-/// The values in `chosen`, and for each other symbol the nearest to `usual` that its bounds allow.
-SymbolValues choose_symbols(const Tape& tape, const Dimensions& chosen, std::int64_t usual = 64);
 
 /// Floats are standard normal. Integers are uniform below their index limit, or else below 256 for u8
 /// and 100 for other types.

@@ -1,0 +1,154 @@
+#include "bindings/c/descriptions.h"
+#include "bindings/c/host.h"
+#include "ops/devices.h"
+
+using namespace tape;
+using namespace tape::api;
+
+namespace {
+
+tape_engine publish(std::unique_ptr<Engine> engine, std::shared_ptr<DeviceMonitor> monitor) {
+  const auto host = std::make_shared<Host>();
+  const std::lock_guard lock(host->mutex);
+  host->cancelled = engine->cancel_flag();
+  host->engine = std::move(engine);
+  host->monitor = std::move(monitor);
+  return host->handle = Handles<Host>::all().add<tape_engine>(host);
+}
+
+/// Weights are shared, and the state that runs change is copied.
+void inherit(Engine& child, Engine& parent, const Buffer& buffer) {
+  const DeviceTensor* tensor = buffer.persists() ? parent.store().find(buffer.name) : nullptr;
+  if (tensor != nullptr && buffer.storage == BufferClass::State && !buffer.parameter) {
+    child.store().insert(buffer.name,
+                         {tensor->type, tensor->shape, child.device().allocate(tensor->bytes())});
+    child.device().copy(child.store().get(buffer.name).at(), tensor->at(), tensor->bytes());
+  } else if (tensor != nullptr && child.store().find(buffer.name) == nullptr) {
+    child.store().insert(buffer.name, *tensor);
+  }
+}
+
+}  // namespace
+
+const char* tape_version() { return TAPE_VERSION; }
+
+const char* tape_last_error() { return last_message.data(); }
+
+tape_status tape_device_list(const tape_device_info* const** devices, size_t* count) {
+  clear(devices, count);
+  return guarded([&] {
+    required(count, "count");
+    Descriptions& descriptions = Descriptions::fresh();
+    std::vector<const tape_device_info*> all;
+    for (const DeviceInfo& device : list_devices()) {
+      all.push_back(descriptions.device(device));
+    }
+    *required(devices, "devices") = descriptions.keep(all)->data();
+    *count = all.size();
+  });
+}
+
+tape_status tape_engine_create(const char* device, const tape_engine_options* options, tape_engine* engine) {
+  clear(engine);
+  return guarded([&] {
+    required(engine, "engine");
+    const tape_engine_options chosen = options_from(options);
+    if (chosen.threads < 0 || chosen.threads > 4096 || chosen.memory_limit < 0) {
+      fail(ErrorCode::BadInput,
+           "threads ({}) must be from 0 to 4096, and the memory limit ({}) must not be negative",
+           chosen.threads, chosen.memory_limit);
+    }
+    const auto monitor = std::make_shared<DeviceMonitor>();
+    monitor->memory_limit = chosen.memory_limit;
+    if (chosen.trace != nullptr) {
+      monitor->trace = [chosen](const std::string& line) {
+        chosen.trace(chosen.trace_context, line.c_str());
+      };
+    }
+    std::unique_ptr<Device> opened = open_device(
+        required(device, "device"), {chosen.threads, chosen.tf32 != 0, chosen.disable_graphs == 0});
+    *engine = publish(std::make_unique<Engine>(monitored(std::move(opened), monitor), chosen.seed), monitor);
+  });
+}
+
+tape_status tape_engine_fork(tape_engine engine, tape_engine* fork) {
+  clear(fork);
+  return on_engine(__func__, engine, [&](Host& host) {
+    required(fork, "fork");
+    host.engine->synchronize();
+    auto child = std::make_unique<Engine>(host.engine->device().sibling(), host.engine->seed());
+    for (const auto& entry : host.programs) {
+      for (const Buffer& buffer : entry.second->tape().buffers) {
+        inherit(*child, *host.engine, buffer);
+      }
+    }
+    child->synchronize();
+    *fork = publish(std::move(child), host.monitor);
+  });
+}
+
+tape_status tape_engine_dispose(tape_engine engine) {
+  return on_engine(__func__, engine, [&](Host& host) {
+    host.engine->drain();
+    const auto destroy_all = [&](auto& children) {
+      while (!children.empty()) {
+        host.destroy(children, children.begin()->first);
+      }
+    };
+    destroy_all(host.executables);
+    destroy_all(host.programs);
+    destroy_all(host.modules);
+    host.pinned.clear();
+    host.engine.reset();
+    Handles<Host>::all().erase(engine);
+  });
+}
+
+tape_status tape_engine_describe(tape_engine engine, const tape_engine_info** info) {
+  clear(info);
+  return on_engine(__func__, engine, [&](Host& host) {
+    Descriptions& descriptions = Descriptions::fresh();
+    const Device& device = host.engine->device();
+    *required(info, "info") = descriptions.keep(
+        tape_engine_info{descriptions.device(device.info()), host.monitor->memory_in_use, device.stream()});
+  });
+}
+
+tape_status tape_engine_set_stream(tape_engine engine, void* stream) {
+  return on_engine(__func__, engine, [&](Host& host) { host.engine->device().use_stream(stream); });
+}
+
+tape_status tape_engine_synchronize(tape_engine engine) {
+  return on_engine(__func__, engine, [&](Host& host) { host.engine->synchronize(); });
+}
+
+tape_status tape_engine_cancel(tape_engine engine) {
+  return guarded([&] {
+    const std::shared_ptr<Host> host = Handles<Host>::all().find(engine, "engine");
+    if (host->handle != engine) {
+      throw BadHandle("engine");
+    }
+    *host->cancelled = true;
+  });
+}
+
+tape_status tape_pinned_allocate(tape_engine engine, size_t bytes, void** memory) {
+  clear(memory);
+  return on_engine(__func__, engine, [&](Host& host) {
+    required(memory, "memory");
+    const std::shared_ptr<void> block = host.engine->device().allocate_pinned(
+        static_cast<Bytes>(std::clamp<size_t>(bytes, 1, size_t{1} << 60U)));
+    const auto* start = static_cast<const std::byte*>(block.get());
+    host.pinned[start] = {block, {start, bytes}};
+    *memory = block.get();
+  });
+}
+
+tape_status tape_pinned_free(tape_engine engine, void* memory) {
+  return on_engine(__func__, engine, [&](Host& host) {
+    host.engine->drain();
+    if (host.pinned.erase(static_cast<const std::byte*>(memory)) == 0) {
+      fail(ErrorCode::BadInput, "this is not pinned memory of this engine");
+    }
+  });
+}

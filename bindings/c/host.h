@@ -1,0 +1,85 @@
+// What stands behind an engine's handle and the handles that belong to it.
+#pragma once
+
+#include "bindings/c/boundary.h"
+#include "ops/monitored_device.h"
+#include "vm/program.h"
+
+namespace tape::api {
+
+struct HostExecutable {
+  std::shared_ptr<Program> program;
+  std::shared_ptr<Plan> plan;
+  std::uint64_t launches = 0;
+};
+
+struct HostModule {
+  std::shared_ptr<Module> module;
+  std::map<std::string, std::shared_ptr<UserKernel>> kernels = {};
+};
+
+struct Host : std::enable_shared_from_this<Host> {
+  /// Guards all that follows, but for `cancelled` and `handle`, which do not change.
+  std::mutex mutex;
+  /// Null once it is disposed.
+  std::unique_ptr<Engine> engine;
+  std::shared_ptr<DeviceMonitor> monitor;
+  std::shared_ptr<std::atomic<bool>> cancelled;
+  tape_engine handle = nullptr;
+  std::map<const void*, std::shared_ptr<Program>> programs;
+  std::map<const void*, HostExecutable> executables;
+  std::map<const void*, HostModule> modules;
+  /// By address.
+  std::map<const std::byte*, SharedBytes> pinned;
+
+  template <typename Handle, typename Child>
+  Handle adopt(std::map<const void*, Child>& children, Child child) {
+    const auto added = Handles<Host>::all().add<Handle>(shared_from_this());
+    children.emplace(added, std::move(child));
+    return added;
+  }
+
+  template <typename Child>
+  void destroy(std::map<const void*, Child>& children, const void* child) {
+    Handles<Host>::all().erase(child);
+    children.erase(child);
+  }
+
+  void trace(const char* call) const {
+    if (monitor->trace) {
+      monitor->trace(call);
+    }
+  }
+};
+
+/// Runs work(host) in the engine's turn.
+template <typename Work>
+tape_status on_engine(const char* call, tape_engine engine, Work&& work) {
+  return guarded([&] {
+    const std::shared_ptr<Host> host = Handles<Host>::all().find(engine, "engine");
+    const std::lock_guard lock(host->mutex);
+    if (!host->engine || host->handle != engine) {
+      throw BadHandle("engine");
+    }
+    host->trace(call);
+    work(*host);
+  });
+}
+
+/// Runs work(host, child) in the turn of the engine that `handle` belongs to.
+template <typename Child, typename Work>
+tape_status on_child(const char* call, const void* handle, std::map<const void*, Child> Host::*children,
+                     const char* kind, Work&& work) {
+  return guarded([&] {
+    const std::shared_ptr<Host> host = Handles<Host>::all().find(handle, kind);
+    const std::lock_guard lock(host->mutex);
+    const auto found = ((*host).*children).find(handle);
+    if (found == ((*host).*children).end()) {
+      throw BadHandle(kind);
+    }
+    host->trace(call);
+    work(*host, found->second);
+  });
+}
+
+}  // namespace tape::api

@@ -1,0 +1,74 @@
+/* Makes tapes, from source or by recording calls. Link with -ltape_compiler; a host that only runs tapes
+ * does not need it. The rules at the top of tape.h hold here too, and tape_compiler_last_error() gives the
+ * messages. tape/builder.hpp is the usual way to record. */
+#ifndef TAPE_COMPILER_H
+#define TAPE_COMPILER_H
+
+/* NOLINTBEGIN: this is C. */
+#include "tape/tape.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+const char* tape_compiler_last_error(void);
+
+/* Takes a tape's bytes a piece at a time. Anything but 0 stops the call. */
+typedef int32_t (*tape_writer)(void* context, const void* data, size_t bytes);
+
+typedef struct {
+  size_t struct_size;          /* sizeof(tape_compile_options). In any other field, 0 is the default */
+  const char* text;            /* the source, if it is not to be read from `path` */
+  const char* weights;         /* a safetensors file or a model folder */
+  const char* config;          /* JSON text */
+  const char* const* settings; /* "NAME=VALUE" for constants, ending in null */
+  const char* const* bounds;   /* "NAME=MAX" for dimensions, ending in null */
+  int32_t leave_out_weights;
+  int32_t disable_fusion;
+} tape_compile_options;
+
+/* `options` may be null. */
+tape_status tape_compile(const char* path, const tape_compile_options* options, tape_writer writer,
+                         void* context);
+
+typedef struct tape_builder_handle* tape_builder;
+/* Anything that a .tl program can hold. It belongs to one builder, and is never 0. */
+typedef uint32_t tape_value;
+
+tape_status tape_builder_create(tape_builder* builder);
+tape_status tape_builder_destroy(tape_builder builder);
+
+tape_status tape_builder_integer(tape_builder builder, int64_t integer, tape_value* value);
+tape_status tape_builder_real(tape_builder builder, double real, tape_value* value);
+tape_status tape_builder_string(tape_builder builder, const char* text, tape_value* value);
+tape_status tape_builder_data(tape_builder builder, tape_dtype dtype, size_t rank, const int64_t* shape,
+                              const void* data, size_t bytes, tape_value* value);
+tape_status tape_builder_dimension(tape_builder builder, const char* name, int64_t lower, int64_t upper,
+                                   tape_value* value);
+
+/* `operation` is an operator of the language; a name such as "softmax", "f32" or "nn", with no operands;
+ * ".attribute"; "()" to call the first operand with the others; "[]" to index it; ":" for a slice of start,
+ * stop and step; or "," for a list. `keywords` is null, or has a name or null for each operand. */
+tape_status tape_builder_apply(tape_builder builder, const char* operation, const tape_value* operands,
+                               const char* const* keywords, size_t count, tape_value* value);
+/* A value as text: "f32[n, 8]" for a tensor. */
+tape_status tape_builder_describe(tape_builder builder, tape_value value, const char** text);
+/* Names a parameter, state or module, as an assignment at the top level does. This comes before any function.
+ */
+tape_status tape_builder_name(tape_builder builder, const char* name, tape_value value);
+
+tape_status tape_builder_begin_function(tape_builder builder, const char* name);
+tape_status tape_builder_input(tape_builder builder, const char* name, tape_dtype dtype, tape_value shape,
+                               tape_value* value);
+tape_status tape_builder_output(tape_builder builder, const char* name, tape_value value);
+tape_status tape_builder_end_function(tape_builder builder);
+tape_status tape_builder_compile(tape_builder builder, tape_writer writer, void* context);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND */
+
+#endif

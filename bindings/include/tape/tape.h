@@ -1,0 +1,301 @@
+/* Tape's C99 API: runs tapes against named tensors. Link with -ltape. docs/host-api.md is the guide.
+ *
+ * - A function that can fail returns a status, and tape_last_error() then says why. A failed call leaves
+ *   its results null, and the engine usable.
+ * - A handle is never dereferenced. One that is null, destroyed or of a disposed engine gives
+ *   TAPE_BAD_HANDLE.
+ * - Any thread may call any function. Calls on one engine take turns; fork it to run in parallel.
+ * - Descriptions (the *_info structs and their strings) belong to the library, and last until the same
+ *   thread next asks for one. Later versions may add fields at their ends.
+ * - Tensors are dense and row-major. Offsets count elements, and sizes count bytes.
+ */
+#ifndef TAPE_TAPE_H
+#define TAPE_TAPE_H
+
+/* NOLINTBEGIN: this is C. */
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+typedef struct tape_engine_handle* tape_engine;
+typedef struct tape_program_handle* tape_program;
+typedef struct tape_executable_handle* tape_executable;
+typedef struct tape_module_handle* tape_module;
+struct DLManagedTensor;
+
+typedef int32_t tape_status;
+enum {
+  TAPE_OK,
+  TAPE_BAD_INPUT, /* a wrong argument, file, name, type or shape */
+  TAPE_BAD_SOURCE,
+  TAPE_BAD_TAPE,
+  TAPE_FAULT, /* a run met an index out of range */
+  TAPE_CANCELLED,
+  TAPE_OUT_OF_MEMORY,
+  TAPE_DEVICE_ERROR, /* the device is missing, or failed */
+  TAPE_INTERNAL_ERROR,
+  TAPE_BAD_HANDLE
+};
+
+typedef int32_t tape_dtype;
+enum {
+  TAPE_F64,
+  TAPE_F32,
+  TAPE_F16,
+  TAPE_BF16,
+  TAPE_I8,
+  TAPE_I16,
+  TAPE_I32,
+  TAPE_I64,
+  TAPE_U8,
+  TAPE_U16,
+  TAPE_U32,
+  TAPE_U64,
+  TAPE_BOOL
+};
+
+const char* tape_version(void);
+/* The message of this thread's last failed call, or "". */
+const char* tape_last_error(void);
+
+/* ------------------------------------------------------------------------------------------ Devices */
+
+typedef struct {
+  const char* id; /* what opens it: "cpu", "cuda:0" */
+  const char* name;
+  const char* architecture; /* the instruction set or compute capability */
+  const char* driver;
+  const char* uuid;    /* the same whatever the order of the devices */
+  const char* problem; /* why it cannot be opened, or "" */
+  int64_t memory_bytes;
+} tape_device_info;
+
+tape_status tape_device_list(const tape_device_info* const** devices, size_t* count);
+
+/* ------------------------------------------------------------------------------------------ Engines */
+
+typedef struct {
+  size_t struct_size;   /* sizeof(tape_engine_options). In any other field, 0 is the default */
+  uint64_t seed;        /* for first values and random draws */
+  int64_t memory_limit; /* on the bytes that the engine and its forks allocate */
+  int32_t threads;      /* CPU threads; all cores by default */
+  int32_t tf32;
+  int32_t disable_graphs;
+  /* Given a line for each call to this API and to the device. It must not call Tape. */
+  void (*trace)(void* context, const char* line);
+  void* trace_context;
+} tape_engine_options;
+
+/* `device` is "auto", "cpu" or "cuda[:N]". `options` may be null. */
+tape_status tape_engine_create(const char* device, const tape_engine_options* options, tape_engine* engine);
+/* A new engine with its own stream. It shares the parameters and constants of the programs that are loaded,
+ * and gets a copy of their other state. Load the tapes again on it. Either may be disposed first. */
+tape_status tape_engine_fork(tape_engine engine, tape_engine* fork);
+/* Frees the engine and all that belongs to it. */
+tape_status tape_engine_dispose(tape_engine engine);
+
+typedef struct {
+  const tape_device_info* device;
+  int64_t memory_in_use; /* by the engine and its forks */
+  void* stream;          /* the CUstream in use, or null */
+} tape_engine_info;
+
+tape_status tape_engine_describe(tape_engine engine, const tape_engine_info** info);
+/* Puts later work on the caller's CUstream, after all earlier work. Null goes back to the engine's own.
+ * The stream must outlast its use. For the legacy default stream, pass (void*)1. */
+tape_status tape_engine_set_stream(tape_engine engine, void* stream);
+/* Waits for all work, and reports a fault in any run since the last wait. */
+tape_status tape_engine_synchronize(tape_engine engine);
+/* Ends the loop that is running, or the next one. It does not wait for its turn. */
+tape_status tape_engine_cancel(tape_engine engine);
+
+/* Page-locked host memory, for TAPE_ASYNC. Disposing of the engine frees it. */
+tape_status tape_pinned_allocate(tape_engine engine, size_t bytes, void** memory);
+tape_status tape_pinned_free(tape_engine engine, void* memory);
+
+/* ------------------------------------------------------------------------------------------ Tensors */
+
+typedef struct {
+  const char* name;
+  tape_dtype dtype;
+  size_t rank;
+  const int64_t* shape;          /* in a signature, -1 where it is symbolic */
+  const char* const* dimensions; /* each size as text: "8", "batch" */
+  int64_t bytes;                 /* -1 if any size is symbolic */
+} tape_tensor_info;
+
+enum {
+  TAPE_ACCUMULATE = 1, /* add to the destination */
+  TAPE_ASYNC = 2       /* do not wait; the host memory must be from tape_pinned_allocate */
+};
+
+/* Makes or replaces a tensor, from `data` or, if that is null and `bytes` is 0, of zeros. */
+tape_status tape_tensor_create(tape_engine engine, const char* name, tape_dtype dtype, size_t rank,
+                               const int64_t* shape, const void* data, size_t bytes);
+tape_status tape_tensor_free(tape_engine engine, const char* name);
+tape_status tape_tensor_describe(tape_engine engine, const char* name, const tape_tensor_info** info);
+tape_status tape_tensor_list(tape_engine engine, const tape_tensor_info* const** tensors, size_t* count);
+
+tape_status tape_tensor_write(tape_engine engine, const char* name, int64_t offset, const void* data,
+                              size_t bytes, uint32_t flags);
+tape_status tape_tensor_read(tape_engine engine, const char* name, int64_t offset, void* data, size_t bytes,
+                             uint32_t flags);
+/* Without TAPE_ACCUMULATE, `to` is made or replaced. With it, both must have one type and shape. */
+tape_status tape_tensor_copy(tape_engine engine, const char* to, const char* from, uint32_t flags);
+/* Replaces a tensor by its values in another type, by way of the host. They must fit. */
+tape_status tape_tensor_convert(tape_engine engine, const char* name, tape_dtype dtype);
+
+/* These fill a float tensor from the start of cuRAND's Philox stream for `seed`. */
+tape_status tape_tensor_fill_uniform(tape_engine engine, const char* name, double low, double high,
+                                     uint64_t seed);
+tape_status tape_tensor_fill_normal(tape_engine engine, const char* name, double mean, double deviation,
+                                    uint64_t seed);
+
+/* Writes safetensors: the named tensors, or all of them if `names` is null. */
+tape_status tape_tensor_save(tape_engine engine, const char* path, const char* const* names, size_t count);
+/* Reads a safetensors file or a model folder. A tensor that exists with the same shape keeps its type and
+ * memory. */
+tape_status tape_tensor_load(tape_engine engine, const char* path);
+
+/* Gives `name` to the caller's tensor, and calls its deleter when done with it, even on failure. If it is
+ * dense, aligned to 16 bytes and on the engine's device, runs read or write it in place. Otherwise it is
+ * copied now, and *copied is set to 1. `copied` may be null. */
+tape_status tape_tensor_bind(tape_engine engine, const char* name, struct DLManagedTensor* tensor,
+                             int32_t* copied);
+/* The tensor's own memory, which lasts until the caller calls the deleter. This does not wait for runs. */
+tape_status tape_tensor_export(tape_engine engine, const char* name, struct DLManagedTensor** tensor);
+
+/* ----------------------------------------------------------------------------------------- Programs */
+
+/* A program's inputs, outputs, weights and state are the engine's tensors of the same names. Each weight
+ * comes from `weights` (a safetensors file or a model folder, or null) if that has it; otherwise a tensor
+ * that the engine already has is kept; otherwise it comes from the tape. */
+tape_status tape_program_load(tape_engine engine, const char* path, const char* weights,
+                              tape_program* program);
+tape_status tape_program_load_bytes(tape_engine engine, const void* data, size_t bytes, const char* weights,
+                                    tape_program* program);
+/* Its tensors and executables remain. */
+tape_status tape_program_destroy(tape_program program);
+
+typedef struct {
+  const char* name;
+  const tape_tensor_info* const* inputs;
+  size_t input_count;
+  const tape_tensor_info* const* outputs;
+  size_t output_count;
+} tape_function_info;
+
+tape_status tape_program_functions(tape_program program, const tape_function_info* const** functions,
+                                   size_t* count);
+
+typedef struct {
+  int64_t persistent_bytes; /* weights and state */
+  int64_t argument_bytes;   /* inputs and outputs */
+  int64_t temporary_bytes;  /* shared by all of an engine's functions */
+} tape_memory_info;
+
+/* Here and below, `function` may be null if there is only one. Dimensions that are not named are at their
+ * bounds. */
+tape_status tape_program_memory(tape_program program, const char* function, const char* const* dimensions,
+                                const int64_t* values, size_t count, const tape_memory_info** info);
+
+/* Prepares for the shapes that the inputs now have, unless it recently did; makes the outputs; runs; waits.
+ */
+tape_status tape_program_run(tape_program program, const char* function);
+
+/* -------------------------------------------------------------------------------------- Executables */
+
+/* One function, prepared for the shapes that its inputs now have. */
+tape_status tape_executable_prepare(tape_program program, const char* function, tape_executable* executable);
+/* Does now the work that the first launch would otherwise do. */
+tape_status tape_executable_upload(tape_executable executable);
+/* Starts a run, without waiting. It follows tensors that have moved, and fails if one is gone or reshaped. */
+tape_status tape_executable_launch(tape_executable executable);
+
+enum { TAPE_UNCHANGED, TAPE_UPDATED_IN_PLACE, TAPE_REBUILT };
+
+/* Follows tensors that have moved or have new shapes, and says what that took. `outcome` may be null. */
+tape_status tape_executable_update(tape_executable executable, int32_t* outcome);
+
+typedef struct {
+  const char* function;
+  uint64_t launch_count;
+  void* native_graph; /* the CUgraphExec until the next rebuild, or null unless there is exactly one */
+} tape_executable_info;
+
+tape_status tape_executable_describe(tape_executable executable, const tape_executable_info** info);
+tape_status tape_executable_destroy(tape_executable executable);
+int32_t tape_executable_is_destroyed(tape_executable executable);
+
+/* ------------------------------------------------------------------------------- The caller's kernels */
+
+/* On CUDA: CUDA C++ with extern "C" kernels, PTX, or a cubin. Tape cannot check what such code does. */
+enum { TAPE_SOURCE, TAPE_INTERMEDIATE, TAPE_BINARY };
+
+tape_status tape_module_load(tape_engine engine, const char* name, int32_t format, const void* code,
+                             size_t bytes, tape_module* module);
+/* This also ends its registrations. What is already prepared keeps the code. */
+tape_status tape_module_unload(tape_module module);
+
+typedef struct {
+  uint64_t id;
+  const char* name;
+  const char* target;
+  const char* intermediate; /* PTX, or "" if it was loaded from a binary */
+  const void* binary;       /* what TAPE_BINARY loads */
+  size_t binary_bytes;
+  int64_t compiled_at_unix_ms; /* this and the next are 0 if it was loaded from a binary */
+  double compile_ms;
+  void* native_module;
+} tape_module_info;
+
+tape_status tape_module_describe(tape_module module, const tape_module_info** info);
+
+typedef struct {
+  const char* name;
+  int64_t static_shared_bytes;
+  int32_t max_block_threads;
+  void* native_function;
+} tape_kernel_info;
+
+tape_status tape_kernel_describe(tape_module module, const char* entry, const tape_kernel_info** info);
+
+typedef struct {
+  uint32_t grid[3];  /* in blocks */
+  uint32_t block[3]; /* in threads */
+  uint32_t shared_bytes;
+  int32_t cooperative;
+} tape_launch;
+
+/* A named tensor or, if `tensor` is null, a value. */
+typedef struct {
+  const char* tensor;
+  const void* value;
+  size_t value_bytes;
+} tape_argument;
+
+/* If `milliseconds` is not null, this waits, and gives the kernel's own time. */
+tape_status tape_kernel_launch(tape_module module, const char* entry, const tape_launch* launch,
+                               const tape_argument* arguments, size_t count, double* milliseconds);
+
+/* Called when a function is prepared, with the result's shape. `launch` starts as one thread for each
+ * element, in blocks of 256. It must not call Tape. */
+typedef void (*tape_launch_planner)(void* context, size_t rank, const int64_t* shape, tape_launch* launch);
+
+/* Makes external("name", ...) run this kernel in what is prepared from now on. The kernel takes a pointer
+ * for each argument, one for the result, and then each dimension of the result as a 64-bit integer.
+ * `planner` may be null. */
+tape_status tape_kernel_register(tape_module module, const char* entry, const char* name,
+                                 tape_launch_planner planner, void* context);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND */
+
+#endif

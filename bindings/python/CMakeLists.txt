@@ -1,0 +1,8 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+
+set(CMAKE_UNITY_BUILD OFF)
+nanobind_add_module(_native native.cpp)
+target_link_libraries(_native PRIVATE tape tape_compiler_api dlpack::dlpack)
+set_target_properties(_native PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
+install(TARGETS _native LIBRARY DESTINATION tapevm)

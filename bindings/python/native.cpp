@@ -1,0 +1,180 @@
+// The part of tapevm that must be compiled. Every call into Tape releases the GIL: a DLPack deleter that
+// needs it may run inside any of them.
+#include <dlpack/dlpack.h>
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "tape/builder.hpp"
+
+namespace nb = nanobind;
+
+namespace {
+
+using Strings = std::vector<std::string>;
+using Description = std::tuple<std::string, int, tape::Shape>;
+constexpr const char* kCapsuleName = "dltensor";
+
+/// An exported tensor, which any number of consumers may share.
+struct Exported {
+  std::shared_ptr<DLManagedTensor> tensor;
+
+  nb::object capsule() const {
+    struct Share {
+      DLManagedTensor managed;
+      std::shared_ptr<DLManagedTensor> owner;
+    };
+    auto* share = new Share{*tensor, tensor};
+    share->managed.manager_ctx = share;
+    share->managed.deleter = [](DLManagedTensor* self) { delete static_cast<Share*>(self->manager_ctx); };
+    return nb::steal(PyCapsule_New(&share->managed, kCapsuleName, [](PyObject* unused) {
+      // A consumer renames the capsule when it takes the tensor.
+      if (PyCapsule_IsValid(unused, kCapsuleName) != 0) {
+        auto* managed = static_cast<DLManagedTensor*>(PyCapsule_GetPointer(unused, kCapsuleName));
+        managed->deleter(managed);
+      }
+    }));
+  }
+};
+
+bool bind(tape::Engine& engine, const std::string& name, nb::handle capsule) {
+  auto* tensor = static_cast<DLManagedTensor*>(PyCapsule_GetPointer(capsule.ptr(), kCapsuleName));
+  if (tensor == nullptr || PyCapsule_SetName(capsule.ptr(), "used_dltensor") != 0) {
+    throw nb::python_error();
+  }
+  const nb::gil_scoped_release released;
+  return engine.bind(name, tensor);
+}
+
+std::vector<const char*> null_terminated(const Strings& strings) {
+  std::vector<const char*> pointers;
+  for (const std::string& text : strings) {
+    pointers.push_back(text.c_str());
+  }
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+nb::bytes compile(const std::string& path, const std::optional<std::string>& text, const std::string& weights,
+                  const std::string& config, const Strings& settings, const Strings& bounds) {
+  std::vector<std::byte> bytes;
+  {
+    const nb::gil_scoped_release released;
+    bytes = tape::compile(path,
+                          {0, text ? text->c_str() : nullptr, tape::detail::or_null(weights), config.c_str(),
+                           null_terminated(settings).data(), null_terminated(bounds).data(), 0, 0});
+  }
+  return nb::bytes(bytes.data(), bytes.size());
+}
+
+std::vector<Description> described(const std::vector<tape::TensorInfo>& tensors) {
+  std::vector<Description> all;
+  for (const tape::TensorInfo& tensor : tensors) {
+    all.emplace_back(tensor.name, tensor.dtype, tensor.shape);
+  }
+  return all;
+}
+
+auto functions_of(const tape::Program& program) {
+  std::vector<std::tuple<std::string, std::vector<Description>, std::vector<Description>>> all;
+  for (const tape::FunctionInfo& function : program.functions()) {
+    all.emplace_back(function.name, described(function.inputs), described(function.outputs));
+  }
+  return all;
+}
+
+auto devices() {
+  const tape_device_info* const* list = nullptr;
+  std::size_t count = 0;
+  tape::check(tape_device_list(&list, &count));
+  std::vector<
+      std::tuple<std::string, std::string, std::string, std::string, std::string, std::string, std::int64_t>>
+      all;
+  for (const tape_device_info* each : std::span(list, count)) {
+    all.emplace_back(each->id, each->name, each->architecture, each->driver, each->uuid, each->problem,
+                     each->memory_bytes);
+  }
+  return all;
+}
+
+}  // namespace
+
+NB_MODULE(_native, module) {
+  using tape::Engine;
+  const nb::call_guard<nb::gil_scoped_release> released;
+  const nb::exception<tape::Error> error(module, "Error", PyExc_RuntimeError);
+  module.def("version", tape_version)
+      .def("compile", compile, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg())
+      .def("devices", devices, released);
+
+  nb::class_<Exported>(module, "Exported")
+      .def("capsule", &Exported::capsule)
+      .def("device", [](const Exported& self) {
+        return std::tuple<int, int>(self.tensor->dl_tensor.device.device_type,
+                                    self.tensor->dl_tensor.device.device_id);
+      });
+
+  nb::class_<tape::Program>(module, "Program")
+      .def("run", &tape::Program::run, released)
+      .def("functions", functions_of, released)
+      .def(
+          "destroy", [](tape::Program& self) { tape_program_destroy(self.handle()); }, released);
+
+  nb::class_<Engine>(module, "Engine")
+      .def("__init__",
+           [](Engine* self, const std::string& device, std::uint64_t seed, std::int64_t memory_limit,
+              int threads, bool tf32) {
+             const nb::gil_scoped_release starting;
+             new (self) Engine(device, {0, seed, memory_limit, threads, tf32 ? 1 : 0, 0, nullptr, nullptr});
+           })
+      .def("fork", &Engine::fork, released)
+      .def(
+          "dispose", [](Engine& self) { tape_engine_dispose(self.handle()); }, released)
+      .def(
+          "device", [](const Engine& self) { return std::string(self.info().device->id); }, released)
+      .def(
+          "stream", [](const Engine& self) { return reinterpret_cast<std::uintptr_t>(self.info().stream); },
+          released)
+      .def("synchronize", &Engine::synchronize, released)
+      .def(
+          "load_file",
+          [](Engine& self, const std::string& path, const std::string& weights) {
+            return self.load(path, weights);
+          },
+          released)
+      .def("load_bytes",
+           [](Engine& self, const nb::bytes& tape, const std::string& weights) {
+             const std::span bytes(static_cast<const std::byte*>(tape.data()), tape.size());
+             const nb::gil_scoped_release loading;
+             return self.load(bytes, weights);
+           })
+      .def("bind", bind)
+      .def(
+          "export",
+          [](Engine& self, const std::string& name) {
+            return Exported{{self.export_tensor(name), [](DLManagedTensor* held) { held->deleter(held); }}};
+          },
+          released)
+      .def(
+          "read",
+          [](Engine& self, const std::string& name, std::uintptr_t address, std::size_t bytes) {
+            tape::check(
+                tape_tensor_read(self.handle(), name.c_str(), 0, std::bit_cast<void*>(address), bytes, 0));
+          },
+          released)
+      .def(
+          "describe",
+          [](const Engine& self, const std::string& name) { return described({self.describe(name)})[0]; },
+          released)
+      .def(
+          "tensors", [](const Engine& self) { return described(self.tensors()); }, released)
+      .def(
+          "copy", [](Engine& self, const std::string& to, const std::string& from) { self.copy(to, from); },
+          released)
+      .def("convert", &Engine::convert, released)
+      .def("free", &Engine::free, released)
+      .def("save_tensors", &Engine::save_tensors, released)
+      .def("load_tensors", &Engine::load_tensors, released);
+}

@@ -1,0 +1,20 @@
+"""Compiles tensor programs to tapes, and runs them on a GPU or the CPU."""
+
+from ._engine import Device, Engine, Signature, devices
+from ._native import Error, version
+from ._tape import Tape, compile, load
+from ._tensor import Tensor, TensorType
+
+__version__ = version()
+__all__ = [
+    "Device",
+    "Engine",
+    "Error",
+    "Signature",
+    "Tape",
+    "Tensor",
+    "TensorType",
+    "compile",
+    "devices",
+    "load",
+]

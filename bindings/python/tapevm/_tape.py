@@ -1,0 +1,60 @@
+"""Compiled programs."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from . import _native
+
+StrPath = str | os.PathLike[str]
+
+
+class Tape:
+    """A compiled program, as bytes or in a file. It belongs to no device."""
+
+    def __init__(self, source: bytes | Path) -> None:
+        self._source = source
+
+    def __bytes__(self) -> bytes:
+        return self._source if isinstance(self._source, bytes) else self._source.read_bytes()
+
+    def save(self, path: StrPath) -> None:
+        """Writes the tape. The file appears whole or not at all."""
+        draft = Path(f"{os.fspath(path)}.{os.getpid()}.part")
+        try:
+            draft.write_bytes(bytes(self))
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def load(path: StrPath) -> Tape:
+    """The tape in a file, which is mapped and checked when an engine first uses it."""
+    return Tape(Path(path).resolve(strict=True))
+
+
+def compile(
+    path: StrPath,
+    *,
+    text: str | None = None,
+    weights: StrPath = "",
+    config: Mapping[str, object] | None = None,
+    settings: Mapping[str, object] | None = None,
+    bounds: Mapping[str, int] | None = None,
+) -> Tape:
+    """Compiles the .tl file at `path`, or `text` as if it were there.
+
+    Each of `settings` must name a `const`, and each of `bounds` a `dim`. Keys of `config` that name no
+    constant are passed over.
+    """
+    values = [
+        f"{name}={value if isinstance(value, str) else json.dumps(value)}"
+        for name, value in (settings or {}).items()
+    ]
+    limits = [f"{name}={value}" for name, value in (bounds or {}).items()]
+    return Tape(
+        _native.compile(
+            os.fspath(path), text, os.fspath(weights), json.dumps(dict(config or {})), values, limits
+        )
+    )
