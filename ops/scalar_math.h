@@ -71,11 +71,11 @@ T power(T a, T b) {
   if constexpr (kFloat<T>) {
     return std::pow(a, b);
   } else {
-    if (b <= 0 && b != 0 && absolute(a) != 1) {
+    if (std::is_signed_v<T> && static_cast<std::int64_t>(b) < 0 && absolute(a) != 1) {
       return 0;
     }
     Wrapping<T> result = 1;
-    auto base = static_cast<Wrapping<T>>(a);
+    Wrapping<T> base = static_cast<std::make_unsigned_t<T>>(a);
     for (auto bits = static_cast<std::make_unsigned_t<T>>(b); bits != 0; bits /= 2, base *= base) {
       result *= bits % 2 == 1 ? base : 1;
     }
@@ -175,7 +175,7 @@ Result visit_function(Opcode opcode, Visitor visitor) {
       return visitor(std::integral_constant<decltype(kApply), kApply>()); \
     }                                                                     \
     break;
-    TAPE_SCALAR_FUNCTIONS(TAPE_CASE)
+    TAPE_SCALAR_FUNCTIONS(TAPE_CASE)  // NOLINT(bugprone-branch-clone)
 #undef TAPE_CASE
     default: break;
   }

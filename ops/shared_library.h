@@ -28,4 +28,5 @@ class SharedLibrary {
 #define TAPE_QUOTED(name) #name
 /// Declares a member that points to the function `name` of a member `library`. If the vendor's header
 /// defines `name` as a versioned name, that version is the one loaded.
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define TAPE_IMPORT(name) decltype(&::name) name = library.function<decltype(::name)>(TAPE_QUOTED(name))

@@ -34,6 +34,20 @@ GraphFunction isolated(Value value) {
   return function;
 }
 
+/// Takes one step of arithmetic into `fill`, if it is a scaling or a shift.
+bool absorb(Fill& fill, Opcode function, double number, bool number_first) {
+  if (function == Opcode::Add || function == Opcode::Subtract) {
+    const bool subtracts = function == Opcode::Subtract;
+    fill.shift += fill.scale * (subtracts && !number_first ? -number : number);
+    fill.scale *= subtracts && number_first ? -1 : 1;
+  } else if (function == Opcode::Multiply || (function == Opcode::Divide && !number_first)) {
+    fill.scale *= function == Opcode::Multiply ? number : 1 / number;
+  } else {
+    return false;
+  }
+  return true;
+}
+
 /// Peels arithmetic off from the outside, keeping value = scale * inner + shift.
 std::optional<Fill> scaled_draw(Value inner) {
   Fill fill;
@@ -52,13 +66,7 @@ std::optional<Fill> scaled_draw(Value inner) {
     if (other.op != Op::Literal) {
       return std::nullopt;
     }
-    if (node.function == Opcode::Add || node.function == Opcode::Subtract) {
-      const bool subtracts = node.function == Opcode::Subtract;
-      fill.shift += fill.scale * (subtracts && !number_first ? -number : number);
-      fill.scale *= subtracts && number_first ? -1 : 1;
-    } else if (node.function == Opcode::Multiply || (node.function == Opcode::Divide && !number_first)) {
-      fill.scale *= node.function == Opcode::Multiply ? number : 1 / number;
-    } else {
+    if (!absorb(fill, node.function, number, number_first)) {
       return std::nullopt;
     }
     inner = inner.input(number_first ? 1 : 0);

@@ -198,7 +198,7 @@ std::unique_ptr<Launcher> Blas::prepare(const Matmul& matmul, const LibraryEpilo
   if (!handle_) {
     cublasLtHandle_t handle = nullptr;
     check_blas(lt().cublasLtCreate(&handle));
-    handle_ = own(context_, handle, lt().cublasLtDestroy);
+    handle_ = own_exclusively(context_, handle, lt().cublasLtDestroy);
   }
   const std::optional<Layout> right = Layout::of(matmul.right, block);
   const std::optional<Layout> left = Layout::of(matmul.left, block);

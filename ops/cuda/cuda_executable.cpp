@@ -158,6 +158,7 @@ class CudaExecutable final : public Executable {
   }
 
   Owned<CUgraph> record() {
+    const std::lock_guard lock(recording_mutex());
     while (resources_.lanes.size() < kLanes) {
       resources_.lanes.push_back(create_stream(resources_.context));
     }
@@ -170,6 +171,7 @@ class CudaExecutable final : public Executable {
       if (driver().cuStreamEndCapture(origin, &graph) == CUDA_SUCCESS) {
         driver().cuGraphDestroy(graph);
       }
+      resources_.lanes.clear();
       throw;
     }
     check(driver().cuStreamEndCapture(origin, &graph), "record a graph");

@@ -39,6 +39,7 @@ Context::Context(int ordinal) {
 Context::~Context() {
   {
     const Scope scope(*this);
+    const std::lock_guard lock(recording_mutex());
     for (const auto& entry : kernels_) {
       driver().cuModuleUnload(entry.second.module);
     }
@@ -91,6 +92,11 @@ Owned<CUevent> record_event(const std::shared_ptr<Context>& context, CUstream st
   Owned<CUevent> owned = own(context, event, driver().cuEventDestroy);
   check(driver().cuEventRecord(event, stream), "record an event");
   return owned;
+}
+
+std::recursive_mutex& recording_mutex() {
+  static std::recursive_mutex mutex;
+  return mutex;
 }
 
 Owned<CUstream> create_stream(const std::shared_ptr<Context>& context) {

@@ -125,6 +125,19 @@ Owned<Handle> own(std::shared_ptr<Context> context, Handle handle, Release relea
           }};
 }
 
+/// Held while a graph is recorded, and by calls that wait for the whole device. Such a wait, on any thread,
+/// would spoil the recording.
+std::recursive_mutex& recording_mutex();
+
+/// For a handle whose release waits for the whole device, as those of NVIDIA's libraries do.
+template <typename Handle, typename Release>
+Owned<Handle> own_exclusively(std::shared_ptr<Context> context, Handle handle, Release release) {
+  return own(std::move(context), handle, [release](Handle held) {
+    const std::lock_guard lock(recording_mutex());
+    release(held);
+  });
+}
+
 Owned<CUstream> create_stream(const std::shared_ptr<Context>& context);
 
 /// A new event, recorded now on `stream`.

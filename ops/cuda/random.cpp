@@ -36,7 +36,7 @@ void check_curand(curandStatus_t status) {
 RandomGenerator::RandomGenerator(const std::shared_ptr<Context>& context) {
   curandGenerator_t generator = nullptr;
   check_curand(curand().curandCreateGenerator(&generator, CURAND_RNG_PSEUDO_PHILOX4_32_10));
-  generator_ = own(context, generator, curand().curandDestroyGenerator);
+  generator_ = own_exclusively(context, generator, curand().curandDestroyGenerator);
   // Only this ordering is promised to stay the same from one release to the next.
   check_curand(curand().curandSetGeneratorOrdering(generator, CURAND_ORDERING_PSEUDO_LEGACY));
 }

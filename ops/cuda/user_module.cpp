@@ -158,7 +158,7 @@ class CudaModule final : public Module {
     }
     CUmodule module = nullptr;
     check_call(driver().cuModuleLoadData(&module, info_.binary.data()), "load the module");
-    module_ = own(resources.context, module, driver().cuModuleUnload);
+    module_ = own_exclusively(resources.context, module, driver().cuModuleUnload);
     info_.target = fmt::format("sm_{}", architecture);
     info_.native = module;
   }

@@ -8,7 +8,7 @@ namespace tape {
 /// Reads .npy, .npz, safetensors, IDX or CSV, gzipped or not, telling them apart by content; or a model
 /// folder. A format without names gives one tensor, named "".
 TensorArchive read_tensors(const std::string& path);
-TensorArchive decode_tensors(const SharedBytes& file);
+TensorArchive decode_tensors(const SharedBytes& stored);
 
 /// Writes the format that the extension names: .safetensors, .npz, .npy or .csv.
 void write_tensors(const std::string& path, const TensorArchive& archive);

@@ -36,8 +36,6 @@ struct OpCase {
 const std::vector<OpCase>& op_cases();
 const SymbolValues& op_case_symbols();
 
-inline void PrintTo(const OpCase& row, std::ostream* out) {
-  *out << row.expression;
-}  // NOLINT(readability-identifier-naming)
+inline std::ostream& operator<<(std::ostream& out, const OpCase& row) { return out << row.expression; }
 
 }  // namespace tape::test
