@@ -1,13 +1,10 @@
 #include "compiler/compile.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
-#include "compiler/lowering/epilogues.h"
-#include "compiler/lowering/fusion.h"
-#include "compiler/lowering/in_place.h"
-#include "compiler/passes/composites.h"
-#include "compiler/passes/simplify.h"
+#include "compiler/lowering/lowering.h"
 #include "ops/weights.h"
 
 namespace tape::compiler {
@@ -34,9 +31,26 @@ void note_index_limits(GraphFunction& function) {
   }
 }
 
+void renumber_locations(Commands& commands, const std::function<LocationId(std::uint64_t)>& renumber) {
+  for (Command& command : commands) {
+    command.location = renumber(command.location);
+    for (Kernel* kernel : kernels_of(command.operation)) {
+      for (Instruction& instruction : kernel->code) {
+        instruction.immediate =
+            instruction.opcode == Opcode::Check ? renumber(instruction.immediate) : instruction.immediate;
+      }
+    }
+    for (Commands* body : bodies_of(command.operation)) {
+      renumber_locations(*body, renumber);
+    }
+  }
+}
+
 class TapeBuilder {
  public:
-  TapeBuilder(const Model& model, const CompileOptions& options) : options_(options) {
+  TapeBuilder(const Model& model, const CompileOptions& options)
+      : options_(options), variables_(model.variables.size()) {
+    std::iota(variables_.begin(), variables_.end(), 0);
     tape_.symbols = model.symbols;
     tape_.locations = model.locations;
     tape_.buffers = model.variables;
@@ -53,46 +67,26 @@ class TapeBuilder {
   }
 
   void add(const GraphFunction& source) {
-    GraphFunction function = simplify(decompose(simplify(source)));
+    GraphFunction function = optimized(source);
     note_index_limits(function);
-    std::vector<Buffer> outputs;
+    FunctionBuffers frame{{}, variables_, {}};
+    for (const Buffer& input : function.inputs) {
+      frame.inputs.push_back(add_buffer(input));
+    }
     for (const GraphFunction::Output& output : function.outputs) {
       const Node& node = function.graph.nodes[output.node];
-      outputs.push_back({output.name, BufferClass::Output, node.type, node.shape});
+      frame.outputs.push_back(add_buffer({output.name, BufferClass::Output, node.type, node.shape}));
     }
-    const Roots roots = choose_roots(function, options_.fuse);
-    Function result{function.name,
-                    {},
-                    {},
-                    function.graph.requirements,
-                    fuse_roots(function, roots, options_.fuse),
-                    function.internal,
-                    function.kernel};
-
-    node_buffers_.clear();
-    for (const Buffer& input : function.inputs) {
-      result.inputs.push_back(add_buffer(input));
-    }
-    for (std::size_t index = 0; index < outputs.size(); ++index) {
-      result.outputs.push_back(node_buffers_[function.outputs[index].node] = add_buffer(outputs[index]));
-    }
-    for (Command& command : result.commands) {
-      rename_buffers(command, [&](NodeId node) { return buffer_of(node, function.graph, result); });
-    }
-    std::vector<StateUpdate> updates;
     for (const GraphFunction::Update& update : function.updates) {
       tape_.buffers[update.variable].storage = BufferClass::State;
-      updates.push_back({static_cast<BufferId>(update.variable), node_buffers_.at(update.node)});
     }
-    result.commands = update_in_place(std::move(result.commands), updates, tape_.buffers);
-    if (options_.fuse) {
-      result.commands = attach_epilogues(std::move(result.commands), tape_.buffers);
-    }
-    tape_.functions.push_back(std::move(result));
+    tape_.functions.push_back({function.name, frame.inputs, frame.outputs, function.graph.requirements,
+                               lower(function, frame, tape_.buffers, options_.fuse), function.internal,
+                               function.kernel});
   }
 
   Tape finish() {
-    drop_unused_temporaries();
+    drop_unused_buffers();
     drop_unused_locations();
     return std::move(tape_);
   }
@@ -103,34 +97,20 @@ class TapeBuilder {
     return static_cast<BufferId>(tape_.buffers.size() - 1);
   }
 
-  BufferId buffer_of(NodeId id, const Graph& graph, const Function& function) {
-    const Node& node = graph.nodes[id];
-    if (node.op == Op::Input || node.op == Op::Variable) {
-      return node.op == Op::Input ? function.inputs[node.numbers[0]] : static_cast<BufferId>(node.numbers[0]);
-    }
-    if (!node_buffers_.contains(id)) {
-      node_buffers_[id] =
-          add_buffer(node.op == Op::Data ? Buffer{"",
-                                                  BufferClass::Constant,
-                                                  node.type,
-                                                  node.shape,
-                                                  {FillKind::Data, graph.data[node.numbers[0]]}}
-                                         : Buffer{"", BufferClass::Temporary, node.type, node.shape});
-    }
-    return node_buffers_[id];
-  }
-
-  void drop_unused_temporaries() {
-    std::vector<bool> written(tape_.buffers.size());
+  /// The random stream's tensors are made for every loop, in case it draws.
+  void drop_unused_buffers() {
+    std::vector<bool> used(tape_.buffers.size());
     for (const Function& function : tape_.functions) {
       for (const Command& command : function.commands) {
-        std::ranges::for_each(command.accesses.writes, [&](BufferId id) { written[id] = true; });
+        std::ranges::for_each(command.accesses.reads, [&](BufferId id) { used[id] = true; });
+        std::ranges::for_each(command.accesses.writes, [&](BufferId id) { used[id] = true; });
       }
     }
     std::vector<BufferId> numbers;
     std::vector<Buffer> all = std::exchange(tape_.buffers, {});
     for (Buffer& buffer : all) {
-      const bool kept = buffer.storage != BufferClass::Temporary || written[numbers.size()];
+      const bool kept = used[numbers.size()] ||
+                        !(buffer.name.empty() || buffer.name == kSeedName || buffer.name == kCounterName);
       numbers.push_back(kept ? add_buffer(std::move(buffer)) : 0);
     }
     const auto renumber = [&](BufferId id) { return numbers[id]; };
@@ -154,21 +134,13 @@ class TapeBuilder {
       for (Requirement& requirement : function.requirements) {
         requirement.location = renumber(requirement.location);
       }
-      for (Command& command : function.commands) {
-        command.location = renumber(command.location);
-        for (Kernel* kernel : kernels_of(command.operation)) {
-          for (Instruction& instruction : kernel->code) {
-            instruction.immediate =
-                instruction.opcode == Opcode::Check ? renumber(instruction.immediate) : instruction.immediate;
-          }
-        }
-      }
+      renumber_locations(function.commands, renumber);
     }
   }
 
   const CompileOptions& options_;
   Tape tape_;
-  std::map<NodeId, BufferId> node_buffers_;
+  std::vector<BufferId> variables_;
 };
 
 }  // namespace

@@ -6,7 +6,7 @@
 #include <xtensor/xmanipulation.hpp>
 #include <xtensor/xstrided_view.hpp>
 
-#include "compiler/reference_scalars.h"
+#include "compiler/reference_loops.h"
 #include "ops/philox.h"
 #include "ops/signatures.h"
 
@@ -14,6 +14,7 @@ namespace tape::compiler {
 namespace {
 
 using Array = xt::xarray<Cell>;
+using Arrays = std::vector<Array>;
 using Matrix = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
 using Row = Eigen::ArrayXd;
 
@@ -31,6 +32,10 @@ Array tabulated(const Shape& shape, Element element) {
     array.data()[index] = element(index);
   }
   return array;
+}
+
+Array all_zeros(const Shape& shape) {
+  return tabulated(shape, [](std::size_t /*index*/) { return 0; });
 }
 
 Matrix matrix_at(const Array& array, std::int64_t index, std::int64_t rows, std::int64_t columns) {
@@ -63,16 +68,31 @@ Row log_softmax(const Row& x) {
 
 class Evaluator {
  public:
+  /// A body's inputs are `arguments`.
   Evaluator(const Model& model, const GraphFunction& function, const SymbolValues& symbols,
-            const NamedTensors& tensors)
+            const NamedTensors& tensors, const Arrays* arguments = nullptr)
       : model_(model),
         function_(function),
         graph_(function.graph),
         symbols_(symbols),
         tensors_(tensors),
+        arguments_(arguments),
         values_(graph_.nodes.size()) {}
 
   NamedTensors run() {
+    evaluate_all();
+    NamedTensors tensors;
+    for (const GraphFunction::Output& output : function_.outputs) {
+      tensors.emplace(output.name, tensor_of(output.node));
+    }
+    for (const GraphFunction::Update& update : function_.updates) {
+      tensors.emplace(model_.variables[update.variable].name, tensor_of(update.node));
+    }
+    return tensors;
+  }
+
+ private:
+  void evaluate_all() {
     const std::vector<NodeId> results = results_of(function_);
     const std::vector<bool> needed = ancestors_of(graph_, results);
     std::vector<int> uses(needed.size());
@@ -86,24 +106,93 @@ class Evaluator {
         continue;
       }
       const Shape shape = shape_of(id);
-      values_[id] = count_of(shape) == 0 ? with_shape(shape) : value_of(graph_.nodes[id], shape);
+      if (graph_.nodes[id].has_results()) {
+        results_[id] = results_for(graph_.nodes[id]);
+      } else {
+        values_[id] = count_of(shape) == 0 ? with_shape(shape) : value_of(graph_.nodes[id], shape);
+      }
       for (const NodeId input : graph_.nodes[id].inputs) {
         if (--uses[input] == 0) {
           values_[input] = Array();
+          results_.erase(input);
         }
       }
     }
-    NamedTensors tensors;
-    for (const GraphFunction::Output& output : function_.outputs) {
-      tensors.emplace(output.name, tensor_of(output.node));
-    }
-    for (const GraphFunction::Update& update : function_.updates) {
-      tensors.emplace(model_.variables[update.variable].name, tensor_of(update.node));
-    }
-    return tensors;
   }
 
- private:
+  Arrays call(const GraphFunction& body, const Arrays& arguments) const {
+    Evaluator inner(model_, body, symbols_, tensors_, &arguments);
+    inner.evaluate_all();
+    Arrays outputs;
+    for (const GraphFunction::Output& output : body.outputs) {
+      outputs.push_back(inner.values_[output.node]);
+    }
+    return outputs;
+  }
+
+  CellInputs cells_of(const Node& node) const {
+    CellInputs inputs;
+    for (const NodeId id : node.inputs) {
+      inputs.push_back({shape_of(id), values_[id].data()});
+    }
+    return inputs;
+  }
+
+  void scan(const Node& node, Arrays arguments, Arrays& results) const {
+    const std::int64_t carried = node.numbers[0];
+    const std::int64_t length = shape_of(node.inputs[carried])[0];
+    for (std::int64_t turn = 0; turn < length; ++turn) {
+      const std::int64_t item = node.numbers[2] != 0 ? length - 1 - turn : turn;
+      for (std::int64_t which = carried; which < carried + node.numbers[1]; ++which) {
+        const Shape shape = evaluate(node.bodies[0]->inputs[which].shape, symbols_);
+        arguments[which] = tabulated(shape, [&, count = count_of(shape)](std::size_t index) {
+          return input(node, which).data()[item * count + index];
+        });
+      }
+      const Arrays outputs = call(*node.bodies[0], arguments);
+      std::copy_n(outputs.begin(), carried, arguments.begin());
+      for (std::size_t which = carried; which < outputs.size(); ++which) {
+        std::copy_n(outputs[which].data(), outputs[which].size(),
+                    results[which].data() + item * outputs[which].size());
+      }
+    }
+    std::copy_n(arguments.begin(), carried, results.begin());
+  }
+
+  Arrays results_for(const Node& node) const {
+    Arrays arguments;
+    std::ranges::transform(node.inputs, std::back_inserter(arguments),
+                           [&](NodeId id) { return values_[id]; });
+    if (node.op == Op::If) {
+      return call(*node.bodies[*arguments[0].data() != 0 ? 0 : 1], arguments);
+    }
+    if (node.op == Op::While) {
+      while (*arguments[0].data() != 0) {
+        std::ranges::copy(call(*node.bodies[0], arguments), arguments.begin());
+      }
+      return arguments;
+    }
+    Arrays results(node.results.size());
+    std::vector<Dense<Cell>> cells;
+    for (Array& result : results) {
+      const Shape shape = evaluate(node.results[cells.size()].shape, symbols_);
+      result = all_zeros(shape);
+      cells.push_back({shape, result.data()});
+    }
+    if (node.op == Op::Scan) {
+      scan(node, std::move(arguments), results);
+    } else {
+      reference_layer(node, cells_of(node), cells);
+    }
+    return results;
+  }
+
+  Array indexed(const Node& node, const Shape& shape) const {
+    Array result = all_zeros(shape);
+    reference_indexing(node, input_type(node), cells_of(node), {shape, result.data()});
+    return result;
+  }
+
   Shape shape_of(NodeId id) const { return evaluate(graph_.nodes[id].shape, symbols_); }
   const Array& input(const Node& node, std::size_t index = 0) const { return values_[node.inputs[index]]; }
   DType input_type(const Node& node) const { return graph_.nodes[node.inputs.back()].type; }
@@ -253,7 +342,8 @@ class Evaluator {
 
   Array value_of(const Node& node, const Shape& shape) const {
     switch (node.op) {
-      case Op::Input:
+      case Op::Input: return arguments_ != nullptr ? (*arguments_)[node.numbers[0]] : stored(node, shape);
+      case Op::Result: return results_.at(node.inputs[0])[node.numbers[0]];
       case Op::Variable:
       case Op::Data: return stored(node, shape);
       case Op::Literal: return tabulated(shape, [&](std::size_t) { return node.value.bits; });
@@ -263,7 +353,7 @@ class Evaluator {
       case Op::Map:
       case Op::Cast: return mapped(node, shape);
       case Op::Check: return checked(node);
-      case Op::Call: fail(ErrorCode::Internal, "the reference takes a graph before it is decomposed");
+      case Op::Custom:
       case Op::External:
       case Op::Copy:
       case Op::Detach:
@@ -286,9 +376,17 @@ class Evaluator {
       case Op::Softmax:
       case Op::LogSoftmax:
       case Op::Normalize:
-      case Op::CrossEntropy: break;
+      case Op::CrossEntropy: return by_rows(node);
+      case Op::Gather:
+      case Op::Scatter:
+      case Op::Window:
+      case Op::Fold:
+      case Op::ScatterAdd:
+      case Op::Cumsum:
+      case Op::Argsort:
+      case Op::Search: return indexed(node, shape);
+      default: fail(ErrorCode::Internal, "the reference takes a graph before it is decomposed");
     }
-    return by_rows(node);
   }
 
   const Model& model_;
@@ -296,7 +394,9 @@ class Evaluator {
   const Graph& graph_;
   const SymbolValues& symbols_;
   const NamedTensors& tensors_;
-  std::vector<Array> values_;
+  const Arrays* arguments_;
+  Arrays values_;
+  std::map<NodeId, Arrays> results_;
 };
 
 }  // namespace

@@ -29,6 +29,8 @@ struct DeviceOptions {
   bool graphs = true;
   /// Uses the CPU's widest instructions, and not only those that every such processor has.
   bool wide_vectors = true;
+  /// Uses cuDNN, where it is installed.
+  bool cudnn = true;
 };
 
 struct DeviceInfo {
@@ -82,6 +84,9 @@ struct FaultRecord {
   std::int64_t limit = 0;
 };
 
+/// The site of a loop that was cancelled on the device.
+inline constexpr std::uint64_t kCancelledSite = ~std::uint64_t{0};
+
 class Module;
 struct ModuleCode;
 struct UserLaunch;
@@ -112,6 +117,8 @@ struct Bindings {
   std::span<const Placement> workspaces;
   /// A FaultRecord.
   Placement fault;
+  /// Whether the block will run only as a part of what Device::join gives.
+  bool joined = false;
 };
 
 /// What following a change of placements took, from least to most.
@@ -129,6 +136,23 @@ class Executable {
   virtual void* native_handle() const { return nullptr; }
   /// Allocates nothing.
   virtual void launch() = 0;
+};
+
+/// A straight run if it has an executable, and otherwise a branch or a loop on one Bool.
+struct ControlStep {
+  Executable* run = nullptr;
+  Placement condition = {};
+  bool loops = false;
+  std::vector<ControlStep> body = {};
+  std::vector<ControlStep> alternative = {};
+};
+
+struct ControlFlow {
+  std::vector<ControlStep> steps;
+  /// After a fault no loop goes on, and no branch is taken.
+  Placement fault;
+  /// A byte of pinned memory. A loop that finds it set faults at kCancelledSite.
+  const void* cancelled = nullptr;
 };
 
 /// Standard draws from the Philox stream, starting at word `position`, a multiple of 4.
@@ -168,6 +192,13 @@ class Device {
   virtual void synchronize() = 0;
 
   // A back end may lack these.
+
+  /// Whether a block may hold this composite. `block` gives the buffers and symbols.
+  virtual bool supports(const Composite& /*composite*/, const Block& /*block*/) { return false; }
+
+  /// One executable for all of `flow`, whose runs are bound, that never waits for the host. It has no steps
+  /// and needs no binding.
+  virtual std::unique_ptr<Executable> join(const ControlFlow& /*flow*/) { return nullptr; }
 
   virtual void* stream() const { return nullptr; }
   /// Later work goes on the caller's stream, after all earlier work. Null means the device's own.

@@ -1,6 +1,6 @@
 #include "ops/kernel_analysis.h"
 
-#include <algorithm>
+#include "ops/signatures.h"
 
 namespace tape {
 namespace {
@@ -16,6 +16,35 @@ std::uint32_t own_axes(const Kernel& kernel, const Instruction& instruction) {
     }
   }
   return axes;
+}
+
+/// The `limit` of a reduction of select(position < limit, anything, identity).
+std::optional<ValueId> masked_from(const Kernel& kernel, const Instruction& reduction) {
+  const Instruction& select = kernel.code[reduction.arguments[0]];
+  if (select.opcode != Opcode::Select) {
+    return std::nullopt;
+  }
+  const Instruction& test = kernel.code[select.arguments[0]];
+  const Instruction identity{
+      Opcode::Constant, reduction.type, {}, identity_of(reduction.opcode, reduction.type).bits};
+  const Instruction position{Opcode::Index, DType::I64, {}, kernel.outer.size()};
+  const bool masks = test.opcode == Opcode::Less && kernel.code[test.arguments[0]] == position &&
+                     kernel.code[select.arguments[2]] == identity;
+  return masks ? std::optional(test.arguments[1]) : std::nullopt;
+}
+
+std::optional<ValueId> limit_of(const Kernel& kernel, const KernelAnalysis::Pass& pass) {
+  const auto has_effect = [&](ValueId value) {
+    return kernel.code[value].opcode == Opcode::Store || kernel.code[value].opcode == Opcode::Check;
+  };
+  if (kernel.inner.size() != 1 || pass.reductions.empty() ||
+      std::ranges::any_of(pass.element_values, has_effect)) {
+    return std::nullopt;
+  }
+  const std::optional<ValueId> limit = masked_from(kernel, kernel.code[pass.reductions[0]]);
+  const bool shared = std::ranges::all_of(
+      pass.reductions, [&](ValueId value) { return masked_from(kernel, kernel.code[value]) == limit; });
+  return shared ? limit : std::nullopt;
 }
 
 }  // namespace
@@ -67,6 +96,8 @@ KernelAnalysis::KernelAnalysis(const Kernel& kernel) : outer_rank(kernel.outer.s
     }
     std::ranges::reverse(values);
     std::ranges::stable_partition(values, [&](ValueId value) { return code[value].opcode != Opcode::Store; });
+    const std::optional<ValueId> limit = limit_of(kernel, passes[pass]);
+    passes[pass].limit = limit && !is_element(*limit) ? limit : std::nullopt;
   }
 }
 

@@ -2,6 +2,8 @@
 // pass p may use the reductions of earlier passes, and feeds those of its own.
 #pragma once
 
+#include <algorithm>
+
 #include "schema/tape.h"
 
 namespace tape {
@@ -13,6 +15,9 @@ struct KernelAnalysis {
     /// Values and stores that differ along the row, including those that an earlier pass computed too.
     std::vector<ValueId> element_values;
     std::vector<ValueId> reductions;
+    /// An I64 row value. Elements from that position on are masked out of every reduction, and have no
+    /// other effect, so they need not be visited.
+    std::optional<ValueId> limit;
 
     bool visits_elements() const { return !element_values.empty() || !reductions.empty(); }
   };
@@ -22,6 +27,10 @@ struct KernelAnalysis {
 
   bool varies_along(ValueId value, std::size_t axis) const { return (axes[value] >> axis) % 2 == 1; }
   bool is_element(ValueId value) const { return (axes[value] >> outer_rank) != 0; }
+
+  bool has_limit() const {
+    return std::ranges::any_of(passes, [](const Pass& pass) { return pass.limit.has_value(); });
+  }
 
   std::size_t outer_rank;
   /// For each value, a bit for each axis along which it may differ.

@@ -348,10 +348,23 @@ class Printer {
     }
   }
 
+  std::string vectors_to_visit(const Pass& pass) {
+    const int vector = schedule_.along_rows ? schedule_.vector : 1;
+    if (!pass.limit || has_lanes(*pass.limit)) {
+      return fmt::format("({} / {})", index(product_of(kernel_.inner)), vector);
+    }
+    const std::string most =
+        dialect_.call(Opcode::Minimum, DType::I64, {name(*pass.limit), number(kernel_.inner[0], DType::I64)});
+    const std::string elements = dialect_.call(Opcode::Maximum, DType::I64, {most, number(0, DType::I64)});
+    std::string count = fmt::format("count{}", pass.reductions[0]);
+    define_index(count, fmt::format("({} + {}) / {}", dialect_.cast(index_type_, DType::I64, elements),
+                                    vector - 1, vector));
+    return count;
+  }
+
   void visit_elements(const Pass& pass) {
     const int threads = schedule_.row_threads;
-    const std::string count = fmt::format("({} / {})", index(product_of(kernel_.inner)),
-                                          schedule_.along_rows ? schedule_.vector : 1);
+    const std::string count = vectors_to_visit(pass);
     std::vector<ValueId> values = pass.element_values;
     if (schedule_.held > 0) {
       std::erase_if(values, [&](ValueId value) { return computed_[value]; });

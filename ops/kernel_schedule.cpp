@@ -69,12 +69,12 @@ class Scheduler {
     return operand.shape[axis] != 1 && operand.strides[axis] == 1;
   }
 
-  /// Weighs the operands that move along the inner axes, since they make up nearly all the traffic.
+  /// Weighs the operands that move along the inner axes or by subscripts, since they make up nearly all the
+  /// traffic.
   Bytes contiguous_bytes(std::size_t axis) const {
     Bytes total = 0;
     for (const View& operand : kernel_.operands) {
-      const bool moves =
-          product_of(std::span(operand.shape).subspan(kernel_.outer.size(), kernel_.inner.size())) != 1;
+      const bool moves = product_of(std::span(operand.shape).subspan(kernel_.outer.size())) != 1;
       total += moves && contiguous(operand, axis) ? width(operand) : 0;
     }
     return total;
@@ -127,7 +127,8 @@ class Scheduler {
         static_cast<int>(std::min<std::int64_t>(threads, std::min(limits_.max_group_threads, 512)));
     schedule_.group_rows = std::max(1, std::min(128, limits_.max_group_threads) / schedule_.row_threads);
     const std::int64_t visits = divide_rounding_up(vectors, schedule_.row_threads);
-    schedule_.held = visits <= most_held ? static_cast<int>(visits) : 0;
+    schedule_.held =
+        visits <= most_held && !KernelAnalysis(kernel_).has_limit() ? static_cast<int>(visits) : 0;
   }
 
   void choose_across_rows() {

@@ -34,6 +34,7 @@ class MonitoredExecutable final : public Executable {
   std::span<const Step> steps() const override { return inner_->steps(); }
   void* native_handle() const override { return inner_->native_handle(); }
   void upload() override { inner_->upload(); }
+  Executable* inner() const { return inner_.get(); }
 
   Rebinding bind(const Bindings& bindings) override {
     report(monitor_, "bind block {}", number_);
@@ -50,6 +51,14 @@ class MonitoredExecutable final : public Executable {
   const DeviceMonitor& monitor_;
   int number_;
 };
+
+void unwrap(std::vector<ControlStep>& steps) {
+  for (ControlStep& step : steps) {
+    step.run = step.run == nullptr ? nullptr : static_cast<MonitoredExecutable*>(step.run)->inner();
+    unwrap(step.body);
+    unwrap(step.alternative);
+  }
+}
 
 class MonitoredDevice final : public Device {
  public:
@@ -98,9 +107,26 @@ class MonitoredDevice final : public Device {
     inner_->draw(to, count, draw);
   }
 
+  bool supports(const Composite& composite, const Block& block) override {
+    const bool whole = inner_->supports(composite, block);
+    report(*monitor_, "{}: {}", name_of(composite.kind), whole ? "library" : "fallback");
+    return whole;
+  }
+
   std::unique_ptr<Executable> prepare(const Block& block) override {
     report(*monitor_, "prepare block {}: {} commands", blocks_, block.commands.size());
     return std::make_unique<MonitoredExecutable>(inner_->prepare(block), *monitor_, blocks_++);
+  }
+
+  std::unique_ptr<Executable> join(const ControlFlow& flow) override {
+    ControlFlow own = flow;
+    unwrap(own.steps);
+    std::unique_ptr<Executable> joined = inner_->join(own);
+    if (!joined) {
+      return nullptr;
+    }
+    report(*monitor_, "join blocks, with their branches and loops, as block {}", blocks_);
+    return std::make_unique<MonitoredExecutable>(std::move(joined), *monitor_, blocks_++);
   }
 
   void synchronize() override {

@@ -16,6 +16,8 @@ class SharedLibrary {
     return reinterpret_cast<Function*>(symbol(name));
   }
 
+  void* handle() const { return handle_; }
+
  private:
   void* symbol(const char* name) const;
 

@@ -41,9 +41,16 @@ std::string_view name_of(FillKind kind) {
   return kNames.at(static_cast<std::size_t>(kind));
 }
 
+std::string_view name_of(CompositeKind kind) {
+  constexpr std::array<std::string_view, 5> kNames = {"convolution", "convolution_input_gradient",
+                                                      "convolution_weight_gradient", "attention",
+                                                      "attention_gradient"};
+  return kNames.at(static_cast<std::size_t>(kind));
+}
+
 std::string_view name_of(const Operation& operation) {
-  constexpr std::array<std::string_view, std::variant_size_v<Operation>> kNames = {"kernel", "matmul", "if",
-                                                                                   "while", "call"};
+  constexpr std::array<std::string_view, std::variant_size_v<Operation>> kNames = {
+      "kernel", "matmul", "if", "while", "call", "composite"};
   return kNames.at(operation.index());
 }
 
@@ -107,6 +114,9 @@ std::vector<Commands*> bodies_of(Operation& operation) {
   if (auto* loop = std::get_if<While>(&operation)) {
     return {&loop->body};
   }
+  if (auto* composite = std::get_if<Composite>(&operation)) {
+    return {&composite->fallback};
+  }
   return {};
 }
 
@@ -114,6 +124,10 @@ std::vector<View*> views_of(Operation& operation) {
   std::vector<View*> views;
   if (auto* matmul = std::get_if<Matmul>(&operation)) {
     views = {&matmul->left, &matmul->right, &matmul->product};
+  } else if (auto* composite = std::get_if<Composite>(&operation)) {
+    for (std::vector<View>* list : {&composite->inputs, &composite->outputs}) {
+      std::ranges::transform(*list, std::back_inserter(views), [](View& view) { return &view; });
+    }
   }
   for (Kernel* kernel : kernels_of(operation)) {
     for (View& operand : kernel->operands) {
@@ -136,23 +150,29 @@ std::vector<const View*> views_of(const Operation& operation) {
 }
 
 Accesses accesses_of(const Operation& operation) {
-  Accesses accesses =
-      std::visit(Overloaded{
-                     [](const Kernel&) { return Accesses{}; },
-                     [](const Matmul& matmul) {
-                       return Accesses{{matmul.left.buffer, matmul.right.buffer}, {matmul.product.buffer}};
-                     },
-                     [](const If& branch) {
-                       return Accesses{{branch.condition}, {}};
-                     },
-                     [](const While& loop) {
-                       return Accesses{{loop.condition}, {}};
-                     },
-                     [](const Call& call) {
-                       return Accesses{call.inputs, call.outputs};
-                     },
-                 },
-                 operation);
+  Accesses accesses = std::visit(
+      Overloaded{
+          [](const Kernel&) { return Accesses{}; },
+          [](const Matmul& matmul) {
+            return Accesses{{matmul.left.buffer, matmul.right.buffer}, {matmul.product.buffer}};
+          },
+          [](const If& branch) {
+            return Accesses{{branch.condition}, {}};
+          },
+          [](const While& loop) {
+            return Accesses{{loop.condition}, {}};
+          },
+          [](const Call& call) {
+            return Accesses{call.inputs, call.outputs};
+          },
+          [](const Composite& composite) {
+            Accesses own;
+            std::ranges::transform(composite.inputs, std::back_inserter(own.reads), &View::buffer);
+            std::ranges::transform(composite.outputs, std::back_inserter(own.writes), &View::buffer);
+            return own;
+          },
+      },
+      operation);
   for (const Kernel* kernel : kernels_of(operation)) {
     for (const Instruction& instruction : kernel->code) {
       const bool loads = instruction.opcode == Opcode::Load;

@@ -120,7 +120,26 @@ struct Call {
   std::vector<BufferId> outputs;
 };
 
-using Operation = std::variant<Kernel, Matmul, If, While, Call>;
+enum class CompositeKind : std::uint8_t {
+  Convolution,
+  ConvolutionInputGradient,
+  ConvolutionWeightGradient,
+  Attention,
+  AttentionGradient
+};
+
+std::string_view name_of(CompositeKind kind);
+
+struct Composite {
+  CompositeKind kind = CompositeKind::Convolution;
+  std::vector<View> inputs = {};
+  std::vector<View> outputs = {};
+  std::vector<std::int64_t> numbers = {};
+  double scale = 1;
+  Commands fallback = {};
+};
+
+using Operation = std::variant<Kernel, Matmul, If, While, Call, Composite>;
 
 /// Sorted sets of buffers.
 struct Accesses {
@@ -182,6 +201,10 @@ std::vector<const Kernel*> kernels_of(const Operation& operation);
 /// The lists of commands directly inside `operation`.
 std::vector<Commands*> bodies_of(Operation& operation);
 std::vector<const Commands*> bodies_of(const Operation& operation);
+
+inline bool is_control(const Operation& operation) {
+  return std::holds_alternative<If>(operation) || std::holds_alternative<While>(operation);
+}
 
 /// Every view that `operation` itself holds.
 std::vector<View*> views_of(Operation& operation);

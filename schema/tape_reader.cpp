@@ -160,6 +160,22 @@ class ProgramReader {
     return kernel == nullptr ? std::nullopt : std::optional(read(*kernel));
   }
 
+  Composite read(const format::Composite& stored) {
+    Composite composite{checked_enum<CompositeKind>(stored.kind(), "composite"),
+                        list<View>(stored.inputs()),
+                        list<View>(stored.outputs()),
+                        {},
+                        stored.scale(),
+                        list<Command>(stored.fallback())};
+    if (stored.numbers() != nullptr && stored.numbers()->size() > 0) {
+      spend(stored.numbers()->size());
+      composite.numbers.resize(stored.numbers()->size());
+      std::memcpy(composite.numbers.data(), stored.numbers()->Data(),
+                  composite.numbers.size() * sizeof(std::int64_t));
+    }
+    return composite;
+  }
+
   Operation operation(const format::Command& command) {
     if (const auto* kernel = command.operation_as_Kernel()) {
       return read(*kernel);
@@ -177,6 +193,9 @@ class ProgramReader {
     }
     if (const auto* call = command.operation_as_Call()) {
       return Call{call->function(), numbers(call->inputs()), numbers(call->outputs())};
+    }
+    if (const auto* composite = command.operation_as_Composite()) {
+      return read(*composite);
     }
     fail(ErrorCode::BadTape, "unknown command {}; a newer Tape may read it",
          static_cast<int>(command.operation_type()));

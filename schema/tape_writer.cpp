@@ -163,6 +163,15 @@ class ProgramWriter {
     return format::CreateCallDirect(builder_, call.function, &call.inputs, &call.outputs);
   }
 
+  Offset<format::Composite> write(const Composite& composite) {
+    const auto inputs = list(composite.inputs);
+    const auto outputs = list(composite.outputs);
+    const auto numbers = builder_.CreateVector(composite.numbers);
+    const auto fallback = list(composite.fallback);
+    return format::CreateComposite(builder_, static_cast<format::CompositeKind>(composite.kind), inputs,
+                                   outputs, numbers, composite.scale, fallback);
+  }
+
   Offset<format::Command> write(const Command& command) {
     const auto operation =
         std::visit([&](const auto& part) { return write(part).Union(); }, command.operation);

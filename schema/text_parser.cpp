@@ -287,6 +287,17 @@ class Parser {
     return call;
   }
 
+  Composite composite(int depth) {
+    const auto views = [&] { return list("(", ")", [&] { return view(); }); };
+    Composite result{one_of(CompositeKind::AttentionGradient, "a kind of composite"), views()};
+    in_.expect("->");
+    result.outputs = views();
+    result.numbers = list("[", "]", [&] { return in_.number<std::int64_t>(); });
+    result.scale = in_.accept("scale") ? in_.number<double>() : 1;
+    result.fallback = block(depth + 1);
+    return result;
+  }
+
   Operation operation(std::string_view kind, int depth) {
     if (kind == "kernel") {
       return kernel();
@@ -300,6 +311,9 @@ class Parser {
     }
     if (kind == "while") {
       return While{use(buffers_, "buffer"), block(depth + 1)};
+    }
+    if (kind == "composite") {
+      return composite(depth);
     }
     if (kind != "call") {
       in_.fail(fmt::format("expected a command before this, found {}", quote(kind.substr(0, 40))));

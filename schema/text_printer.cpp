@@ -157,6 +157,16 @@ class Printer {
                      text_of(call.inputs), text_of(call.outputs)));
   }
 
+  void print(const std::string& heading, const Composite& composite) {
+    const auto views = [](const std::vector<View>& list) {
+      return join(list, ", ", [](const View& view) { return text_of(view); });
+    };
+    print(fmt::format("{} {} ({}) -> ({}) [{}] scale {}", heading, name_of(composite.kind),
+                      views(composite.inputs), views(composite.outputs), join(composite.numbers),
+                      composite.scale),
+          composite.fallback);
+  }
+
   void print(const Commands& commands) {
     for (const Command& command : commands) {
       const std::string heading = fmt::format("{} at l{}", name_of(command.operation), command.location);

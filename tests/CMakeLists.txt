@@ -1,17 +1,21 @@
 find_package(GTest REQUIRED)
 
 add_executable(tape_tests
-  compiler/fusion_test.cpp compiler/language_test.cpp
-  ops/disk_cache_test.cpp ops/known_values_test.cpp ops/op_cases.cpp ops/op_table_test.cpp
+  compiler/control_test.cpp compiler/fusion_test.cpp compiler/language_test.cpp
+  models/models_test.cpp
+  ops/disk_cache_test.cpp ops/known_values_test.cpp ops/layer_cases.cpp ops/op_cases.cpp ops/op_table_test.cpp
   schema/size_test.cpp schema/tape_file_test.cpp schema/tensor_files_test.cpp
   support/allocation_counter.cpp support/harness.cpp
-  tools/cli_test.cpp tools/compare_test.cpp tools/docs_test.cpp
-  vm/commands_test.cpp vm/memory_plan_test.cpp vm/replay_test.cpp)
+  tools/cli_test.cpp tools/compare_test.cpp tools/docs_test.cpp tools/table_test.cpp
+  vm/commands_test.cpp vm/composite_test.cpp vm/memory_plan_test.cpp vm/replay_test.cpp)
 set_source_files_properties(support/allocation_counter.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 tape_embed(tape_tests ../README.md ../docs/host-api.md ../docs/language.md ../docs/python.md ../docs/tape-format.md ../models/mlp.tl)
 # The tests' own code is mostly tables, and optimising it would only slow the build.
 target_compile_options(tape_tests PRIVATE -O0)
-target_compile_definitions(tape_tests PRIVATE $<$<BOOL:${TAPE_SANITIZE}>:TAPE_SANITIZED>)
+target_compile_definitions(tape_tests PRIVATE TAPE_MODELS_DIR="${PROJECT_SOURCE_DIR}/models")
+if(TAPE_SANITIZE)
+  target_compile_definitions(tape_tests PRIVATE TAPE_SANITIZED)
+endif()
 target_link_libraries(tape_tests PRIVATE
   tape_devices tape_tensor_files tape_verify GTest::gtest_main nlohmann_json::nlohmann_json)
 add_dependencies(tape_tests tape_tool)

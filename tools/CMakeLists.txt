@@ -4,8 +4,8 @@ tape_library(tape_verify verify/compare.cpp verify/sample_inputs.cpp verify/veri
 target_link_libraries(tape_verify PUBLIC tape_vm tape_reference)
 
 add_executable(tape_tool
-  cli/batches.cpp cli/bench.cpp cli/checkpoint.cpp cli/compile.cpp cli/devices.cpp cli/inspect.cpp cli/loading.cpp
-  cli/main.cpp cli/output.cpp cli/run.cpp cli/train.cpp cli/verify.cpp)
+  cli/batches.cpp cli/bench.cpp cli/checkpoint.cpp cli/compile.cpp cli/devices.cpp cli/inputs.cpp cli/inspect.cpp
+  cli/loading.cpp cli/main.cpp cli/output.cpp cli/progress.cpp cli/run.cpp cli/table_layout.cpp cli/train.cpp cli/verify.cpp)
 set_target_properties(tape_tool PROPERTIES OUTPUT_NAME tape)
 # Nothing in the tool itself is hot, and its parsers take long to optimise.
 target_compile_options(tape_tool PRIVATE -O0)

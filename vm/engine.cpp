@@ -7,6 +7,8 @@ Engine::Engine(std::unique_ptr<Device> device, std::uint64_t seed)
       store_(*device_),
       seed_(seed),
       fault_(device_->allocate(sizeof(FaultRecord))) {
+  const std::shared_ptr<void> pinned = device_->allocate_pinned(sizeof(std::atomic<bool>));
+  cancelled_ = {pinned, new (pinned.get()) std::atomic<bool>(false)};
   clear_fault();
 }
 
@@ -25,6 +27,10 @@ void Engine::synchronize() {
   may_have_faulted_ = false;
   if (fault.site != 0) {
     clear_fault();
+    if (fault.site == kCancelledSite) {
+      cancel();
+      throw_if_cancelled();
+    }
     const Location& site = sites_.at(fault.site - 1);
     throw Error(ErrorCode::Fault,
                 fmt::format("{}{}{}: index {} is out of range for size {}", to_string(site),

@@ -66,7 +66,7 @@ class Engine {
   bool may_have_faulted_ = false;
   std::shared_ptr<Memory> arena_;
   std::uint64_t arena_version_ = 0;
-  std::shared_ptr<std::atomic<bool>> cancelled_ = std::make_shared<std::atomic<bool>>(false);
+  std::shared_ptr<std::atomic<bool>> cancelled_;
   std::map<std::string, RegisteredKernel> kernels_;
   std::uint64_t kernels_version_ = 0;
 };

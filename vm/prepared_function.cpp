@@ -1,6 +1,7 @@
 #include "vm/prepared_function.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ops/kernel_analysis.h"
 #include "vm/symbols.h"
@@ -20,7 +21,8 @@ class PreparedFunction::Builder {
   }
 
  private:
-  /// Checks the commands, numbers their fault sites, and replaces calls by what they call.
+  /// Checks the commands, numbers their fault sites, and replaces calls by what they call, and composites
+  /// that the device lacks by their fallbacks.
   Commands expanded(const Commands& commands) {
     Commands result;
     for (Command command : commands) {
@@ -33,6 +35,14 @@ class PreparedFunction::Builder {
             instruction.immediate = result_.engine_.fault_site(tape_.locations[instruction.immediate]);
           }
         }
+      }
+      if (auto* composite = std::get_if<Composite>(&command.operation)) {
+        const Commands fallback = std::exchange(composite->fallback, {});
+        std::ranges::move(result_.engine_.device().supports(*composite, {tape_.buffers, symbols_, {}})
+                              ? Commands{Command::of(*composite, command.location)}
+                              : expanded(fallback),
+                          std::back_inserter(result));
+        continue;
       }
       for (Commands* body : bodies_of(command.operation)) {
         *body = expanded(*body);
@@ -138,8 +148,8 @@ class PreparedFunction::Builder {
   Segments segments(Commands commands) {
     Segments result;
     for (auto next = commands.begin(); next != commands.end();) {
-      const auto end = std::find_if(next, commands.end(),
-                                    [](const Command& each) { return !bodies_of(each.operation).empty(); });
+      const auto end =
+          std::find_if(next, commands.end(), [](const Command& each) { return is_control(each.operation); });
       if (end == next) {
         result.push_back(control(std::move(next++->operation)));
       } else {
@@ -216,11 +226,30 @@ void PreparedFunction::place(std::span<const Placement> places, Memory& arena) {
   }
 }
 
+std::vector<ControlStep> PreparedFunction::control_steps(const Segments& segments) const {
+  std::vector<ControlStep> steps;
+  for (const Segment& segment : segments) {
+    steps.push_back({segment.executable.get(), segment.executable ? Placement() : places_[segment.condition],
+                     segment.loops, control_steps(segment.body), control_steps(segment.alternative)});
+  }
+  return steps;
+}
+
 Rebinding PreparedFunction::bind() {
+  joined_.reset();
+  if (std::ranges::any_of(segments_, [](const Segment& segment) { return !segment.executable; })) {
+    bind_runs(true);
+    joined_ = engine_.device().join(
+        {control_steps(segments_), engine_.fault_record(), engine_.cancel_flag().get()});
+  }
+  return joined_ ? Rebinding::Rebuilt : bind_runs(false);
+}
+
+Rebinding PreparedFunction::bind_runs(bool joined) {
   Rebinding most = Rebinding::InPlace;
   for_each_run(segments_, [&](Segment& run) {
     const auto own = std::span(workspaces_).subspan(run.first_step, run.executable->steps().size());
-    most = std::max(most, run.executable->bind({places_, own, engine_.fault_record()}));
+    most = std::max(most, run.executable->bind({places_, own, engine_.fault_record(), joined}));
   });
   return most;
 }
@@ -236,15 +265,29 @@ void PreparedFunction::for_each_run(Segments& segments, const std::function<void
 }
 
 void PreparedFunction::upload() {
+  if (joined_) {
+    joined_->upload();
+    return;
+  }
   for_each_run(segments_, [](Segment& run) { run.executable->upload(); });
 }
 
 void* PreparedFunction::native_handle() const {
+  if (joined_) {
+    return joined_->native_handle();
+  }
   return segments_.size() == 1 && segments_[0].executable ? segments_[0].executable->native_handle()
                                                           : nullptr;
 }
 
-void PreparedFunction::launch() { launch(segments_); }
+void PreparedFunction::launch() {
+  if (joined_) {
+    engine_.expect_faults();
+    joined_->launch();
+  } else {
+    launch(segments_);
+  }
+}
 
 /// After a fault state no longer changes, so a loop over it might never end. This throws instead.
 bool PreparedFunction::holds(BufferId condition) {

@@ -23,7 +23,7 @@ class PreparedFunction {
   /// Tells the device. This is needed only if an address has changed.
   Rebinding bind();
   void upload();
-  /// The device's handle, if the function is one straight run.
+  /// The device's handle, if the function is one executable.
   void* native_handle() const;
   void launch();
 
@@ -44,12 +44,16 @@ class PreparedFunction {
   class Builder;
 
   static void for_each_run(Segments& segments, const std::function<void(Segment&)>& visit);
+  Rebinding bind_runs(bool joined);
+  std::vector<ControlStep> control_steps(const Segments& segments) const;
   void launch(Segments& segments);
   bool holds(BufferId condition);
 
   Engine& engine_;
   std::vector<Buffer> buffers_;
   Segments segments_;
+  /// All the segments as one, if they have branches or loops and the device can run those.
+  std::unique_ptr<Executable> joined_;
   std::vector<Step> steps_;
   std::vector<BufferId> external_;
   /// The plan's allocations are these, and then each step's workspace.

@@ -72,6 +72,11 @@ void check_sizes(const Command& command, const Tape& tape, const SymbolValues& s
     checked_points(
         {count_of(evaluate(matmul->product.shape, symbols)), matmul->left.shape[2].evaluate(symbols)});
   }
+  if (const auto* composite = std::get_if<Composite>(&command.operation)) {
+    for (const View& output : composite->outputs) {
+      check_distinct(output, output.shape.size(), symbols);
+    }
+  }
   for (const Kernel* kernel : kernels_of(command.operation)) {
     Shape space = evaluate(kernel->outer, symbols);
     std::ranges::copy(evaluate(kernel->inner, symbols), std::back_inserter(space));

@@ -201,6 +201,13 @@ class Validator {
     }
   }
 
+  void check_operation(const Composite& composite, Extent& /*extent*/) {
+    validate_composite(composite, tape_);
+    for (const std::vector<View>* list : {&composite.inputs, &composite.outputs}) {
+      std::ranges::for_each(*list, [&](const View& view) { ++users_[view.buffer]; });
+    }
+  }
+
   void check_condition(BufferId id) {
     require(buffer(id).type == DType::Bool && product_of(buffer(id).shape) == 1,
             "its condition must hold one bool");

@@ -12,8 +12,10 @@ inline constexpr std::size_t kMaxExpandedCommands = 1U << 20U;
 /// Everything that does not depend on the values of symbols. Throws ErrorCode::BadTape.
 void validate(const Tape& tape);
 
-/// The rules for one kernel, given a tape whose buffers and locations are valid.
+/// The rules for one kernel or composite, given a tape whose buffers and locations are valid.
 void validate_kernel(const Kernel& kernel, const Tape& tape);
+
+void validate_composite(const Composite& composite, const Tape& tape);
 
 /// The command's own extents and views; not those of nested commands. Throws ErrorCode::BadTape.
 void check_sizes(const Command& command, const Tape& tape, const SymbolValues& symbols);

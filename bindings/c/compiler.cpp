@@ -64,7 +64,9 @@ tape_status tape_compile(const char* path, const tape_compile_options* options, 
   return guarded([&] {
     const tape_compile_options chosen = options_from(options);
     const compiler::SourceOptions source{parse_assignments(strings_from(chosen.settings), "a setting"),
-                                         chosen.config == nullptr ? "" : chosen.config,
+                                         chosen.config != nullptr
+                                             ? chosen.config
+                                             : model_config(chosen.weights == nullptr ? "" : chosen.weights),
                                          parse_dimensions(strings_from(chosen.bounds), "a bound")};
     required(path, "path");
     const compiler::Model model = chosen.text == nullptr ? compiler::trace_file(path, source)

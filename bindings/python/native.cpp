@@ -62,9 +62,9 @@ nb::bytes compile(const std::string& path, const std::optional<std::string>& tex
   std::vector<std::byte> bytes;
   {
     const nb::gil_scoped_release released;
-    bytes = tape::compile(path,
-                          {0, text ? text->c_str() : nullptr, tape::detail::or_null(weights), config.c_str(),
-                           null_terminated(settings).data(), null_terminated(bounds).data(), 0, 0});
+    bytes = tape::compile(path, {0, text ? text->c_str() : nullptr, tape::detail::or_null(weights),
+                                 tape::detail::or_null(config), null_terminated(settings).data(),
+                                 null_terminated(bounds).data(), 0, 0});
   }
   return nb::bytes(bytes.data(), bytes.size());
 }

@@ -30,6 +30,8 @@ Value cast(Value value, DType type);
 Value map(Opcode function, Values arguments);
 Value checked_index(Value index, const Size& limit);
 Value detach(Value value);
+/// Narrow floats become f32.
+inline Value widened(Value value) { return cast(value, compute_type(value.type())); }
 
 inline Value operator-(Value value) { return map(Opcode::Negate, {value}); }
 inline Value operator+(Value left, Value right) { return map(Opcode::Add, {left, right}); }
@@ -56,6 +58,40 @@ Value transpose(Value value, std::int64_t first = -2, std::int64_t second = -1);
 Value slice(Value value, Sizes starts, Axes steps, Sizes shape);
 Value pad(Value value, Sizes starts, Axes steps, Sizes shape, Scalar fill);
 Value concat(Values parts, std::int64_t axis);
+Value unsqueeze(Value value, std::int64_t axis);
+Value stack(Values parts);
+/// `count` elements from `start` along one axis.
+Value narrow(Value value, std::int64_t axis, const Size& start, const Size& count);
+Value zeros(Graph& graph, const TensorType& type);
+/// 0, 1, 2, ... along one axis of `rank`.
+Value iota_along(Graph& graph, const Size& count, std::int64_t axis, std::int64_t rank);
+inline Sizes with_size(Sizes shape, std::int64_t axis, const Size& size) {
+  shape[checked_axis(axis, std::ssize(shape))] = size;
+  return shape;
+}
+
+// Indices. They have the rank of what they index, broadcast along the other axes, and are not checked here.
+
+Value gather(Value table, Value indices, std::int64_t axis);
+/// The indices must be distinct. With no base they must name every place.
+Value scatter(std::optional<Value> base, Value values, Value indices, std::int64_t axis);
+Value scatter_add(Value values, Value indices, std::int64_t axis, const Size& size);
+/// Of equal indices, the last one wins.
+Value scatter_last(Value base, Value values, Value indices, std::int64_t axis);
+
+struct Windows {
+  std::int64_t axis;
+  std::int64_t step;
+  std::int64_t dilation;
+};
+
+Value window(Value value, const Size& size, Windows windows);
+/// `length` is that of the axis that the windows came from.
+Value fold(Value value, const Size& length, Windows windows);
+Value cumsum(Value value, std::int64_t axis);
+/// These two work along the last axis.
+Value argsort(Value value, bool descending);
+Value search_sorted(Value sorted, Value values, bool right);
 
 // Reductions and products. Reduced axes stay, with size 1.
 
@@ -72,5 +108,20 @@ Value normalize(Value value, double epsilon, bool centred);
 /// One loss for each label. Classes lie along the last axis of `logits`.
 Value cross_entropy(Value logits, Value labels);
 Value arg_extreme(Opcode reduction, Value value, std::int64_t axis);
+Value einsum(std::string_view equation, Values operands);
+
+// The shapes and numbers of these are the tape's.
+
+/// `shape` is the result's, which only the gradients need.
+Value convolution(CompositeKind kind, Value first, Value second, const Axes& numbers, Sizes shape = {});
+
+struct AttentionOptions {
+  double scale = 1;
+  bool causal = false;
+  std::optional<Value> bias = {};
+  std::optional<Value> lengths = {};
+};
+
+Value attention(Value queries, Value keys, Value values, const AttentionOptions& options);
 
 }  // namespace tape::compiler

@@ -26,6 +26,33 @@ Value Graph::add(Node node) {
 
 Value Graph::at(NodeId id) { return {*this, id}; }
 
+Values Value::inputs() const {
+  Values values;
+  for (const NodeId input : node().inputs) {
+    values.push_back(graph_->at(input));
+  }
+  return values;
+}
+
+std::vector<NodeId> ids_of(const Values& values) {
+  std::vector<NodeId> ids;
+  std::ranges::transform(values, std::back_inserter(ids), &Value::id);
+  return ids;
+}
+
+Values add_with_results(Graph& graph, Node node) {
+  const Value whole = graph.add(std::move(node));
+  Values values;
+  for (const TensorType& result : whole.node().results) {
+    values.push_back(graph.add({.op = Op::Result,
+                                .type = result.type,
+                                .shape = result.shape,
+                                .inputs = {whole.id()},
+                                .numbers = {std::ssize(values)}}));
+  }
+  return values;
+}
+
 void Graph::require(const Size& size, const std::string& message) {
   if (size.range().upper < 0) {
     throw Error(ErrorCode::BadInput, message);

@@ -11,12 +11,13 @@ using NodeId = std::uint32_t;
 
 /// Unless a line says otherwise, inputs have the node's shape.
 enum class Op : std::uint8_t {
-  Input,      // the function's input numbers[0]
-  Variable,   // the model's variable numbers[0], as it is when the function starts
-  Data,       // the graph's data numbers[0]
-  Literal,    // `value` everywhere. A narrow float keeps the precision of f32
-  Dimension,  // the scalar sizes[0]
-  Iota,       // 0, 1, 2, ... along its one axis
+  Input,        // the function's input numbers[0]
+  Variable,     // the model's variable numbers[0], as it is when the function starts
+  Data,         // the graph's data numbers[0]
+  Literal,      // `value` everywhere. A narrow float keeps the precision of f32
+  Dimension,    // the scalar sizes[0]
+  Iota,         // 0, 1, 2, ... along its one axis
+  Placeholder,  // a parameter of a body that is still being traced
 
   Map,  // the scalar function `function`
   Cast,
@@ -27,13 +28,30 @@ enum class Op : std::uint8_t {
   Broadcast,  // of an input of the same rank
   Reshape,
   Permute,  // axis a is the input's axis numbers[a]
+  Reindex,  // result[i] = input[sizes[a] + the sum over b of numbers[a * rank + b] * i[b]] along each axis a
   Slice,    // result[i] = input[sizes[a] + i * numbers[a]] along each axis a
   Pad,      // result[sizes[a] + i * numbers[a]] = input[i], and `value` elsewhere
   Concat,   // along axis numbers[0]
 
+  // These three work along axis numbers[0]. Their other axes are the node's, and their I64 indices are in
+  // range.
+  Gather,      // (table, indices)
+  Scatter,     // (values, distinct indices, [base]); with no base, every element is written
+  SegmentSum,  // (values, order, first, count): the sum of values[order[first + j]] for j below count
+
   Reduce,  // the reduction `function` over the axes `numbers`, which stay with size 1
   Matmul,  // [..., m, k] and [..., k, n] with equal leading axes
   Call,    // the one output of the model's function numbers[0], for inputs of any shapes
+
+  // These have `results`, and no value of their own. Each of their bodies takes the node's inputs.
+  Result,   // the input's result numbers[0]
+  Library,  // the tape's Composite of the kind `kind`, with these `numbers` and the scale `value`
+  If,       // (condition, carried..., captured...): the first body or the second gives the new carried values
+  While,    // likewise, for as long as the condition holds. In both, the condition is carried too
+  Scan,  // (carried..., sequences..., captured...), where `numbers` are the first two counts and whether it
+         // runs
+         //   backwards. The body takes one item of each sequence, and gives the new carried values, items to
+         //   stack, and the old carried values, which are stacked too
 
   // Composites, which decompose() replaces. Those with no axis given work along the last.
   External,      // (definition, arguments...): a Call with the value of its first input
@@ -43,7 +61,24 @@ enum class Op : std::uint8_t {
   Normalize,     // to a mean square of 1, with `value` added to it; centred first if numbers[0]
   CrossEntropy,  // (logits, I64 labels [..., 1]): -log_softmax at each label, as [..., 1]
   ArgExtreme,    // the first position of the reduction `function`'s value, as I64 [..., 1]
+  Custom,  // (value, numbers[0] arguments, captured...): the body gives the arguments' gradients from the
+           // value's
+  Window,  // along axis numbers[0], runs numbers[1] apart of elements numbers[2] apart, on a new last axis
+  Fold,    // the transpose of that Window: it sums the runs back into place
+  ScatterAdd,  // (values, indices that broadcast to them), summed into zeros along axis numbers[0]
+  Cumsum,      // along axis numbers[0]
+  Argsort,     // stable, and descending if numbers[0]. NaN is the largest
+  Search,      // (sorted, values): how many of the first are below each value, or at most it if numbers[0]
 };
+
+struct TensorType {
+  DType type;
+  Sizes shape;
+
+  auto operator<=>(const TensorType&) const = default;
+};
+
+struct GraphFunction;
 
 struct Node {
   Op op = Op::Literal;
@@ -55,7 +90,11 @@ struct Node {
   Sizes sizes = {};
   Scalar value = {};
   LocationId location = 0;
+  CompositeKind kind = CompositeKind::Convolution;
+  std::vector<TensorType> results = {};
+  std::vector<std::shared_ptr<const GraphFunction>> bodies = {};
 
+  bool has_results() const { return op >= Op::Library && op <= Op::Scan; }
   Size count() const { return product_of(shape); }
   /// Whether it only rearranges or repeats its input's elements.
   bool is_view() const { return op >= Op::Broadcast && op <= Op::Slice; }
@@ -92,6 +131,8 @@ class Value {
   const Sizes& shape() const { return node().shape; }
   std::int64_t rank() const { return std::ssize(shape()); }
   Value input(std::size_t index = 0) const { return {*graph_, node().inputs[index]}; }
+  std::vector<Value> inputs() const;
+  TensorType tensor_type() const { return {type(), shape()}; }
 
  private:
   Graph* graph_;
@@ -99,6 +140,11 @@ class Value {
 };
 
 using Values = std::vector<Value>;
+
+std::vector<NodeId> ids_of(const Values& values);
+
+/// Adds a node that has results, and then a Result for each.
+Values add_with_results(Graph& graph, Node node);
 
 struct GraphFunction {
   struct Output {
@@ -120,6 +166,10 @@ struct GraphFunction {
   bool internal = false;
   std::string kernel = {};
 };
+
+/// The variables that hold the random stream's place.
+inline constexpr const char* kSeedName = "random.seed";
+inline constexpr const char* kCounterName = "random.counter";
 
 /// What a front end gives: functions that share variables.
 struct Model {

@@ -12,20 +12,9 @@ void require_float_rows(Value value) {
   }
 }
 
-Sizes with_last(Sizes shape, const Size& last) {
-  shape.back() = last;
-  return shape;
-}
-
 Sizes followed_by(Sizes shape, const Sizes& more) {
   shape.insert(shape.end(), more.begin(), more.end());
   return shape;
-}
-
-Value unsqueezed(Value value, std::int64_t axis) {
-  Sizes shape = value.shape();
-  shape.insert(shape.begin() + checked_axis(axis, value.rank() + 1), 1);
-  return reshape(value, std::move(shape));
 }
 
 /// Both have rank 2 or more and one type, and their inner sizes agree.
@@ -35,7 +24,7 @@ Value batched_product(Value left, Value right, const Sizes& batch) {
   const Size columns = right.shape().back();
   const Sizes shape = followed_by(batch, {rows, columns});
   if (!is_float(left.type())) {
-    return reshape(cast(sum(unsqueezed(left, -1) * unsqueezed(right, -3), {-2}), left.type()), shape);
+    return reshape(cast(sum(unsqueeze(left, -1) * unsqueeze(right, -3), {-2}), left.type()), shape);
   }
   Node node{Op::Matmul, left.type(), shape};
   if (right.rank() == 2) {
@@ -85,8 +74,8 @@ Value matmul(Value left, Value right) {
     refuse("a scalar is not a matrix");
   }
   const DType type = promoted(left.type(), right.type());
-  const Value rows = cast(left.rank() == 1 ? unsqueezed(left, 0) : left, type);
-  const Value columns = cast(right.rank() == 1 ? unsqueezed(right, 1) : right, type);
+  const Value rows = cast(left.rank() == 1 ? unsqueeze(left, 0) : left, type);
+  const Value columns = cast(right.rank() == 1 ? unsqueeze(right, 1) : right, type);
   if (rows.shape().back() != columns.shape().end()[-2]) {
     refuse(fmt::format("the inner sizes {} and {} differ", to_string(rows.shape().back()),
                        to_string(columns.shape().end()[-2])));
@@ -131,7 +120,7 @@ Value cross_entropy(Value logits, Value labels) {
     fail(ErrorCode::BadInput, "logits {} need one label for each row, not {}", describe(logits),
          describe(labels));
   }
-  const Value column = unsqueezed(checked_index(labels, logits.shape().back()), -1);
+  const Value column = unsqueeze(checked_index(labels, logits.shape().back()), -1);
   return reshape(
       logits.graph().add({Op::CrossEntropy, logits.type(), column.shape(), {logits.id(), column.id()}}),
       labels.shape());
@@ -142,7 +131,7 @@ Value arg_extreme(Opcode reduction, Value value, std::int64_t axis) {
   value.graph().require(rows.shape().back() - 1,
                         fmt::format("axis {} of {} is empty, so it has no extreme", axis, describe(value)));
   return transpose(
-      value.graph().add({Op::ArgExtreme, DType::I64, with_last(rows.shape(), 1), {rows.id()}, reduction}),
+      value.graph().add({Op::ArgExtreme, DType::I64, with_size(rows.shape(), -1, 1), {rows.id()}, reduction}),
       axis, -1);
 }
 

@@ -112,4 +112,28 @@ Value concat(Values parts, std::int64_t axis) {
   return parts[0].graph().add(std::move(node));
 }
 
+Value unsqueeze(Value value, std::int64_t axis) {
+  Sizes shape = value.shape();
+  shape.insert(shape.begin() + checked_axis(axis, value.rank() + 1), 1);
+  return reshape(value, std::move(shape));
+}
+
+Value stack(Values parts) {
+  std::ranges::transform(parts, parts.begin(), [](Value part) { return unsqueeze(part, 0); });
+  return concat(std::move(parts), 0);
+}
+
+Value narrow(Value value, std::int64_t axis, const Size& start, const Size& count) {
+  return slice(value, with_size(Sizes(value.rank(), 0), axis, start), Axes(value.rank(), 1),
+               with_size(value.shape(), axis, count));
+}
+
+Value zeros(Graph& graph, const TensorType& type) {
+  return literal(graph, Scalar::of(type.type, 0), type.shape);
+}
+
+Value iota_along(Graph& graph, const Size& count, std::int64_t axis, std::int64_t rank) {
+  return reshape(iota(graph, count), with_size(Sizes(rank, 1), axis, count));
+}
+
 }  // namespace tape::compiler

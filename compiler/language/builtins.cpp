@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <numbers>
+#include <utility>
 
 #include "compiler/graph/builder.h"
+#include "compiler/language/carried.h"
 #include "compiler/language/externals.h"
 #include "compiler/language/operators.h"
 #include "compiler/passes/autodiff.h"
@@ -187,14 +189,36 @@ Object gradient(const Arguments& in) {
   return in[1].is<Tensor>() ? results[0] : make_list(std::move(results));
 }
 
+Builtin declaring(const char* name, Tracer::Declaration::Role role) {
+  return {name, "value, key = none, name = \"\"", [role](const Arguments& in) {
+            const std::optional<std::size_t> key =
+                in[1].is<None>() ? std::nullopt : std::optional(variable_of(in[1]));
+            return Object{in.tracer.declare(in.tensor(0), {role, key, to_string(in[2])})};
+          }};
+}
+
+Object call_with_autocast(const Arguments& in) {
+  if (!is_float(in[0].to_dtype())) {
+    fail_expected("a float type", in[0]);
+  }
+  const std::optional<DType> outer = std::exchange(in.tracer.autocast(), in[0].to_dtype());
+  Object result = in.call(in[1], in[2].to_list());
+  in.tracer.autocast() = outer;
+  return result;
+}
+
 Builtins model_functions() {
+  using Role = Tracer::Declaration::Role;
   return {
-      {"param", "value",
-       [](const Arguments& in) { return Object{in.tracer.declare(in.tensor(0), true, {})}; }},
-      {"state", "value, key = none",
+      declaring("param", Role::Trained),
+      declaring("buffer", Role::Weight),
+      declaring("state", Role::State),
+      {"scan", "function, carry, xs, reverse = false, unroll = none", call_scan},
+      {"custom_gradient", "forward, backward, *arguments", call_with_gradient},
+      {"autocast", "dtype, function, *arguments", call_with_autocast},
+      {"_autocast", "x",
        [](const Arguments& in) {
-         return Object{in.tracer.declare(
-             in.tensor(0), false, in[1].is<None>() ? std::nullopt : std::optional(variable_of(in[1])))};
+         return in[0].is<None>() ? in[0] : make_tensor(in.tracer.autocast(in.tensor(0)));
        }},
       {"assign", "variable, value",
        [](const Arguments& in) {
@@ -257,6 +281,15 @@ Builtins plain_functions() {
        [](const Arguments& in) {
          return in[0].is<Size>() ? in[0] : Object{Size(convert<std::int64_t>(in[0].to_real()))};
        }},
+      {"get", "object, key, default = none",
+       [](const Arguments& in) {
+         if (!in[0].is<Instance>() && !in[0].is<None>()) {
+           fail_expected("a module, an object from the config, or none", in[0]);
+         }
+         const Object* field =
+             in[0].is<None>() ? nullptr : in[0].as<Instance>()->fields->find_here(to_string(in[1]));
+         return field == nullptr || field->is<None>() ? in[2] : in.tracer.snapshot(*field);
+       }},
       {"is_tensor", "x", [](const Arguments& in) { return Object{in[0].is<Tensor>()}; }},
       {"is_list", "x", [](const Arguments& in) { return Object{in[0].is<List>()}; }},
       {"is_floating_point", "x",
@@ -277,6 +310,7 @@ const std::vector<Builtin>& builtins() {
     Builtins all = plain_functions();
     std::ranges::move(tensor_functions(), std::back_inserter(all));
     std::ranges::move(model_functions(), std::back_inserter(all));
+    std::ranges::move(indexing_and_layer_builtins(), std::back_inserter(all));
     add_scalar_functions(all);
     add_reductions(all);
     return all;

@@ -24,8 +24,7 @@ class FrontEnd {
   Model run(Source source) {
     const std::string name = source.name;
     try {
-      interpreter_.execute(interpreter_.parse({"<prelude>", std::string(library_source("prelude")), true}),
-                           interpreter_.prelude());
+      interpreter_.load_prelude();
       load(std::move(source), true);
       tracer_.name_variables(user_files_);
       for (const Closure& exported : exports_) {
@@ -92,7 +91,7 @@ class FrontEnd {
 
   Object import(const Expression& file) {
     const bool by_name = file.kind == Expression::Kind::Name;
-    if (by_name && !library_source(file.text).empty()) {
+    if (by_name && (file.text == "nn" || file.text == "optim")) {
       return {Instance{nullptr,
                        &load({"<" + file.text + ">", std::string(library_source(file.text)), true}, false)}};
     }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "compiler/graph/builder.h"
 #include "compiler/language/operators.h"
@@ -74,15 +75,60 @@ Objects completed(Objects indices, Value value) {
   return indices;
 }
 
-Value index_tensor(Value value, const Objects& indices) {
+bool is_array(const Object& index) { return index.is<Tensor>() || index.is<List>(); }
+
+/// Negative indices count from the end. One that is still out of range is reported as it was given.
+Value position_in(const Size& length, Value index) {
+  if (index.type() == DType::Bool) {
+    fail(ErrorCode::BadInput, "a mask would make the shape depend on the data; use where()");
+  }
+  if (is_signed_integer(index.type())) {
+    index = cast(index, DType::I64);
+    const Value wrapped = index + dimension(index.graph(), length);
+    index = where(map(Opcode::And, {less(index, number(index, 0)), less(number(index, -1), wrapped)}),
+                  wrapped, index);
+  }
+  return checked_index(index, length);
+}
+
+/// The axes that arrays index are joined into one. It stays in place if they are neighbours, and else goes
+/// first.
+Value take_points(Value value, const Axes& axes, const Values& arrays) {
+  Value index = position_in(value.shape()[axes[0]], arrays[0]);
+  for (std::size_t next = 1; next < axes.size(); ++next) {
+    const Size& length = value.shape()[axes[next]];
+    index = index * dimension(value.graph(), length) + position_in(length, arrays[next]);
+  }
+  const std::int64_t place = axes.back() - axes[0] + 1 == std::ssize(axes) ? axes[0] : 0;
+  Axes order = all_axes(value);
+  std::erase_if(order, [&](std::int64_t axis) { return std::ranges::count(axes, axis) > 0; });
+  order.insert(order.begin() + place, axes.begin(), axes.end());
+  value = permute(value, order);
+  Sizes shape = value.shape();
+  const Size joined = product_of(std::span(shape).subspan(place, axes.size()));
+  shape.erase(shape.begin() + place + 1, shape.begin() + place + std::ssize(axes));
+  const Value taken =
+      gather(reshape(value, with_size(shape, place, joined)),
+             reshape(index, with_size(Sizes(shape.size(), 1), place, index.node().count())), place);
+  shape.insert(shape.erase(shape.begin() + place), index.shape().begin(), index.shape().end());
+  return reshape(taken, shape);
+}
+
+Value index_tensor(Tracer& tracer, Value value, const Objects& indices) {
   Sizes starts;
   Sizes counts;
   Axes steps;
   Sizes shape;
-  for (const Object& index : completed(indices, value)) {
+  Axes array_axes;
+  Values arrays;
+  for (Object index : completed(indices, value)) {
     if (index.is<None>()) {
       shape.emplace_back(1);
       continue;
+    }
+    if (is_array(index)) {
+      array_axes.push_back(std::ssize(shape));
+      arrays.push_back(tracer.to_value(std::exchange(index, {Range{}})));
     }
     const Size& length = value.shape()[starts.size()];
     const auto* range = index.as<Range>();
@@ -96,10 +142,27 @@ Value index_tensor(Value value, const Objects& indices) {
       shape.push_back(selection.count);
     }
   }
-  return reshape(starts.empty() ? value : slice(value, starts, steps, counts), shape);
+  value = reshape(starts.empty() ? value : slice(value, starts, steps, counts), shape);
+  return arrays.empty() ? value : take_points(value, array_axes, arrays);
 }
 
 }  // namespace
+
+/// Indexing a tensor of flat positions says where the replacement goes.
+Object replace_at(Tracer& tracer, const Object& object, const Objects& indices, const Object& replacement) {
+  const Value base = tracer.to_value(object);
+  const Size count = base.node().count();
+  const Value places = index_tensor(tracer, reshape(iota(base.graph(), count), base.shape()), indices);
+  const Sizes flat = {places.node().count()};
+  const Value values = reshape(broadcast_to(tracer.to_value(replacement, base.type()), places.shape()), flat);
+  const bool may_repeat = std::ranges::any_of(indices, [&](const Object& index) {
+    return is_array(index) && tracer.to_value(index).node().count() != 1;
+  });
+  const Value whole = reshape(base, {count});
+  return make_tensor(reshape(may_repeat ? scatter_last(whole, values, reshape(places, flat), 0)
+                                        : scatter(whole, values, reshape(places, flat), 0),
+                             base.shape()));
+}
 
 Object apply_index(Tracer& tracer, const Object& object, const Objects& indices) {
   if (object.is<DType>()) {
@@ -109,7 +172,7 @@ Object apply_index(Tracer& tracer, const Object& object, const Objects& indices)
   if (object.is<List>() && indices.size() == 1) {
     return index_list(tracer, object.to_list(), indices[0]);
   }
-  return make_tensor(index_tensor(tracer.to_value(object), indices));
+  return make_tensor(index_tensor(tracer, tracer.to_value(object), indices));
 }
 
 }  // namespace tape::compiler

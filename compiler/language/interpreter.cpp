@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "compiler/language/operators.h"
+#include "compiler/library/library.h"
 
 namespace tape::compiler {
 namespace {
@@ -30,11 +31,6 @@ Object number_from(std::string text) {
     return {real};
   }
   fail(ErrorCode::BadInput, "'{}' is not a number that fits 64 bits", text.substr(0, 40));
-}
-
-std::optional<std::size_t> live_variable(const Object* object) {
-  const Tensor* tensor = object == nullptr ? nullptr : object->as<Tensor>();
-  return tensor != nullptr && tensor->live ? tensor->variable : std::nullopt;
 }
 
 }  // namespace
@@ -96,21 +92,30 @@ void Interpreter::report(const Error& error) const {
 std::string Interpreter::recover(const Error& error) {
   const std::string op(frames_.empty() ? op_ : frames_.front().name);
   frames_.clear();
+  tracer_.autocast().reset();
   depth_ = 0;
   return op.empty() ? error.what() : fmt::format("{}: {}", op, error.what());
 }
 
-std::optional<Object> Interpreter::execute(const Statements& statements, Scope& scope) {
+void Interpreter::load_prelude() {
+  for (const char* name : kPreludeFiles) {
+    execute(parse({fmt::format("<{}>", name), std::string(library_source(name)), true}), prelude());
+  }
+}
+
+std::optional<Object> Interpreter::execute(std::span<const Statement> statements, Scope& scope) {
   ++depth_;
   std::optional<Object> returned;
-  for (auto statement = statements.begin(); !returned && statement != statements.end(); ++statement) {
-    returned = execute(*statement, scope);
+  while (!returned && !statements.empty()) {
+    returned = execute_first(statements, scope);
   }
   --depth_;
   return returned;
 }
 
-std::optional<Object> Interpreter::execute(const Statement& statement, Scope& scope) {
+std::optional<Object> Interpreter::execute_first(std::span<const Statement>& statements, Scope& scope) {
+  const Statement& statement = statements.front();
+  statements = statements.subspan(1);
   const std::vector<Expression>& parts = statement.parts;
   const auto evaluated = [&](const Expression& expression) {
     Object object = evaluate(expression, scope);
@@ -121,8 +126,13 @@ std::optional<Object> Interpreter::execute(const Statement& statement, Scope& sc
     case Statement::Kind::Evaluate: evaluate(parts[0], scope); break;
     case Statement::Kind::Assign: assign(parts[0], evaluate(parts[1], scope), scope, false); break;
     case Statement::Kind::Return: return evaluate(parts[0], scope);
-    case Statement::Kind::If:
-      return execute(evaluated(parts[0]).to_bool() ? statement.body : statement.alternative, scope);
+    case Statement::Kind::While: return loop(statement, scope);
+    case Statement::Kind::If: {
+      const Object condition = evaluated(parts[0]);
+      return condition.is<Tensor>()
+                 ? branch_at_run_time(statement, condition, statements, scope)
+                 : execute(condition.to_bool() ? statement.body : statement.alternative, scope);
+    }
     case Statement::Kind::For:
       for (const Object sequence = evaluated(parts[1]); const Object& item : sequence.to_list()) {
         assign(parts[0], item, scope, true);
@@ -164,13 +174,19 @@ void Interpreter::assign(const Expression& target, const Object& object, Scope& 
       scope.bind(target.text, tracer_.snapshot(object));
       return;
     }
+  } else if (const Object whole = target.kind == Kind::Index ? evaluate(target.parts[0], scope) : Object();
+             whole.is<Tensor>()) {
+    const Objects indices = evaluate_all(std::span(target.parts).subspan(1), scope);
+    move_to(target.place, "index");
+    assign(target.parts[0], replace_at(tracer_, whole, indices, object), scope, false);
+    return;
   } else if (target.kind == Kind::Attribute || target.kind == Kind::Index) {
     const Object place = evaluate(target, scope);
     variable = place.is<Tensor>() ? place.as<Tensor>()->variable : std::nullopt;
   }
   move_to(target.place, "assign");
   if (!variable) {
-    fail(ErrorCode::BadInput, "only a name, or a whole parameter or state, can be assigned");
+    fail(ErrorCode::BadInput, "only a name, a parameter, state, or a part of one of those can be assigned");
   }
   tracer_.assign(*variable, object);
 }
@@ -215,11 +231,7 @@ Object Interpreter::compute(const Expression& expression, Scope& scope) {
       move_to(expression.place, expression.text);
       return apply_unary(tracer_, expression.text, operand);
     }
-    case Kind::Conditional: {
-      const Object condition = evaluate(parts[0], scope);
-      move_to(parts[0].place);
-      return evaluate(parts[condition.to_bool() ? 1 : 2], scope);
-    }
+    case Kind::Conditional: return conditional(expression, scope);
     case Kind::Index: {
       const Object object = evaluate(parts[0], scope);
       const Objects indices = evaluate_all(std::span(parts).subspan(1), scope);

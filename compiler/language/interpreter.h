@@ -14,6 +14,9 @@ class Interpreter {
 
   Interpreter(Tracer& tracer, Declare declare);
 
+  /// Runs the files of the library that every program sees.
+  void load_prelude();
+
   /// The builtins and the prelude, which enclose every file.
   Scope& prelude() { return scopes_.front(); }
   /// Scopes, like the syntax that they refer to, last as long as the interpreter.
@@ -21,7 +24,7 @@ class Interpreter {
   const Statements& parse(Source source);
 
   /// Gives the value of a `return`, if one ran.
-  std::optional<Object> execute(const Statements& statements, Scope& scope);
+  std::optional<Object> execute(std::span<const Statement> statements, Scope& scope);
   Object evaluate(const Expression& expression, Scope& scope);
 
   /// Says where the work that follows comes from, for errors and for the nodes that it adds.
@@ -41,7 +44,13 @@ class Interpreter {
     std::vector<std::pair<std::string, Object>> named = {};
   };
 
-  std::optional<Object> execute(const Statement& statement, Scope& scope);
+  /// Takes the first of `statements`, and any others that a branch at run time needs.
+  std::optional<Object> execute_first(std::span<const Statement>& statements, Scope& scope);
+  std::optional<Object> loop(const Statement& statement, Scope& scope);
+  void loop_at_run_time(const Statement& statement, const Object& condition, Scope& scope);
+  std::optional<Object> branch_at_run_time(const Statement& statement, const Object& condition,
+                                           std::span<const Statement>& rest, Scope& scope);
+  Object conditional(const Expression& expression, Scope& scope);
   void assign(const Expression& target, const Object& object, Scope& scope, bool always_binds);
   Object compute(const Expression& expression, Scope& scope);
   Objects evaluate_all(std::span<const Expression> expressions, Scope& scope);

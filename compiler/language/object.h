@@ -19,11 +19,6 @@ struct Range {
   std::int64_t step = 1;
 };
 
-struct TensorType {
-  DType type;
-  Sizes shape;
-};
-
 struct Tensor {
   Value value;
   /// The parameter or state that this was read from.
@@ -79,6 +74,12 @@ struct Object {
 Object make_list(Objects items);
 Object make_list(const Sizes& sizes);
 inline Object make_tensor(Value value) { return {Tensor{value}}; }
+
+/// The parameter or state that `object` is, if any.
+inline std::optional<std::size_t> live_variable(const Object* object) {
+  const Tensor* tensor = object == nullptr ? nullptr : object->as<Tensor>();
+  return tensor != nullptr && tensor->live ? tensor->variable : std::nullopt;
+}
 
 /// For messages: "the integer 3", "a tensor f32[n, 8]".
 std::string describe(const Object& object);

@@ -192,8 +192,8 @@ Object apply_binary(Tracer& tracer, std::string_view mark, const Object& left, c
     return *sequence;
   }
   if (mark == "@") {
-    const Value rows = tracer.to_value(left);
-    return make_tensor(matmul(rows, tracer.to_value(right)));
+    const Value rows = tracer.autocast(tracer.to_value(left));
+    return make_tensor(matmul(rows, tracer.autocast(tracer.to_value(right))));
   }
   if (mark == "//" || mark == "%") {
     return divided(mark, left, right);

@@ -17,4 +17,7 @@ bool is_known_number(const Object& object);
 /// object[indices...], for a tensor, a list or a type.
 Object apply_index(Tracer& tracer, const Object& object, const Objects& indices);
 
+/// A tensor like `object`, but with `replacement` at those indices.
+Object replace_at(Tracer& tracer, const Object& object, const Objects& indices, const Object& replacement);
+
 }  // namespace tape::compiler

@@ -383,6 +383,9 @@ class Parser {
       expect("in");
       return {Statement::Kind::For, place, {std::move(target), expression()}, "", block()};
     }
+    if (accept("while")) {
+      return {Statement::Kind::While, place, {expression()}, "", block()};
+    }
     return accept("if") ? branch(place) : assignment(place);
   }
 

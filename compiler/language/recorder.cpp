@@ -33,8 +33,9 @@ Expression::Kind kind_of(const std::string& operation, std::size_t operands) {
 
 Recorder::Recorder()
     : interpreter_(tracer_, {}),
-      libraries_(interpreter_.new_scope(&load_library("prelude", interpreter_.prelude()))),
+      libraries_(interpreter_.new_scope(&interpreter_.prelude())),
       names_(interpreter_.new_scope(&libraries_)) {
+  interpreter_.load_prelude();
   for (const char* name : {"nn", "optim"}) {
     libraries_.bind(
         name, {Instance{nullptr, &load_library(name, interpreter_.new_scope(&interpreter_.prelude()))}});

@@ -9,8 +9,17 @@ using Json = nlohmann::json;
 
 constexpr int kMaxJsonDepth = 16;
 
-/// A nested object becomes its JSON text, which a program can compare or refuse.
-Object object_of(const Json& json) {
+/// A nested object has a field for each key, which `scopes` holds.
+Object object_of(const Json& json, std::deque<Scope>& scopes) {
+  if (json.is_object()) {
+    static Scope empty(nullptr);
+    static const Definition kObject{"a JSON object", {}};
+    Scope& fields = scopes.emplace_back(&empty);
+    for (const auto& [key, value] : json.get_ref<const Json::object_t&>()) {
+      fields.bind(key, object_of(value, scopes));
+    }
+    return {Instance{&kObject, &fields}};
+  }
   if (json.is_boolean()) {
     return {json.get<bool>()};
   }
@@ -20,10 +29,11 @@ Object object_of(const Json& json) {
   }
   if (json.is_array()) {
     Objects items;
-    std::ranges::transform(json, std::back_inserter(items), object_of);
+    std::ranges::transform(json, std::back_inserter(items),
+                           [&](const Json& item) { return object_of(item, scopes); });
     return make_list(std::move(items));
   }
-  return json.is_null() ? Object() : Object{json.is_string() ? json.get<std::string>() : json.dump()};
+  return json.is_null() ? Object() : Object{json.get<std::string>()};
 }
 
 Object like(const Object& declared, const Object& given) {
@@ -79,7 +89,7 @@ Settings::Settings(const SourceOptions& options) : options_(options) {
   try {
     const Json config = Json::parse(options.config, shallow);
     for (const auto& [key, value] : config.get_ref<const Json::object_t&>()) {
-      config_[key] = object_of(value);
+      config_[key] = object_of(value, objects_);
     }
   } catch (const Json::exception& error) {
     fail(ErrorCode::BadInput, "the config is not a JSON object: {}", error.what());

@@ -20,6 +20,7 @@ class Settings {
 
  private:
   const SourceOptions& options_;
+  std::deque<Scope> objects_;
   std::map<std::string, Object> config_;
   std::vector<std::string> constants_;
   std::vector<std::string> dimensions_;

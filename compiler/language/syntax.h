@@ -46,6 +46,7 @@ struct Statement {
     Assign,    // target, value
     Return,    // value or Absent
     If,        // condition; body, alternative
+    While,     // condition; body
     For,       // target, sequence; body
     Assert,    // condition, message or Absent
     Import,    // name, String or Name of the file

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "compiler/graph/builder.h"
 #include "compiler/passes/first_value.h"
@@ -59,24 +60,34 @@ void fill_from(const Object& object, std::size_t axis, HostTensor& tensor, std::
   }
 }
 
-/// Calls visit(tensor, path, is_item) for each variable under an object, entering each module once.
+struct Path {
+  /// These are empty, or end in a dot.
+  std::string module = {};
+  std::string whole = {};
+  bool is_item = false;
+  int depth = 0;
+};
+
+/// Calls visit(variable, path) for each variable under an object, entering each module once.
 template <typename Visit>
-void for_each_variable(const Object& object, const std::string& path, bool is_item,
-                       std::set<const Scope*>& entered, const Visit& visit, int depth = 0) {
-  const auto child = [&](const std::string& name) { return path.empty() ? name : path + "." + name; };
-  if (depth > kMaxModuleDepth) {
+void for_each_variable(const Object& object, const Path& path, std::set<const Scope*>& entered,
+                       const Visit& visit) {
+  if (path.depth > kMaxModuleDepth) {
     fail(ErrorCode::BadInput, "modules are nested more than {} deep", kMaxModuleDepth);
   }
   if (const auto* tensor = object.as<Tensor>(); tensor != nullptr && tensor->variable) {
-    visit(*tensor->variable, path, is_item);
+    visit(*tensor->variable, path);
   } else if (const auto* list = object.as<List>()) {
     for (std::size_t index = 0; index < (*list)->size(); ++index) {
-      for_each_variable((**list)[index], child(std::to_string(index)), true, entered, visit, depth + 1);
+      for_each_variable((**list)[index],
+                        {path.module, fmt::format("{}{}.", path.whole, index), true, path.depth + 1}, entered,
+                        visit);
     }
   } else if (const auto* instance = object.as<Instance>();
              instance != nullptr && entered.insert(instance->fields).second) {
     for (const std::string& name : instance->fields->names()) {
-      for_each_variable(*instance->fields->find_here(name), child(name), false, entered, visit, depth + 1);
+      for_each_variable(*instance->fields->find_here(name),
+                        {path.whole, path.whole + name + ".", false, path.depth + 1}, entered, visit);
     }
   }
 }
@@ -133,15 +144,15 @@ Value Tracer::from_list(const Object& list, std::optional<DType> type) {
   return concat(rows, 0);
 }
 
-std::size_t Tracer::add_variable(Buffer buffer, std::optional<std::size_t> key) {
+std::size_t Tracer::add_variable(Buffer buffer, Declaration declaration) {
   const Value value = graph_.add(
       {.op = Op::Variable, .type = buffer.type, .shape = buffer.shape, .numbers = {std::ssize(variables_)}});
-  variables_.push_back({value, value, key});
+  variables_.push_back({value, value, std::move(declaration)});
   model_.variables.push_back(std::move(buffer));
   return variables_.size() - 1;
 }
 
-Tensor Tracer::declare(Value first, bool parameter, std::optional<std::size_t> key) {
+Tensor Tracer::declare(Value first, const Declaration& declaration) {
   if (in_function_) {
     fail(ErrorCode::BadInput,
          "parameters, state and the modules that hold them are made at the top level, not in an exported "
@@ -150,11 +161,17 @@ Tensor Tracer::declare(Value first, bool parameter, std::optional<std::size_t> k
   if (!is_static(first.shape())) {
     fail(ErrorCode::BadInput, "a parameter or state needs a fixed shape, not {}", describe(first));
   }
-  if (parameter && !is_float(first.type())) {
+  if (declaration.role == Declaration::Role::Trained && !is_float(first.type())) {
     fail(ErrorCode::BadInput, "a parameter holds floats, not {}; use state()", describe(first));
   }
-  const std::size_t variable = add_variable(
-      {"", BufferClass::State, first.type(), first.shape(), first_value(first), {}, parameter}, key);
+  const std::size_t variable = add_variable({"",
+                                             BufferClass::State,
+                                             first.type(),
+                                             first.shape(),
+                                             first_value(first),
+                                             {},
+                                             declaration.role != Declaration::Role::State},
+                                            declaration);
   return {variables_[variable].at_entry, variable, true};
 }
 
@@ -184,46 +201,87 @@ Objects Tracer::parameters_of(const Object& object) const {
   Objects parameters;
   std::set<std::size_t> seen;
   std::set<const Scope*> entered;
-  for_each_variable(object, "", false, entered,
-                    [&](std::size_t variable, const std::string& /*path*/, bool /*is_item*/) {
-                      if (model_.variables[variable].parameter && seen.insert(variable).second) {
-                        parameters.push_back({Tensor{variables_[variable].at_entry, variable, true}});
-                      }
-                    });
+  for_each_variable(object, {}, entered, [&](std::size_t variable, const Path& /*path*/) {
+    if (variables_[variable].declaration.role == Declaration::Role::Trained && seen.insert(variable).second) {
+      parameters.push_back({Tensor{variables_[variable].at_entry, variable, true}});
+    }
+  });
   return parameters;
 }
 
 std::size_t Tracer::own_variable(std::optional<std::size_t>& known, const char* name, Fill fill) {
   if (!known) {
-    known = add_variable({name, BufferClass::State, DType::U64, {}, std::move(fill)});
+    known = add_variable({name, BufferClass::State, DType::U64, {}, std::move(fill)}, {});
   }
   return *known;
 }
 
+Value Tracer::random_seed() {
+  const std::size_t variable = own_variable(seed_, kSeedName, {FillKind::Seed});
+  return variables_[variable].at_entry;
+}
+
+Value& Tracer::random_counter() {
+  const Fill start{.kind = FillKind::Value, .value = static_cast<std::uint64_t>(top_level_words_)};
+  const std::size_t variable = own_variable(counter_, kCounterName, start);
+  return variables_[variable].current;
+}
+
+void Tracer::advance_counter() {
+  if (function_words_ != 0) {
+    random_counter() =
+        random_counter() + cast(dimension(graph_, std::exchange(function_words_, 0)), DType::U64);
+  }
+}
+
+Values Tracer::variable_values() {
+  if (!in_function_) {
+    fail(ErrorCode::BadInput,
+         "a condition or a scan that depends on a tensor belongs in an exported function");
+  }
+  random_seed();
+  random_counter();
+  advance_counter();
+  Values values;
+  std::ranges::transform(variables_, std::back_inserter(values), &Variable::current);
+  return values;
+}
+
+void Tracer::set_variable_values(std::span<const Value> values) {
+  for (std::size_t index = 0; index < variables_.size(); ++index) {
+    variables_[index].current = values[index];
+  }
+}
+
+Value Tracer::autocast(Value value) const {
+  return autocast_ && is_float(value.type()) && value.type() != DType::F64 ? cast(value, *autocast_) : value;
+}
+
 /// The top level takes the start of the stream, and the counter starts where that ends.
 Value Tracer::draw(const Sizes& shape, bool normal) {
-  const Value seed = variables_[own_variable(seed_, "random.seed", {FillKind::Seed})].at_entry;
+  const Value seed = random_seed();
   const Size words = floor_divide(product_of(shape) + 3, 4) * 4;
   if (!in_function_) {
     const Value position = literal(graph_, Scalar::of(DType::U64, top_level_words_));
     top_level_words_ = (Object{words + top_level_words_}).to_integer();
     return compiler::draw(seed, position, shape, normal);
   }
-  const Fill start{.kind = FillKind::Value, .value = static_cast<std::uint64_t>(top_level_words_)};
-  const Value counter = variables_[own_variable(counter_, "random.counter", start)].at_entry;
-  const Value position = counter + cast(dimension(graph_, function_words_), DType::U64);
+  const Value position = random_counter() + cast(dimension(graph_, function_words_), DType::U64);
   function_words_ = function_words_ + words;
   return compiler::draw(seed, position, shape, normal);
 }
 
 void Tracer::name_variables(const std::vector<const Scope*>& files) {
   std::set<const Scope*> entered(files.begin(), files.end());
-  const auto give_name = [&](std::size_t variable, const std::string& path, bool is_item) {
+  const auto give_name = [&](std::size_t variable, const Path& path) {
     std::string& name = model_.variables[variable].name;
-    const std::optional<std::size_t> key = variables_[variable].key;
+    const Declaration& declared = variables_[variable].declaration;
+    const std::string own = path.whole.substr(0, path.whole.size() - 1);
     if (name.empty()) {
-      const bool keyed = is_item && key && !model_.variables[*key].name.empty();
-      name = keyed ? path.substr(0, path.rfind('.') + 1) + model_.variables[*key].name : path;
+      const bool keyed = path.is_item && declared.key && !model_.variables[*declared.key].name.empty();
+      name = !declared.name.empty() ? path.module + declared.name
+             : keyed                ? own.substr(0, own.rfind('.') + 1) + model_.variables[*declared.key].name
+                                    : own;
     }
   };
   bool has_model = false;
@@ -232,9 +290,10 @@ void Tracer::name_variables(const std::vector<const Scope*>& files) {
       const Object& object = *file->find_here(name);
       const auto* instance = object.as<Instance>();
       const bool is_model = !has_model && instance != nullptr && instance->definition != nullptr &&
+                            instance->definition->is_module &&
                             !instance->definition->place.source->is_library;
       has_model = has_model || is_model;
-      for_each_variable(object, is_model ? "" : name, false, entered, give_name);
+      for_each_variable(object, {"", is_model ? "" : name + "."}, entered, give_name);
     }
   }
   std::set<std::string> names;
@@ -258,10 +317,7 @@ void Tracer::begin_function(bool training) {
 }
 
 GraphFunction Tracer::end_function(GraphFunction function) {
-  if (counter_ && function_words_ != 0) {
-    Variable& counter = variables_[*counter_];
-    counter.current = counter.at_entry + cast(dimension(graph_, function_words_), DType::U64);
-  }
+  advance_counter();
   for (std::size_t index = 0; index < variables_.size(); ++index) {
     if (variables_[index].current.id() != variables_[index].at_entry.id()) {
       function.updates.push_back({index, variables_[index].current.id()});
@@ -274,6 +330,9 @@ GraphFunction Tracer::extracted(GraphFunction function) {
   std::swap(function.graph, graph_);
   GraphFunction result = pruned(function);
   std::swap(function.graph, graph_);
+  if (std::ranges::count(result.graph.nodes, Op::Placeholder, &Node::op) > 0) {
+    fail(ErrorCode::BadInput, "a value from inside a loop is used outside it");
+  }
   return result;
 }
 

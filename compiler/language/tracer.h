@@ -19,8 +19,17 @@ class Tracer {
   /// A tensor, a number or nested lists of those. Numbers become `type`, or else bool, i64 or f32.
   Value to_value(const Object& object, std::optional<DType> type = {});
 
-  /// With `key`, the variable is named after that one in a list, and not by its place.
-  Tensor declare(Value first, bool parameter, std::optional<std::size_t> key);
+  struct Declaration {
+    /// A weight must come from the model's files. Only a trained one is among parameters().
+    enum class Role : std::uint8_t { State, Weight, Trained };
+    Role role = Role::State;
+    /// In a list, the variable is named after this one and not by its place.
+    std::optional<std::size_t> key = {};
+    /// Its name in the module that holds it, whatever the path to it there.
+    std::string name = {};
+  };
+
+  Tensor declare(Value first, const Declaration& declaration);
   void assign(std::size_t variable, const Object& object);
   /// The value that a variable has now, or any other object as it is.
   Object snapshot(Object object) const;
@@ -28,6 +37,14 @@ class Tracer {
   Objects parameters_of(const Object& object) const;
 
   Value draw(const Sizes& shape, bool normal);
+
+  /// The value of each variable, the random stream's too, for a loop or a branch to carry.
+  Values variable_values();
+  void set_variable_values(std::span<const Value> values);
+
+  /// The type that floats are cast to for matrix products, convolutions and attention, if any.
+  std::optional<DType>& autocast() { return autocast_; }
+  Value autocast(Value value) const;
 
   /// Ends the top level, naming each variable by the first path that leads to it from these files.
   void name_variables(const std::vector<const Scope*>& files);
@@ -42,10 +59,13 @@ class Tracer {
   struct Variable {
     Value at_entry;
     Value current;
-    std::optional<std::size_t> key;
+    Declaration declaration;
   };
 
-  std::size_t add_variable(Buffer buffer, std::optional<std::size_t> key = {});
+  std::size_t add_variable(Buffer buffer, Declaration declaration);
+  Value random_seed();
+  Value& random_counter();
+  void advance_counter();
   std::size_t own_variable(std::optional<std::size_t>& known, const char* name, Fill fill);
   Value from_list(const Object& list, std::optional<DType> type);
 
@@ -55,6 +75,7 @@ class Tracer {
   std::map<std::tuple<const Source*, std::uint32_t, std::string>, LocationId> locations_;
   bool in_function_ = false;
   bool training_ = false;
+  std::optional<DType> autocast_;
   std::size_t top_level_requirements_ = 0;
   std::optional<std::size_t> seed_;
   std::optional<std::size_t> counter_;

@@ -10,6 +10,15 @@ std::string_view library_source(std::string_view name) {
       {"prelude",
 #include "prelude.tl.inc"
       },
+      {"indexing",
+#include "indexing.tl.inc"
+      },
+      {"layers",
+#include "layers.tl.inc"
+      },
+      {"images",
+#include "images.tl.inc"
+      },
       {"nn",
 #include "nn.tl.inc"
       },

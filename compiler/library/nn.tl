@@ -45,3 +45,211 @@ module RMSNorm(normalized_shape, eps = 1e-6, dtype = f32) {
 module Dropout(p = 0.5) {
   fn forward(x) { return dropout(x, p) }
 }
+
+module Embedding(num_embeddings, embedding_dim, padding_idx = none, std = 1.0, dtype = f32) {
+  weight = param(normal([num_embeddings, embedding_dim], 0.0, std, dtype))
+  fn forward(x) { return embedding(x, weight, padding_idx) }
+}
+
+# ------------------------------------------------------------------------------------ Convolution
+
+fn _drawn(shape, fan, dtype, name = "") { return param(uniform(shape, -1 / sqrt(fan), 1 / sqrt(fan), dtype), name = name) }
+
+module _Convolution(shape, outputs, bias, dtype, apply) {
+  weight = _drawn(shape, _fans(shape)[0], dtype)
+  bias = _drawn([outputs], _fans(shape)[0], dtype) if bias else none
+  fn forward(x) { return apply(x, weight, bias) }
+}
+
+fn Conv1d(in_channels, out_channels, kernel_size, stride = 1, padding = 0, dilation = 1, groups = 1, bias = true, dtype = f32) {
+  return _Convolution([out_channels, in_channels // groups, kernel_size], out_channels, bias, dtype,
+                      fn(x, w, b) { return conv1d(x, w, b, stride, padding, dilation, groups) })
+}
+
+fn Conv2d(in_channels, out_channels, kernel_size, stride = 1, padding = 0, dilation = 1, groups = 1, bias = true, dtype = f32) {
+  return _Convolution([out_channels, in_channels // groups] + _pair(kernel_size), out_channels, bias, dtype,
+                      fn(x, w, b) { return conv2d(x, w, b, stride, padding, dilation, groups) })
+}
+
+fn ConvTranspose1d(in_channels, out_channels, kernel_size, stride = 1, padding = 0, output_padding = 0, groups = 1, bias = true,
+                   dilation = 1, dtype = f32) {
+  return _Convolution([in_channels, out_channels // groups, kernel_size], out_channels, bias, dtype,
+                      fn(x, w, b) { return conv_transpose1d(x, w, b, stride, padding, output_padding, groups, dilation) })
+}
+
+fn ConvTranspose2d(in_channels, out_channels, kernel_size, stride = 1, padding = 0, output_padding = 0, groups = 1, bias = true,
+                   dilation = 1, dtype = f32) {
+  return _Convolution([in_channels, out_channels // groups] + _pair(kernel_size), out_channels, bias, dtype,
+                      fn(x, w, b) { return conv_transpose2d(x, w, b, stride, padding, output_padding, groups, dilation) })
+}
+
+module BatchNorm(num_features, eps = 1e-5, momentum = 0.1, affine = true, dtype = f32) {
+  weight = param(ones(num_features, dtype = dtype)) if affine else none
+  bias = param(zeros(num_features, dtype = dtype)) if affine else none
+  running_mean = buffer(zeros(num_features))
+  running_var = buffer(ones(num_features))
+  fn forward(x) { return batch_norm(x, running_mean, running_var, weight, bias, is_training(), momentum, eps) }
+}
+BatchNorm1d, BatchNorm2d = BatchNorm, BatchNorm
+
+module GroupNorm(num_groups, num_channels, eps = 1e-5, affine = true, dtype = f32) {
+  weight = param(ones(num_channels, dtype = dtype)) if affine else none
+  bias = param(zeros(num_channels, dtype = dtype)) if affine else none
+  fn forward(x) { return group_norm(x, num_groups, weight, bias, eps) }
+}
+
+# -------------------------------------------------------------------------------------- Recurrent
+
+# `cell` takes the input's and the hidden state's share of the gates, and the list of states. It gives the new list.
+module _Recurrent(cell, gates, states, input_size, hidden_size, num_layers, bias, batch_first, dropout_p, bidirectional, dtype) {
+  directions = ["", "_reverse"] if bidirectional else [""]
+
+  fn _tensors(layer, direction) {
+    fn made(name, tail) { return _drawn([gates * hidden_size] + tail, hidden_size, dtype, name + "_l" + layer + direction) }
+    inputs = input_size if layer == 0 else hidden_size * len(directions)
+    weights = [made("weight_ih", [inputs]), made("weight_hh", [hidden_size])]
+    return weights + ([made("bias_ih", []), made("bias_hh", [])] if bias else [none, none])
+  }
+  layers = [[_tensors(layer, direction) for direction in directions] for layer in range(num_layers)]
+
+  fn _sweep(x, tensors, start, reverse) {
+    weight_ih, weight_hh, bias_ih, bias_hh = tensors
+    fn step(old, from_input) {
+      new = cell(from_input, linear(old[0], weight_hh, bias_hh), old)
+      return new, new[0]
+    }
+    from_inputs = linear(x, weight_ih, bias_ih)
+    if start == none { start = [zeros(x.shape[1], hidden_size, dtype = from_inputs.dtype)] * states }
+    return scan(step, start, from_inputs, reverse)
+  }
+
+  # Gives (outputs, last states), in PyTorch's shapes.
+  fn forward(x, hx = none) {
+    assert x.ndim == 3, "expected a batch of sequences, found " + x
+    if batch_first { x = swapaxes(x, 0, 1) }
+    ends = []
+    for layer in layers {
+      if len(ends) > 0 { x = dropout(x, dropout_p) }
+      outputs = []
+      for tensors in layer {
+        start = none if hx == none else [each[len(ends)] for each in _listed([hx])]
+        end, output = _sweep(x, tensors, start, len(outputs) == 1)
+        ends, outputs = ends + [end], outputs + [output]
+      }
+      x = concat(outputs, -1)
+    }
+    last = [stack([end[which] for end in ends]) for which in range(states)]
+    return swapaxes(x, 0, 1) if batch_first else x, last if states > 1 else last[0]
+  }
+}
+
+fn _lstm_cell(from_input, from_hidden, old) {
+  i, f, g, o = chunk(from_input + from_hidden, 4, 1)
+  c = sigmoid(f) * old[1] + sigmoid(i) * tanh(g)
+  return sigmoid(o) * tanh(c), c
+}
+
+fn _gru_cell(from_input, from_hidden, old) {
+  (input_r, input_z, input_n), (hidden_r, hidden_z, hidden_n) = chunk(from_input, 3, 1), chunk(from_hidden, 3, 1)
+  z = sigmoid(input_z + hidden_z)
+  return [(1 - z) * tanh(input_n + sigmoid(input_r + hidden_r) * hidden_n) + z * old[0]]
+}
+
+fn RNN(input_size, hidden_size, num_layers = 1, nonlinearity = "tanh", bias = true, batch_first = false, dropout = 0.0,
+       bidirectional = false, dtype = f32) {
+  assert nonlinearity in ["tanh", "relu"], "nonlinearity is \"tanh\" or \"relu\", not " + nonlinearity
+  fn cell(from_input, from_hidden, old) { return [(tanh if nonlinearity == "tanh" else relu)(from_input + from_hidden)] }
+  return _Recurrent(cell, 1, 1, input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional, dtype)
+}
+
+fn GRU(input_size, hidden_size, num_layers = 1, bias = true, batch_first = false, dropout = 0.0, bidirectional = false, dtype = f32) {
+  return _Recurrent(_gru_cell, 3, 1, input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional, dtype)
+}
+
+fn LSTM(input_size, hidden_size, num_layers = 1, bias = true, batch_first = false, dropout = 0.0, bidirectional = false, dtype = f32) {
+  return _Recurrent(_lstm_cell, 4, 2, input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional, dtype)
+}
+
+# An LSTM over [time, batch, channels, height, width], whose gates are convolutions.
+module ConvLSTM(in_channels, hidden_channels, kernel_size, bias = true, dtype = f32) {
+  conv_ih = Conv2d(in_channels, 4 * hidden_channels, kernel_size, padding = "same", bias = bias, dtype = dtype)
+  conv_hh = Conv2d(hidden_channels, 4 * hidden_channels, kernel_size, padding = "same", bias = false, dtype = dtype)
+
+  fn forward(x, hx = none) {
+    fn step(old, from_input) {
+      new = _lstm_cell(from_input, conv_hh(old[0]), old)
+      return new, new[0]
+    }
+    from_inputs = reshape(conv_ih(flatten(x, 0, 1)), _resized(x.shape, 2, 4 * hidden_channels))
+    if hx == none { hx = [zeros(_resized(x.shape[1:], 1, hidden_channels), dtype = from_inputs.dtype)] * 2 }
+    return reversed(scan(step, hx, from_inputs))
+  }
+}
+
+# ----------------------------------------------------------------------------------- Transformers
+
+# Sequences are [batch, positions, features]. As in PyTorch's module, true in a mask hides a key. It gives no weights.
+module MultiheadAttention(embed_dim, num_heads, dropout = 0.0, bias = true, dtype = f32) {
+  assert embed_dim % num_heads == 0, "" + embed_dim + " features do not form " + num_heads + " heads"
+  in_proj_weight = param(xavier_uniform([3 * embed_dim, embed_dim], dtype = dtype))
+  in_proj_bias = param(zeros(3 * embed_dim, dtype = dtype)) if bias else none
+  out_proj = Linear(embed_dim, embed_dim, bias, dtype)
+
+  fn _additive(mask) { return mask if is_floating_point(mask) else where(mask, -inf, 0.0) }
+
+  fn forward(query, key = none, value = none, key_padding_mask = none, attn_mask = none, is_causal = false) {
+    if key == none {
+      parts = chunk(linear(query, in_proj_weight, in_proj_bias), 3, -1)
+    } else {
+      biases = [none] * 3 if in_proj_bias == none else chunk(in_proj_bias, 3)
+      parts = [linear(x, w, b) for x, w, b in zip([query, key, key if value == none else value], chunk(in_proj_weight, 3), biases)]
+    }
+    mask = none if attn_mask == none else _additive(attn_mask)
+    if key_padding_mask != none { mask = _additive(key_padding_mask)[:, none, none] + (0 if mask == none else mask) }
+    q, k, v = [split_heads(part, num_heads) for part in parts]
+    return out_proj(merge_heads(scaled_dot_product_attention(q, k, v, mask, dropout if is_training() else 0.0, is_causal)))
+  }
+}
+
+fn _residual(x, norm, block, norm_first, p) { return x + dropout(block(norm(x)), p) if norm_first else norm(x + dropout(block(x), p)) }
+fn _feed_forward(first, activation, p, second) { return fn(x) { return second(dropout(activation(first(x)), p)) } }
+
+module TransformerEncoderLayer(d_model, nhead, dim_feedforward = 2048, dropout = 0.1, activation = relu, layer_norm_eps = 1e-5,
+                               norm_first = false, dtype = f32) {
+  self_attn = MultiheadAttention(d_model, nhead, dropout, dtype = dtype)
+  linear1, linear2 = Linear(d_model, dim_feedforward, dtype = dtype), Linear(dim_feedforward, d_model, dtype = dtype)
+  norm1, norm2 = [LayerNorm(d_model, layer_norm_eps, dtype = dtype) for each in range(2)]
+
+  fn forward(src, src_mask = none, src_key_padding_mask = none, is_causal = false) {
+    fn attend(x) { return self_attn(x, none, none, src_key_padding_mask, src_mask, is_causal) }
+    x = _residual(src, norm1, attend, norm_first, dropout)
+    return _residual(x, norm2, _feed_forward(linear1, activation, dropout, linear2), norm_first, dropout)
+  }
+}
+
+module TransformerDecoderLayer(d_model, nhead, dim_feedforward = 2048, dropout = 0.1, activation = relu, layer_norm_eps = 1e-5,
+                               norm_first = false, dtype = f32) {
+  self_attn, multihead_attn = [MultiheadAttention(d_model, nhead, dropout, dtype = dtype) for each in range(2)]
+  linear1, linear2 = Linear(d_model, dim_feedforward, dtype = dtype), Linear(dim_feedforward, d_model, dtype = dtype)
+  norm1, norm2, norm3 = [LayerNorm(d_model, layer_norm_eps, dtype = dtype) for each in range(3)]
+
+  fn forward(tgt, memory, tgt_mask = none, memory_mask = none, tgt_key_padding_mask = none, memory_key_padding_mask = none,
+             tgt_is_causal = false) {
+    fn attend(x) { return self_attn(x, none, none, tgt_key_padding_mask, tgt_mask, tgt_is_causal) }
+    fn recall(x) { return multihead_attn(x, memory, memory, memory_key_padding_mask, memory_mask) }
+    x = _residual(_residual(tgt, norm1, attend, norm_first, dropout), norm2, recall, norm_first, dropout)
+    return _residual(x, norm3, _feed_forward(linear1, activation, dropout, linear2), norm_first, dropout)
+  }
+}
+
+# Keys and values for causal attention, [batch, heads, capacity, size]. They are written in place.
+module KVCache(batch, heads, capacity, size, dtype = f32) {
+  keys, values = [state(zeros(batch, heads, capacity, size, dtype = dtype)) for each in range(2)]
+
+  # Stores k and v from `position` on, and attends to them and to all that lies before.
+  fn forward(q, k, v, position) {
+    keys, values = slice_scatter(keys, k, 2, position), slice_scatter(values, v, 2, position)
+    if not is_tensor(position) and position == 0 { return scaled_dot_product_attention(q, k, v, is_causal = true) }
+    return scaled_dot_product_attention(q, keys, values, is_causal = true, length = position + k.shape[2])
+  }
+}

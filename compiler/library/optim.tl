@@ -1,8 +1,9 @@
 # Optimizers, with PyTorch's formulas and defaults. `step` takes the list that grad(loss, model) gives.
-# The learning rate is state, so a program or its host can change it between steps.
+# The learning rate is state, so a program or its host can change it between steps. A `schedule` is a function
+# from the number of steps taken so far to a factor for it.
 
 # Narrow parameters get f32 moments.
-fn _moments(params) { return [state(_wide(zeros_like(p)), key = p) for p in params] }
+fn _moments(params, wanted = true) { return [state(_wide(zeros_like(p)), key = p) if wanted else none for p in params] }
 
 fn _parameters(model) {
   params = parameters(model)
@@ -10,53 +11,128 @@ fn _parameters(model) {
   return params
 }
 
-module SGD(model, lr = 1e-3, momentum = 0.0, weight_decay = 0.0, nesterov = false) {
+fn _rate(lr, schedule, steps) {
+  steps.assign(steps + 1)
+  return lr if schedule == none else lr * schedule(steps)
+}
+
+fn _decayed(g, p, weight_decay) { return _wide(g) if weight_decay == 0 else _wide(g) + weight_decay * p }
+
+fn _updated(moment, value) {
+  moment.assign(value)
+  return value
+}
+
+module SGD(model, lr = 1e-3, momentum = 0.0, weight_decay = 0.0, nesterov = false, schedule = none) {
   assert momentum > 0 or not nesterov, "Nesterov's method needs momentum"
   params = _parameters(model)
   lr = state(f32(lr))
-  momentum_buffer = _moments(params) if momentum > 0 else [none] * len(params)
+  steps = state(0)
+  momentum_buffer = _moments(params, momentum > 0)
 
   fn step(gradients) {
+    rate = _rate(lr, schedule, steps)
     for p, g, velocity in zip(params, gradients, momentum_buffer) {
-      if weight_decay != 0 { g = _wide(g) + weight_decay * p }
+      g = _decayed(g, p, weight_decay)
       if velocity != none {
-        moved = momentum * velocity + g
-        velocity.assign(moved)
+        moved = _updated(velocity, momentum * velocity + g)
         g = g + momentum * moved if nesterov else moved
       }
-      p.assign(tensor(p - lr * g, p.dtype))
+      p.assign(tensor(p - rate * g, p.dtype))
     }
   }
 }
 
-module Adam(model, lr = 1e-3, betas = (0.9, 0.999), eps = 1e-8, weight_decay = 0.0, decoupled_weight_decay = false) {
+module Adagrad(model, lr = 1e-2, lr_decay = 0.0, weight_decay = 0.0, eps = 1e-10, schedule = none) {
+  params = _parameters(model)
+  lr = state(f32(lr))
+  steps = state(0)
+  square_sum = _moments(params)
+
+  fn step(gradients) {
+    slowing = 1 + steps * lr_decay
+    rate = _rate(lr, schedule, steps) / slowing
+    for p, g, total in zip(params, gradients, square_sum) {
+      g = _decayed(g, p, weight_decay)
+      p.assign(tensor(p - rate * (g / (sqrt(_updated(total, total + g * g)) + eps)), p.dtype))
+    }
+  }
+}
+
+module RMSprop(model, lr = 1e-2, alpha = 0.99, eps = 1e-8, weight_decay = 0.0, momentum = 0.0, centered = false, schedule = none) {
+  params = _parameters(model)
+  lr = state(f32(lr))
+  steps = state(0)
+  square_avg = _moments(params)
+  grad_avg = _moments(params, centered)
+  momentum_buffer = _moments(params, momentum > 0)
+
+  fn step(gradients) {
+    rate = _rate(lr, schedule, steps)
+    for p, g, v, m, velocity in zip(params, gradients, square_avg, grad_avg, momentum_buffer) {
+      g = _decayed(g, p, weight_decay)
+      spread = _updated(v, alpha * v + (1 - alpha) * (g * g))
+      if centered { spread -= square(_updated(m, alpha * m + (1 - alpha) * g)) }
+      g /= sqrt(spread) + eps
+      if velocity != none { g = _updated(velocity, momentum * velocity + g) }
+      p.assign(tensor(p - rate * g, p.dtype))
+    }
+  }
+}
+
+module Adam(model, lr = 1e-3, betas = (0.9, 0.999), eps = 1e-8, weight_decay = 0.0, amsgrad = false, decoupled_weight_decay = false,
+            schedule = none) {
   params = _parameters(model)
   lr = state(f32(lr))
   steps = state(0)
   exp_avg = _moments(params)
   exp_avg_sq = _moments(params)
+  max_exp_avg_sq = _moments(params, amsgrad)
 
   # 1 - beta ** steps, which would cancel in f32 for a beta near 1.
   fn _bias(beta) { return 1.0 if beta == 0 else -expm1(f32(steps) * log(beta)) }
 
   fn step(gradients) {
-    steps += 1
-    step_size = lr / _bias(betas[0])
+    rate = _rate(lr, schedule, steps)
+    step_size = rate / _bias(betas[0])
     correction = rsqrt(_bias(betas[1]))
-    for p, g, m, v in zip(params, gradients, exp_avg, exp_avg_sq) {
-      g, old = _wide(g), _wide(p)
-      if weight_decay != 0 {
-        if decoupled_weight_decay { old *= 1 - lr * weight_decay } else { g += weight_decay * old }
-      }
-      first = betas[0] * m + (1 - betas[0]) * g
-      second = betas[1] * v + (1 - betas[1]) * (g * g)
-      m.assign(first)
-      v.assign(second)
+    for p, g, m, v, most in zip(params, gradients, exp_avg, exp_avg_sq, max_exp_avg_sq) {
+      g = _decayed(g, p, 0 if decoupled_weight_decay else weight_decay)
+      old = _wide(p) * (1 - rate * weight_decay) if decoupled_weight_decay and weight_decay != 0 else _wide(p)
+      first = _updated(m, betas[0] * m + (1 - betas[0]) * g)
+      second = _updated(v, betas[1] * v + (1 - betas[1]) * (g * g))
+      if amsgrad { second = _updated(most, maximum(most, second)) }
       p.assign(tensor(old - step_size * (first / (sqrt(second) * correction + eps)), p.dtype))
     }
   }
 }
 
-fn AdamW(model, lr = 1e-3, betas = (0.9, 0.999), eps = 1e-8, weight_decay = 0.01) {
-  return Adam(model, lr, betas, eps, weight_decay, decoupled_weight_decay = true)
+fn AdamW(model, lr = 1e-3, betas = (0.9, 0.999), eps = 1e-8, weight_decay = 0.01, amsgrad = false, schedule = none) {
+  return Adam(model, lr, betas, eps, weight_decay, amsgrad, true, schedule)
+}
+
+fn AMSGrad(model, lr = 1e-3, betas = (0.9, 0.999), eps = 1e-8, weight_decay = 0.0, schedule = none) {
+  return Adam(model, lr, betas, eps, weight_decay, true, false, schedule)
+}
+
+# --------------------------------------------------------------------------- Clipping, and schedules
+
+fn clip_grad_value(gradients, clip_value) { return [clamp(g, -clip_value, clip_value) for g in gradients] }
+
+fn grad_norm(gradients) { return sqrt(sum(stack([sum(square(_wide(g))) for g in gradients]))) }
+
+fn clip_grad_norm(gradients, max_norm) {
+  scale = minimum(max_norm / (grad_norm(gradients) + 1e-6), 1)
+  return [tensor(g * scale, g.dtype) for g in gradients]
+}
+
+# The factor rises evenly, and is 1 from step number `warmup_steps` on, counting from 1.
+fn warmup(warmup_steps) { return fn(taken) { return minimum(f32(taken + 1) / maximum(warmup_steps, 1), 1) } }
+
+# After any warm-up, half a cosine from 1 down to `final` at `total_steps`.
+fn cosine(total_steps, warmup_steps = 0, final = 0.0) {
+  return fn(taken) {
+    progress = clamp(f32(taken - warmup_steps) / maximum(total_steps - warmup_steps, 1), 0, 1)
+    return warmup(warmup_steps)(taken) * (final + (1 - final) * 0.5 * (1 + cos(pi * progress)))
+  }
 }

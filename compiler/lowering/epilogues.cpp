@@ -7,14 +7,15 @@
 
 namespace tape::compiler {
 
-Commands attach_epilogues(Commands commands, const std::vector<Buffer>& buffers) {
+Commands attach_epilogues(Commands commands, const std::vector<Buffer>& buffers, BufferId first_own) {
   DependencyTracker tracker(buffers);
-  std::map<BufferId, int> reader_counts;
+  std::map<BufferId, int> uses;
   std::vector<std::optional<std::uint32_t>> last_needed;
   for (const Command& command : commands) {
     const std::vector<std::uint32_t> needed = tracker.add(command.accesses, can_fault(command.operation));
     last_needed.push_back(needed.empty() ? std::nullopt : std::optional(needed.back()));
-    std::ranges::for_each(command.accesses.reads, [&](BufferId id) { ++reader_counts[id]; });
+    std::ranges::for_each(command.accesses.reads, [&](BufferId id) { ++uses[id]; });
+    std::ranges::for_each(command.accesses.writes, [&](BufferId id) { ++uses[id]; });
   }
   // A kernel can move up to the last command that it must follow.
   std::vector<bool> moved(commands.size());
@@ -26,8 +27,7 @@ Commands attach_epilogues(Commands commands, const std::vector<Buffer>& buffers)
       continue;
     }
     const BufferId product = matmul->product.buffer;
-    if (buffers[product].storage == BufferClass::Temporary && reader_counts[product] == 1 &&
-        accesses(*kernel, Opcode::Load, product)) {
+    if (product >= first_own && uses[product] == 2 && accesses(*kernel, Opcode::Load, product)) {
       matmul->epilogue = std::move(*kernel);
       host.accesses = accesses_of(host.operation);
       moved[index] = true;

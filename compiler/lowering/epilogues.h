@@ -5,6 +5,7 @@
 
 namespace tape::compiler {
 
-Commands attach_epilogues(Commands commands, const std::vector<Buffer>& buffers);
+/// Buffers below `first_own` belong to the caller of these commands.
+Commands attach_epilogues(Commands commands, const std::vector<Buffer>& buffers, BufferId first_own);
 
 }  // namespace tape::compiler

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "compiler/lowering/kernel_emitter.h"
+#include "ops/kernel_analysis.h"
 
 namespace tape::compiler {
 namespace {
@@ -50,7 +51,9 @@ class Fuser {
       if (graph_.nodes[id].op == Op::Variable) {
         variable_node_[graph_.nodes[id].numbers[0]] = id;
       }
-      if (roots_.is_root[id]) {
+      if (graph_.nodes[id].op == Op::Result) {
+        group_of_[id] = graph_.nodes[id].inputs[0];
+      } else if (roots_.is_root[id]) {
         add_root(id, fuse);
       }
     }
@@ -126,6 +129,24 @@ class Fuser {
     return needed;
   }
 
+  /// A scattered tensor is whole only once the kernel ends, and its seed must be left alone before that.
+  bool scatters_apart(const std::vector<NodeId>& members) const {
+    for (const NodeId scattered : members) {
+      if (graph_.nodes[scattered].op != Op::Scatter) {
+        continue;
+      }
+      const NodeId seed = roots_.seeds.contains(scattered) ? roots_.seeds.at(scattered) : scattered;
+      const auto interferes = [&](NodeId other) {
+        return other != scattered && (other == seed || std::ranges::binary_search(sources_[other], seed) ||
+                                      std::ranges::binary_search(sources_[other], scattered));
+      };
+      if (std::ranges::any_of(members, interferes)) {
+        return false;
+      }
+    }
+    return true;
+  }
+
   void try_to_join(GroupId early, GroupId late, std::size_t reach) {
     if (groups_[early].place > groups_[late].place) {
       std::swap(early, late);
@@ -143,8 +164,11 @@ class Fuser {
     }
     std::vector<NodeId> members;
     std::ranges::merge(first.members, second.members, std::back_inserter(members));
-    const std::optional<Kernel> kernel = emit_kernel(graph_, roots_, *space, members, members);
-    if (!kernel || kernel->operands.size() > kMaxOperands || kernel->code.size() > kMaxInstructions) {
+    const std::optional<Kernel> kernel =
+        scatters_apart(members) ? emit_kernel(graph_, roots_, *space, members, members) : std::nullopt;
+    if (!kernel || kernel->operands.size() > kMaxOperands || kernel->code.size() > kMaxInstructions ||
+        (can_fault(*kernel) &&
+         std::ranges::any_of(members, [&](NodeId member) { return roots_.seeds.contains(member); }))) {
       return;
     }
     for (const NodeId member : second.members) {

@@ -1,19 +1,23 @@
-// Makes commands write new state straight over the old, reordering them where that is needed.
+// Makes commands write new values straight over the old, reordering them where that is needed.
 #pragma once
+
+#include <set>
 
 #include "schema/tape.h"
 
 namespace tape::compiler {
 
-/// `value` is a temporary that one kernel writes whole, and that `state` must equal at the end.
-struct StateUpdate {
-  BufferId state;
-  BufferId value;
+struct Overwrites {
+  /// For each state, or value that a loop carries: the temporary that it must equal at the end.
+  std::map<BufferId, BufferId> updates;
+  /// For each buffer that its command changes and does not write whole: the one that it starts as a copy of.
+  std::map<BufferId, BufferId> seeds;
+  /// The caller reads these afterwards.
+  std::set<BufferId> outputs;
 };
 
-/// No command may write state yet, and each buffer has one writer. An update is left as a final copy
-/// only if the old value is needed after the new one exists, or at another position.
-Commands update_in_place(Commands commands, const std::vector<StateUpdate>& updates,
-                         const std::vector<Buffer>& buffers);
+/// No command may write what is updated yet, and each buffer has one writer. A copy is made only if the old
+/// value is needed after the new one exists, or at another position.
+Commands update_in_place(Commands commands, const Overwrites& overwrites, const std::vector<Buffer>& buffers);
 
 }  // namespace tape::compiler

@@ -16,11 +16,9 @@ class Emitter {
     }
     for (std::uint32_t number = 0, inner = 0; const SpaceAxis& axis : space) {
       kernel_axes_.push_back(axis.reduced ? kernel_.outer.size() + inner++ : row_.shape.size());
-      for (Position* position : {&point_, &row_}) {
-        if (position == &point_ || !axis.reduced) {
-          position->shape.push_back(axis.extent);
-          position->axes.push_back(Affine::of({false, number, axis.extent}));
-        }
+      for (Position* position : {&point_, axis.reduced ? &column_ : &row_}) {
+        position->shape.push_back(axis.extent);
+        position->axes.push_back(Affine::of({false, number, axis.extent}));
       }
       ++number;
     }
@@ -31,9 +29,7 @@ class Emitter {
       value(member, own_position(member));
     }
     for (const NodeId member : stored) {
-      std::vector<ValueId> arguments = {value(member, own_position(member))};
-      const std::uint64_t target = operand(member, own_position(member).flat(), arguments);
-      kernel_.add({Opcode::Store, graph_.nodes[member].type, arguments, target});
+      store(member);
     }
     return std::move(kernel_);
   }
@@ -44,7 +40,27 @@ class Emitter {
  private:
   const Position& own_position(NodeId member) const {
     const Node& node = graph_.nodes[member];
-    return node.op == Op::Reduce || node.count() != product_of(point_.shape) ? row_ : point_;
+    const bool reduces = node.op == Op::Reduce || node.op == Op::SegmentSum;
+    return reduces || graph_.nodes[node.op == Op::Scatter ? node.inputs[0] : member].count() !=
+                          product_of(point_.shape)
+               ? row_
+               : point_;
+  }
+
+  void store(NodeId member) {
+    const Node& node = graph_.nodes[member];
+    const Position& own = own_position(member);
+    std::vector<ValueId> arguments = {value(member, own)};
+    const Position place =
+        node.op != Op::Scatter
+            ? own
+            : moved_to(value(node.inputs[1], own), node, graph_.nodes[node.inputs[0]].shape, own, node.shape);
+    View target = operand(member, place.flat(), arguments);
+    // A store happens at every point, even along an axis where only its subscript moves.
+    for (std::size_t axis = 0; axis < own.axes.size(); ++axis) {
+      target.shape[axis] = kernel_.extent(axis);
+    }
+    kernel_.add({Opcode::Store, node.type, arguments, kernel_.number_of(target)});
   }
 
   ValueId add(Instruction instruction) {
@@ -100,7 +116,7 @@ class Emitter {
   }
 
   /// Appends a subscript to `arguments` for each register in `index`.
-  std::uint64_t operand(NodeId node, const Affine& index, std::vector<ValueId>& arguments) {
+  View operand(NodeId node, const Affine& index, std::vector<ValueId>& arguments) const {
     View view{node, index.constant, Sizes(kernel_.rank(), 1), Sizes(kernel_.rank(), 0)};
     for (const auto& [coordinate, stride] : index.terms) {
       if (coordinate.is_register) {
@@ -112,7 +128,15 @@ class Emitter {
         view.strides[kernel_axes_[coordinate.number]] = stride;
       }
     }
-    return kernel_.number_of(view);
+    return view;
+  }
+
+  /// `position` in `shape`, but at `index` along the node's axis, in a tensor of the shape `indexed`.
+  Position moved_to(ValueId index, const Node& node, const Sizes& shape, const Position& position,
+                    const Sizes& indexed) {
+    Position moved{indexed, reshaped(position, shape, divider()).axes};
+    moved.axes[node.numbers[0]] = Affine::of({true, index, indexed[node.numbers[0]]});
+    return moved;
   }
 
   // ---------------------------------------------------------------------------------------- Values
@@ -131,7 +155,7 @@ class Emitter {
       result = compute(node, position);
     } else {
       Instruction load{Opcode::Load, node.type};
-      load.immediate = operand(id, key.second, load.arguments);
+      load.immediate = kernel_.number_of(operand(id, key.second, load.arguments));
       result = add(std::move(load));
     }
     return values_[key] = result;
@@ -144,7 +168,10 @@ class Emitter {
       case Op::Iota: return computed(position.flat(), DType::I64);
       case Op::Map: return mapped(node, position);
       case Op::Cast: return cast(value(node.inputs[0], position), node.type);
+      case Op::Scatter:
       case Op::Copy: return value(node.inputs[0], position);
+      case Op::Gather: return gathered(node, 0, value(node.inputs[1], position), position);
+      case Op::SegmentSum: return segment_sum(node, position);
       case Op::Check:
         return add({Opcode::Check,
                     DType::I64,
@@ -159,6 +186,22 @@ class Emitter {
         return value(node.inputs[0],
                      through_view(node, graph_.nodes[node.inputs[0]].shape, position, divider()));
     }
+  }
+
+  ValueId gathered(const Node& node, std::size_t input, ValueId index, const Position& position) {
+    return value(node.inputs[input],
+                 moved_to(index, node, node.shape, position, graph_.nodes[node.inputs[input]].shape));
+  }
+
+  /// The mask has the form that lets a back end stop at the end of the segment.
+  ValueId segment_sum(const Node& node, const Position& position) {
+    const ValueId column = computed(column_.flat(), DType::I64);
+    const ValueId place = apply(Opcode::Add, value(node.inputs[2], position), column);
+    const ValueId term = gathered(node, 0, gathered(node, 1, place, position), position);
+    const ValueId inside = apply(Opcode::Less, column, value(node.inputs[3], position));
+    return add({Opcode::ReduceSum,
+                node.type,
+                {add({Opcode::Select, node.type, {inside, term, constant(Scalar::of(node.type, 0))}})}});
   }
 
   ValueId mapped(const Node& node, const Position& position) {
@@ -223,6 +266,7 @@ class Emitter {
   std::vector<std::size_t> kernel_axes_;
   Position point_;
   Position row_;
+  Position column_;
   Kernel kernel_;
   std::map<Instruction, ValueId> known_;
   std::map<std::pair<NodeId, Affine>, ValueId> values_;
@@ -234,15 +278,19 @@ class Emitter {
 
 Space space_of(const Graph& graph, NodeId root) {
   const Node& node = graph.nodes[root];
-  const Sizes& shape = node.op == Op::Reduce ? graph.nodes[node.inputs[0]].shape : node.shape;
+  const Sizes& shape =
+      node.op == Op::Reduce || node.op == Op::Scatter ? graph.nodes[node.inputs[0]].shape : node.shape;
   Space space;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    const bool reduced = shape[axis] != node.shape[axis];
+    const bool reduced = node.op == Op::Reduce && shape[axis] != node.shape[axis];
     if (!space.empty() && space.back().reduced == reduced) {
       space.back().extent = space.back().extent * shape[axis];
     } else if (shape[axis] != 1) {
       space.push_back({shape[axis], reduced});
     }
+  }
+  if (node.op == Op::SegmentSum) {
+    space.push_back({graph.nodes[node.inputs[0]].shape[node.numbers[0]], true});
   }
   return space;
 }

@@ -112,6 +112,15 @@ Position through_view(const Node& node, const Sizes& input_shape, const Position
     return source;
   }
   const Position own = reshaped(position, node.shape, divider);
+  if (node.op == Op::Reindex) {
+    for (std::size_t axis = 0; axis < input_shape.size(); ++axis) {
+      source.axes[axis].constant = node.sizes[axis];
+      for (std::size_t other = 0; other < own.axes.size(); ++other) {
+        source.axes[axis].add(own.axes[other], node.numbers[axis * own.axes.size() + other]);
+      }
+    }
+    return source;
+  }
   for (std::size_t axis = 0; axis < own.axes.size(); ++axis) {
     if (node.op == Op::Permute) {
       source.axes[node.numbers[axis]] = own.axes[axis];

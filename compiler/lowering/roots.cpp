@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "compiler/lowering/position.h"
+#include "compiler/lowering/whole_commands.h"
 
 namespace tape::compiler {
 namespace {
@@ -43,7 +43,7 @@ class Chooser {
   Chooser(GraphFunction& function, bool fuse) : function_(function), graph_(function.graph), fuse_(fuse) {}
 
   Roots run() {
-    copy_call_arguments();
+    function_ = with_command_buffers(std::move(function_));
     for (GraphFunction::Update& update : function_.updates) {
       update.node = claim(update.node, true);
     }
@@ -56,46 +56,22 @@ class Chooser {
     }
     for (NodeId id = 0; id < graph_.nodes.size(); ++id) {
       const Node& node = graph_.nodes[id];
-      roots_.is_root[id] = roots_.is_root[id] || node.op == Op::Reduce || node.op == Op::Matmul ||
-                           node.op == Op::Call || node.op == Op::Copy;
-      if (node.op == Op::Call) {
-        roots_.commands.emplace(id, Call{static_cast<FunctionId>(node.numbers[0]), node.inputs, {id}});
-      }
-      if (node.op == Op::Matmul) {
-        roots_.commands.emplace(id, Matmul{operand(node.inputs[0]), operand(node.inputs[1]),
-                                           View::dense(id, as_batch(node.shape))});
-      }
+      roots_.is_root[id] = roots_.is_root[id] || node.op >= Op::Scatter || node.op == Op::Copy;
+      add_whole_command(graph_, id, roots_);
     }
     weigh();
+    set_apart_from_seeds();
     return std::move(roots_);
   }
 
  private:
-  /// A call takes whole buffers of exactly its shapes. The copy fuses with whatever computes the argument.
-  void copy_call_arguments() {
-    function_ = rewritten(function_, [](Graph& graph, Node node) {
-      for (NodeId& input : node.inputs) {
-        const Node& argument = graph.nodes[input];
-        if (node.op == Op::Call && !argument.is_stored()) {
-          input = graph.add({Op::Copy, argument.type, argument.shape, {input}}).id();
-        }
-      }
-      return graph.add(std::move(node));
-    });
-  }
-
-  NodeId under_reshapes(NodeId id) const {
-    while (graph_.nodes[id].op == Op::Reshape) {
-      id = graph_.nodes[id].inputs[0];
-    }
-    return id;
-  }
-
   NodeId claim(NodeId result, bool is_state) {
-    NodeId id = under_reshapes(result);
+    NodeId id = under_reshapes(graph_, result);
     const Node& node = graph_.nodes[id];
+    const bool by_library =
+        node.op == Op::Matmul || (node.op == Op::Result && graph_.nodes[node.inputs[0]].op == Op::Library);
     // Other users of a literal are better off with the number than with a load.
-    if (node.inputs.empty() || claimed_.contains(id) || (is_state && node.op == Op::Matmul) ||
+    if (node.inputs.empty() || claimed_.contains(id) || (is_state && by_library) ||
         (node.op == Op::Call && (is_state || id != result))) {
       graph_.location = node.location;
       id = graph_.add({Op::Copy, node.type, node.shape, {id}}).id();
@@ -104,54 +80,14 @@ class Chooser {
     return id;
   }
 
-  static Sizes as_batch(const Sizes& shape) {
-    return {product_of(std::span(shape).first(shape.size() - 2)), shape.end()[-2], shape.back()};
-  }
-
-  /// Whether a BLAS library can read the view where it lies.
-  static bool suits_a_library(const View& view) {
-    const auto lines_along = [&](std::size_t fast, std::size_t slow) {
-      return (view.shape[fast] == 1 || view.strides[fast] == 1) &&
-             (view.shape[slow] == 1 || known_at_most(view.shape[fast], view.strides[slow]));
-    };
-    return known_at_most(0, view.strides[0]) && (lines_along(2, 1) || lines_along(1, 2));
-  }
-
-  View operand(NodeId id) {
-    const Sizes shape = as_batch(graph_.nodes[id].shape);
-    Position position{shape, {}};
-    for (std::uint32_t axis = 0; axis < shape.size(); ++axis) {
-      position.axes.push_back(Affine::of({false, axis, shape[axis]}));
-    }
-    bool affine = true;
-    const Divider give_up = [&](const Affine&, const Size&, const Size&, const std::optional<AxisSplit>&) {
-      affine = false;
-      return Division{};
-    };
-    View view{id, 0, shape, {0, 0, 0}};
-    for (const Node* node = &graph_.nodes[id]; node->is_view() && !roots_.is_root[view.buffer];
-         node = &graph_.nodes[view.buffer]) {
-      view.buffer = node->inputs[0];
-      position = through_view(*node, graph_.nodes[view.buffer].shape, position, give_up);
-    }
-    const Affine flat = position.flat();
-    view.offset = flat.constant;
-    for (const auto& [coordinate, stride] : flat.terms) {
-      view.strides[coordinate.number] = stride;
-    }
-    if (!affine || !suits_a_library(view)) {
-      view = View::dense(under_reshapes(id), shape);
-    }
-    roots_.is_root[view.buffer] = !graph_.nodes[view.buffer].is_stored();
-    return view;
-  }
-
   /// How each node is used. Views pass their uses on to what they show.
   struct Uses {
     int count = 0;
     bool repeated = false;
     /// Whether it is also evaluated at positions outside it, where a Check could fault for no reason.
     bool padded = false;
+    /// Whether a Scatter needs it. A Check must then come first, so that a fault stops the store.
+    bool scattered = false;
   };
 
   std::vector<Uses> count_uses() const {
@@ -161,8 +97,12 @@ class Chooser {
       const bool passes_on = node.is_view() && !roots_.is_root[id];
       for (const NodeId input : std::set(node.inputs.begin(), node.inputs.end())) {
         uses[input].count += passes_on ? std::min(uses[id].count, 2) : 1;
-        uses[input].repeated |= node.op == Op::Broadcast || (passes_on && uses[id].repeated);
-        uses[input].padded |= node.op == Op::Pad || node.op == Op::Concat;
+        const bool is_table = node.op == Op::Gather && input == node.inputs[0];
+        uses[input].scattered |= node.op == Op::Scatter || (uses[id].scattered && !roots_.is_root[id]);
+        uses[input].repeated |= node.op == Op::Broadcast || node.op == Op::Reindex || is_table ||
+                                (passes_on && uses[id].repeated);
+        uses[input].padded |=
+            node.op == Op::Pad || node.op == Op::Concat || node.op == Op::SegmentSum || is_table;
       }
     }
     return uses;
@@ -186,10 +126,22 @@ class Chooser {
           (uses[id].repeated && cost.work > (is_number ? kMaxSharedWork : kMaxRepeatedWork)) ||
           (uses[id].count > 1 && (cost.full_loads > 1 || cost.work > kMaxSharedWork));
       if ((computes && (wasteful || !fuse_)) || cost.work > kMaxWork || cost.loads > kMaxLoads ||
-          (cost.checks && uses[id].padded)) {
+          (cost.checks && uses[id].padded) || (node.op == Op::Check && uses[id].scattered)) {
         roots_.is_root[id] = true;
       }
       costs[id] = roots_.is_root[id] || node.is_stored() ? Cost{0, 1, 1} : cost;
+    }
+  }
+
+  /// A kernel that changes a tensor in place cannot also read it.
+  void set_apart_from_seeds() {
+    for (const auto& [id, seed] : roots_.seeds) {
+      const Node& node = graph_.nodes[id];
+      for (const NodeId input : std::span(node.inputs).first(node.op == Op::Scatter ? 2 : 0)) {
+        if (std::ranges::count(sources_of(graph_, roots_, input), seed) > 0) {
+          roots_.is_root[input] = true;
+        }
+      }
     }
   }
 
@@ -206,7 +158,7 @@ Roots choose_roots(GraphFunction& function, bool fuse) { return Chooser(function
 
 std::vector<NodeId> sources_of(const Graph& graph, const Roots& roots, NodeId root) {
   std::set<NodeId> pending(graph.nodes[root].inputs.begin(), graph.nodes[root].inputs.end());
-  if (roots.commands.contains(root)) {
+  if (roots.commands.contains(root) && !is_control(roots.commands.at(root))) {
     return accesses_of(roots.commands.at(root)).reads;
   }
   std::vector<NodeId> sources;

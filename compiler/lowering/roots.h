@@ -10,8 +10,11 @@ namespace tape::compiler {
 
 struct Roots {
   std::vector<bool> is_root;
-  /// The roots that are whole commands, and not part of a kernel.
+  /// The roots that are whole commands, and not part of a kernel. Each of a node's bodies is left as one
+  /// Call, whose `function` is the node's id.
   std::map<NodeId, Operation> commands;
+  /// The roots that start as a copy of another node, which their command then changes.
+  std::map<NodeId, NodeId> seeds;
 };
 
 /// Points each output and update at a root of its own, adding copies where need be. Without `fuse`,

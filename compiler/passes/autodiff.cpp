@@ -1,205 +1,169 @@
 #include "compiler/passes/autodiff.h"
 
 #include <algorithm>
-#include <numbers>
 
 #include "compiler/graph/builder.h"
-#include "compiler/passes/composites.h"
 
 namespace tape::compiler {
 namespace {
 
-// In this file `g` is the gradient with respect to the node `y`, and `which` picks one of its inputs.
+/// A slice, and its gradient.
+using Piece = std::pair<Value, Value>;
 
-Value unary(Opcode function, Value x) { return map(function, {x}); }
-Value zero(Value like) { return number(like, 0); }
-
-/// As in PyTorch, equal arguments share the gradient.
-Value extreme_gradient(Value g, Value own, Value other, bool minimum) {
-  return where(minimum ? less(other, own) : less(own, other), zero(g), where(equal(own, other), g * 0.5, g));
-}
-
-Value power_gradient(Value y, Value g, std::size_t which) {
-  const Value base = y.input(0);
-  const Value exponent = y.input(1);
-  if (which == 0) {
-    return where(equal(exponent, zero(y)), zero(y), g * exponent * map(Opcode::Power, {base, exponent + -1}));
+/// The pieces' gradients side by side, if they cover `x` exactly, as the parts of a split do.
+std::optional<Value> tiled(Value x, std::vector<Piece> pieces) {
+  const Sizes& first = pieces[0].first.shape();
+  const std::int64_t axis = std::ranges::mismatch(first, x.shape()).in1 - first.begin();
+  if (axis == x.rank()) {
+    return std::nullopt;
   }
-  return where(equal(base, zero(y)), zero(y), g * y * unary(Opcode::Log, base));
-}
-
-Value map_gradient(Value y, Value g, std::size_t which) {
-  const Value x = y.input(which);
-  const Value other = y.input(y.node().inputs.size() == 1 || which == 1 ? 0 : 1);
-  const Opcode function = y.node().function;
-  switch (function) {
-    case Opcode::Negate: return -g;
-    case Opcode::Abs: return g * unary(Opcode::Sign, x);
-    case Opcode::Relu: return where(map(Opcode::LessEqual, {y, zero(y)}), zero(y), g);
-    case Opcode::Exp: return g * y;
-    case Opcode::Expm1: return g * (y + 1);
-    case Opcode::Log: return g / x;
-    case Opcode::Log1p: return g / (x + 1);
-    case Opcode::Sqrt: return g / (y * 2);
-    case Opcode::Rsqrt: return g * (y * y * y * -0.5);
-    case Opcode::Sin: return g * unary(Opcode::Cos, x);
-    case Opcode::Cos: return -g * unary(Opcode::Sin, x);
-    case Opcode::Tan: return g * (y * y + 1);
-    case Opcode::Asin: return g * unary(Opcode::Rsqrt, 1 - x * x);
-    case Opcode::Acos: return -g * unary(Opcode::Rsqrt, 1 - x * x);
-    case Opcode::Atan: return g / (x * x + 1);
-    case Opcode::Sinh: return g * unary(Opcode::Cosh, x);
-    case Opcode::Cosh: return g * unary(Opcode::Sinh, x);
-    case Opcode::Tanh: return g * (1 - y * y);
-    case Opcode::Asinh: return g * unary(Opcode::Rsqrt, x * x + 1);
-    case Opcode::Acosh: return g * unary(Opcode::Rsqrt, x * x + -1);
-    case Opcode::Atanh: return g / (1 - x * x);
-    case Opcode::Erf: return g * (unary(Opcode::Exp, -(x * x)) * (2 * std::numbers::inv_sqrtpi));
-    case Opcode::Sigmoid: return g * (y * (1 - y));
-    case Opcode::Add: return g;
-    case Opcode::Subtract: return which == 0 ? g : -g;
-    case Opcode::Multiply: return g * other;
-    case Opcode::Divide: return which == 0 ? g / other : -g * (y / x);
-    case Opcode::Remainder: return which == 0 ? g : -g * unary(Opcode::Trunc, other / x);
-    case Opcode::Power: return power_gradient(y, g, which);
-    case Opcode::Minimum:
-    case Opcode::Maximum: return extreme_gradient(g, x, other, function == Opcode::Minimum);
-    case Opcode::Atan2: return (which == 0 ? g : -g) * other / (x * x + other * other);
-    case Opcode::Select: return which == 1 ? where(y.input(0), g, zero(y)) : where(y.input(0), zero(y), g);
-    case Opcode::Fma: return which == 2 ? g : g * other;
-    case Opcode::Sign:
-    case Opcode::Floor:
-    case Opcode::Ceil:
-    case Opcode::Trunc:
-    case Opcode::Round: return zero(y);
-    default: fail(ErrorCode::Internal, "{} has no gradient rule", name_of(function));
-  }
-}
-
-/// The product of all the other elements, without dividing by a zero.
-Value product_gradient(Value y, Value g) {
-  const Value x = y.input();
-  const Value is_zero = equal(x, zero(x));
-  const Value nonzero = where(is_zero, number(x, 1), x);
-  const Value zeros = sum(is_zero, y.node().numbers);
-  const Value others = reduce(Opcode::ReduceProduct, nonzero, y.node().numbers) / nonzero;
-  return where(equal(zeros, cast(is_zero, DType::I64)), g * others, zero(x));
-}
-
-Value reduce_gradient(Value y, Value g) {
-  if (y.node().function == Opcode::ReduceSum) {
-    return g;
-  }
-  if (y.node().function == Opcode::ReduceProduct) {
-    return product_gradient(y, g);
-  }
-  const Value reached = equal(y.input(), y);
-  return where(reached, g / sum(reached, y.node().numbers), zero(y));
-}
-
-Value broadcast_gradient(Value y, Value g) {
-  Axes repeated = all_axes(y);
-  std::erase_if(repeated, [&](std::int64_t axis) { return y.input().shape()[axis] == y.shape()[axis]; });
-  return sum(g, repeated);
-}
-
-Value permute_gradient(Value y, Value g) {
-  Axes inverse = all_axes(y);
-  std::ranges::sort(inverse, {}, [&](std::int64_t axis) { return y.node().numbers[axis]; });
-  return permute(g, inverse);
-}
-
-Value concat_gradient(Value y, Value g, std::size_t which) {
-  const std::int64_t axis = y.node().numbers[0];
-  Sizes starts(y.rank(), 0);
-  for (std::size_t earlier = 0; earlier < which; ++earlier) {
-    starts[axis] = starts[axis] + y.input(earlier).shape()[axis];
-  }
-  return slice(g, starts, Axes(y.rank(), 1), y.input(which).shape());
-}
-
-/// For a transposed operand the product is formed transposed too, so that it lands in the layout of
-/// the tensor underneath.
-Value matmul_gradient(Value y, Value g, std::size_t which) {
-  const Value left = which == 0 ? g : transpose(y.input(0));
-  const Value right = which == 0 ? transpose(y.input(1)) : g;
-  const Node& operand = y.input(which).node();
-  if (operand.op == Op::Permute && operand.numbers.end()[-2] == y.rank() - 1) {
-    return transpose(matmul(transpose(right), transpose(left)));
-  }
-  return matmul(left, right);
-}
-
-Value input_gradient(Value y, Value g, std::size_t which) {
-  const Node& node = y.node();
-  const Value x = y.input(which);
-  switch (node.op) {
-    case Op::Map: return map_gradient(y, g, which);
-    case Op::External:
-    case Op::Cast: return cast(g, x.type());
-    case Op::Broadcast: return broadcast_gradient(y, g);
-    case Op::Reshape: return reshape(g, x.shape());
-    case Op::Permute: return permute_gradient(y, g);
-    case Op::Slice: return pad(g, node.sizes, node.numbers, x.shape(), Scalar::of(g.type(), 0));
-    case Op::Pad: return slice(g, node.sizes, node.numbers, x.shape());
-    case Op::Concat: return concat_gradient(y, g, which);
-    case Op::Reduce: return reduce_gradient(y, g);
-    case Op::Matmul: return matmul_gradient(y, g, which);
-    default: return composite_gradient(y, g);
-  }
-}
-
-/// For each node up to `last`, whether a change in one of `inputs` can reach it through floats.
-std::vector<bool> influenced_by(const Graph& graph, const Values& inputs, NodeId last) {
-  std::vector<bool> influenced(graph.nodes.size());
-  for (const Value input : inputs) {
-    if (!is_float(input.type())) {
-      fail(ErrorCode::BadInput, "a gradient needs floats to vary, not {}", describe(input));
+  std::ranges::sort(pieces, {}, [&](const Piece& piece) { return piece.first.node().sizes[axis]; });
+  Values parts;
+  Size next = 0;
+  for (const auto& [slice, gradient] : pieces) {
+    const Size& length = slice.shape()[axis];
+    if (slice.node().sizes != with_size(Sizes(x.rank(), 0), axis, next) ||
+        slice.node().numbers != Axes(x.rank(), 1) || slice.shape() != with_size(x.shape(), axis, length)) {
+      return std::nullopt;
     }
-    influenced[input.id()] = true;
+    parts.push_back(gradient);
+    next = next + length;
   }
-  for (NodeId id = 0; id <= last; ++id) {
-    const Node& node = graph.nodes[id];
-    if (is_float(node.type) && node.op != Op::Detach &&
-        std::ranges::any_of(node.inputs, [&](NodeId input) { return influenced[input]; })) {
-      influenced[id] = true;
+  return next == x.shape()[axis] ? std::optional(concat(parts, axis)) : std::nullopt;
+}
+
+/// Visits the nodes from the last output down to the first input.
+class Sweep {
+ public:
+  Sweep(Graph& graph, const Values& inputs)
+      : graph_(graph), first_(std::ranges::min(ids_of(inputs))), influenced_(graph.nodes.size()) {
+    for (const Value input : inputs) {
+      if (!is_float(input.type())) {
+        fail(ErrorCode::BadInput, "a gradient needs floats to vary, not {}", describe(input));
+      }
+      influenced_[input.id()] = true;
+    }
+    for (NodeId id = first_; id < influenced_.size(); ++id) {
+      const Node& node = graph.nodes[id];
+      if ((is_float(node.type) || node.has_results()) && node.op != Op::Detach &&
+          std::ranges::any_of(node.inputs, [&](NodeId input) { return influenced_[input]; })) {
+        influenced_[id] = true;
+      }
     }
   }
-  return influenced;
-}
+
+  void add(Value x, Value gradient) {
+    if (influenced_[x.id()]) {
+      accumulate(totals_[x.id()], broadcast_to(gradient, x.shape()));
+    }
+  }
+
+  void run() {
+    const LocationId caller = graph_.location;
+    for (auto id = static_cast<NodeId>(influenced_.size()); id-- > first_;) {
+      graph_.location = graph_.nodes[id].location;
+      visit(graph_.at(id));
+    }
+    graph_.location = caller;
+  }
+
+  Value total(Value x) { return totals_[x.id()] ? *totals_[x.id()] : zeros(graph_, x.tensor_type()); }
+
+ private:
+  static void accumulate(std::optional<Value>& total, Value part) { total = total ? *total + part : part; }
+
+  void join_pieces(Value x, const std::vector<Piece>& pieces) {
+    if (const std::optional<Value> whole = tiled(x, pieces)) {
+      add(x, *whole);
+      return;
+    }
+    for (const auto& [slice, gradient] : pieces) {
+      add(x, input_gradient(slice, gradient, 0));
+    }
+  }
+
+  void pass_through_whole(Value y, const Gradients& incoming) {
+    std::vector<bool> wanted;
+    for (const NodeId input : y.node().inputs) {
+      wanted.push_back(influenced_[input]);
+    }
+    if (std::find(wanted.begin(), wanted.end(), true) == wanted.end()) {
+      return;
+    }
+    for (std::size_t which = 0; const std::optional<Value>& gradient : input_gradients(y, incoming, wanted)) {
+      if (gradient) {
+        add(y.input(which), *gradient);
+      }
+      ++which;
+    }
+  }
+
+  void visit(Value y) {
+    const Node& node = y.node();
+    if (pieces_.contains(y.id())) {
+      join_pieces(y, pieces_.at(y.id()));
+    }
+    if (of_results_.contains(y.id())) {
+      pass_through_whole(y, of_results_.at(y.id()));
+    }
+    if (!totals_.contains(y.id()) || node.op == Op::Detach) {
+      return;
+    }
+    const Value g = *totals_.at(y.id());
+    if (node.op == Op::Custom) {
+      pass_through_whole(y, {g});
+      return;
+    }
+    for (std::size_t which = 0; which < (node.op == Op::External ? 1 : node.inputs.size()); ++which) {
+      const Value x = y.input(which);
+      if (!influenced_[x.id()]) {
+        continue;
+      }
+      if (node.op == Op::Result) {
+        accumulate(of_results_.try_emplace(x.id(), x.node().results.size()).first->second[node.numbers[0]],
+                   g);
+      } else if (node.op == Op::Slice) {
+        pieces_[x.id()].emplace_back(y, g);
+      } else {
+        add(x, input_gradient(y, g, which));
+      }
+    }
+  }
+
+  Graph& graph_;
+  NodeId first_;
+  /// Whether a change in an input can reach the node through floats.
+  std::vector<bool> influenced_;
+  std::map<NodeId, std::optional<Value>> totals_;
+  std::map<NodeId, Gradients> of_results_;
+  std::map<NodeId, std::vector<Piece>> pieces_;
+};
 
 }  // namespace
+
+Values backpropagate(const Values& outputs, const Gradients& incoming, const Values& inputs) {
+  if (inputs.empty()) {
+    return {};
+  }
+  Sweep sweep(inputs[0].graph(), inputs);
+  for (std::size_t index = 0; index < outputs.size(); ++index) {
+    if (incoming[index]) {
+      sweep.add(outputs[index], *incoming[index]);
+    }
+  }
+  sweep.run();
+  Values results;
+  std::ranges::transform(inputs, std::back_inserter(results),
+                         [&](Value input) { return sweep.total(input); });
+  return results;
+}
 
 Values gradients(Value output, const Values& inputs) {
   if (!is_float(output.type()) || output.node().count() != 1) {
     fail(ErrorCode::BadInput, "a gradient is of one float, not of {}; take its sum or mean",
          describe(output));
   }
-  Graph& graph = output.graph();
-  const LocationId caller = graph.location;
-  const std::vector<bool> influenced = influenced_by(graph, inputs, output.id());
-  std::vector<std::optional<Value>> totals(graph.nodes.size());
-  totals[output.id()] = broadcast_to(number(output, 1), output.shape());
-  for (NodeId id = output.id() + 1; id-- > 0;) {
-    const Value y = graph.at(id);
-    const std::optional<Value> g = totals[id];
-    graph.location = y.node().location;
-    for (std::size_t which = 0; g && y.node().op != Op::Detach && which < y.node().inputs.size(); ++which) {
-      const Value x = y.input(which);
-      if (influenced[x.id()] && (which == 0 || y.node().op != Op::External)) {
-        const Value part = broadcast_to(input_gradient(y, *g, which), x.shape());
-        std::optional<Value>& total = totals[x.id()];
-        total = total ? *total + part : part;
-      }
-    }
-  }
-  graph.location = caller;
-  Values results;
-  for (const Value input : inputs) {
-    const std::optional<Value>& total = totals[input.id()];
-    results.push_back(total ? *total : broadcast_to(zero(input), input.shape()));
-  }
-  return results;
+  return backpropagate({output}, {number(output, 1)}, inputs);
 }
 
 }  // namespace tape::compiler

@@ -1,8 +1,11 @@
 #include "compiler/passes/composites.h"
 
+#include <algorithm>
 #include <numbers>
 
 #include "compiler/graph/builder.h"
+#include "compiler/passes/indexing_composites.h"
+#include "compiler/passes/loops.h"
 #include "ops/philox.h"
 
 namespace tape::compiler {
@@ -10,7 +13,6 @@ namespace {
 
 constexpr std::size_t kMaxConcatParts = 8;
 
-Value wide(Value value) { return cast(value, compute_type(value.type())); }
 Value exp(Value value) { return map(Opcode::Exp, {value}); }
 Value log(Value value) { return map(Opcode::Log, {value}); }
 Value row_sum(Value value) { return sum(value, {-1}); }
@@ -77,37 +79,33 @@ Value primitives_of(Value y) {
                             .numbers = node.numbers});
     case Op::Random: return random(y);
     case Op::Softmax: {
-      const Value powers = exp(shifted(wide(y.input()), node.numbers));
+      const Value powers = exp(shifted(widened(y.input()), node.numbers));
       return powers * (1 / sum(powers, node.numbers));
     }
     case Op::LogSoftmax: {
-      const Value x = shifted(wide(y.input()), node.numbers);
+      const Value x = shifted(widened(y.input()), node.numbers);
       return x - log(sum(exp(x), node.numbers));
     }
     case Op::Normalize: {
-      const Value x = centred(wide(y.input()), node);
+      const Value x = centred(widened(y.input()), node);
       return x * inverse_deviation(x, node);
     }
     case Op::CrossEntropy: {
-      const Value x = shifted(wide(y.input()), {-1});
+      const Value x = shifted(widened(y.input()), {-1});
       return log(row_sum(exp(x))) - row_sum(where(equal(positions(x), y.input(1)), x, number(x, 0)));
     }
     case Op::ArgExtreme: return first_extreme(y.input(), node.function);
-    case Op::Concat: {
-      Values parts;
-      for (const NodeId input : node.inputs) {
-        parts.push_back(y.graph().at(input));
-      }
-      return concat_tree(std::move(parts), node.numbers[0]);
-    }
-    default: return y;
+    case Op::Concat:
+      return node.inputs.size() > kMaxConcatParts ? concat_tree(y.inputs(), node.numbers[0]) : y;
+    case Op::Custom: return y.input();
+    default: return node.op >= Op::Window ? decomposed_indexing(y) : y;
   }
 }
 
 Value wide_gradient(Value y, Value g) {
-  const Value x = wide(y.input());
+  const Value x = widened(y.input());
   switch (y.node().op) {
-    case Op::Softmax: return wide(y) * (g - sum(g * wide(y), y.node().numbers));
+    case Op::Softmax: return widened(y) * (g - sum(g * widened(y), y.node().numbers));
     case Op::LogSoftmax: return g - softmax(x, y.node().numbers[0], false) * sum(g, y.node().numbers);
     case Op::CrossEntropy:
       return g * (softmax(x, -1, false) - cast(equal(positions(x), y.input(1)), x.type()));
@@ -123,12 +121,22 @@ Value wide_gradient(Value y, Value g) {
 }  // namespace
 
 GraphFunction decompose(const GraphFunction& function) {
-  return rewritten(function, [](Graph& graph, Node node) {
+  std::map<NodeId, Values> scans;
+  GraphFunction result = pruned(rewritten(function, [&](Graph& graph, Node node) {
+    if (node.op == Op::Result && scans.contains(node.inputs[0])) {
+      return scans.at(node.inputs[0])[node.numbers[0]];
+    }
     const Value whole = graph.add(std::move(node));
+    if (whole.node().op == Op::Scan) {
+      scans.emplace(whole.id(), scan_as_while(whole));
+    }
     return cast(primitives_of(whole), whole.type());
-  });
+  }));
+  return std::ranges::any_of(result.graph.nodes, [](const Node& node) { return node.op >= Op::External; })
+             ? decompose(result)
+             : result;
 }
 
-Value composite_gradient(Value y, Value g) { return cast(wide_gradient(y, wide(g)), y.type()); }
+Value composite_gradient(Value y, Value g) { return cast(wide_gradient(y, widened(g)), y.type()); }
 
 }  // namespace tape::compiler

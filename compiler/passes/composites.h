@@ -5,7 +5,8 @@
 
 namespace tape::compiler {
 
-/// The same function with no composites, and no concatenation too wide for one kernel.
+/// The same function with no composites, scans or concatenations too wide for one kernel. Bodies are
+/// left as they are.
 GraphFunction decompose(const GraphFunction& function);
 
 /// The gradient for the first input of the composite `y`, given `g` for its result.

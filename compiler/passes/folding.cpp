@@ -93,7 +93,7 @@ HostTensor known_elements(const Graph& graph, const Node& node) {
 }
 
 std::optional<HostTensor> folded(const Graph& graph, const Node& node) {
-  if (node.inputs.empty() || !is_static(node.shape) || !is_static(node.sizes)) {
+  if (node.inputs.empty() || node.has_results() || !is_static(node.shape) || !is_static(node.sizes)) {
     return std::nullopt;
   }
   const Shape shape = evaluate(node.shape);

@@ -12,7 +12,7 @@ namespace {
 struct SameValue {
   static auto key(const Node& node) {
     return std::tie(node.op, node.inputs, node.type, node.function, node.value, node.numbers, node.shape,
-                    node.sizes);
+                    node.sizes, node.kind, node.results, node.bodies);
   }
   bool operator()(const Node* left, const Node* right) const { return key(*left) < key(*right); }
 };
@@ -69,12 +69,20 @@ class Simplifier {
     }
     if (node.op == Op::Map || node.op == Op::Cast) {
       const std::optional<NodeId> simpler = node.op == Op::Map ? simplified_map(node) : std::nullopt;
-      return simpler ? simpler : before_broadcast(node);
+      if (const std::optional<NodeId> result = simpler ? simpler : before_broadcast(node)) {
+        return result;
+      }
+      return before_permute(node);
+    }
+    if (node.op == Op::Scatter && node.inputs.size() == 3 && input(node).count() == 0) {
+      return node.inputs[2];
     }
     if (is_identity(node)) {
       return node.inputs[0];
     }
-    return node.is_view() ? simplified_view(node) : std::nullopt;
+    return node.is_view()          ? simplified_view(node)
+           : node.op == Op::Reduce ? before_permute(node)
+                                   : std::nullopt;
   }
 
   std::optional<NodeId> constant_of(const Node& node) {
@@ -159,11 +167,59 @@ class Simplifier {
     return add({Op::Broadcast, node.type, node.shape, {add(std::move(small))}});
   }
 
+  /// Work on values that are all permuted in the same way is done in the layout that they have in memory.
+  /// This is what keeps a convolutional net channels-last from one end to the other.
+  std::optional<NodeId> before_permute(const Node& node) {
+    std::optional<Axes> order;
+    for (const NodeId id : node.inputs) {
+      const Node& argument = graph_->nodes[id];
+      if (argument.op == Op::Permute && (!order || order == argument.numbers)) {
+        order = argument.numbers;
+      } else if (argument.op != Op::Literal && argument.op != Op::Broadcast) {
+        return std::nullopt;
+      }
+    }
+    if (!order) {
+      return std::nullopt;
+    }
+    Axes inverse = *order;
+    for (std::int64_t axis = 0; axis < std::ssize(inverse); ++axis) {
+      inverse[(*order)[axis]] = axis;
+    }
+    const auto unpermuted = [&](Node each) {
+      const Sizes shape = each.shape;
+      std::ranges::transform(inverse, each.shape.begin(), [&](std::int64_t axis) { return shape[axis]; });
+      return each;
+    };
+    const auto moved_back = [&](NodeId id) {
+      return add(unpermuted({.op = Op::Permute,
+                             .type = graph_->nodes[id].type,
+                             .shape = graph_->nodes[id].shape,
+                             .inputs = {id},
+                             .numbers = inverse}));
+    };
+    Node inner = unpermuted(node);
+    for (NodeId& id : inner.inputs) {
+      const Node& argument = graph_->nodes[id];
+      id = argument.op == Op::Broadcast ? with_inputs(unpermuted(argument), {moved_back(argument.inputs[0])})
+                                        : moved_back(id);
+    }
+    std::ranges::transform(node.numbers, inner.numbers.begin(),
+                           [&](std::int64_t axis) { return (*order)[axis]; });
+    std::ranges::sort(inner.numbers);
+    return add({.op = Op::Permute,
+                .type = node.type,
+                .shape = node.shape,
+                .inputs = {add(std::move(inner))},
+                .numbers = *order});
+  }
+
   bool is_identity(const Node& node) const {
     if (node.shape != input(node).shape) {
       return false;
     }
     switch (node.op) {
+      case Op::Custom:
       case Op::Detach:
       case Op::Broadcast:
       case Op::Reshape:
@@ -179,7 +235,7 @@ class Simplifier {
 
   std::optional<NodeId> simplified_view(Node node) {
     const Node& inner = input(node);
-    if (inner.op != node.op || node.op == Op::Slice) {
+    if (inner.op != node.op || node.op == Op::Slice || node.op == Op::Reindex) {
       return std::nullopt;
     }
     for (std::int64_t& axis : node.numbers) {

@@ -22,9 +22,9 @@ class TileMachine {
       Tile tile{row, std::min(program_.tile_rows, end - row)};
       for (const TileProgram::Pass& pass : program_.passes) {
         run(pass.rows, tile);
-        for (tile.first_column = 0; !pass.elements.empty() && tile.first_column < program_.columns;
-             tile.first_column += program_.tile_columns) {
-          tile.columns = std::min(program_.tile_columns, program_.columns - tile.first_column);
+        const Index columns = columns_to_visit(pass, tile);
+        for (tile.first_column = 0; tile.first_column < columns; tile.first_column += program_.tile_columns) {
+          tile.columns = std::min(program_.tile_columns, columns - tile.first_column);
           run(pass.elements, tile);
         }
       }
@@ -34,6 +34,11 @@ class TileMachine {
  private:
   std::byte* slot(Slot number) const { return slots_ + number * kTileBytes; }
   Index* integers(Slot number) const { return reinterpret_cast<Index*>(slot(number)); }
+
+  Index columns_to_visit(const TileProgram::Pass& pass, const Tile& tile) const {
+    const Index all = pass.elements.empty() ? 0 : program_.columns;
+    return pass.limit ? std::min(all, std::ranges::max(std::span(integers(*pass.limit), tile.rows))) : all;
+  }
 
   template <typename Visit>
   void for_each_run(const TileOperation& operation, const Tile& tile, const Visit& visit) const {

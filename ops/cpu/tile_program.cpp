@@ -24,7 +24,8 @@ class Translator {
     choose_tiles();
     program_.slots = static_cast<Slot>(kernel_.code.size());
     program_.passes.resize(analysis_.passes.size() + 1);
-    const bool whole_rows = program_.tile_columns >= program_.columns;
+    // A limit changes the layout of a tile, so one pass cannot then use another's elements.
+    const bool whole_rows = program_.tile_columns >= program_.columns && !analysis_.has_limit();
     std::vector<bool> computed(kernel_.code.size());
     for (std::size_t number = 0; number < analysis_.passes.size(); ++number) {
       const KernelAnalysis::Pass& pass = analysis_.passes[number];
@@ -40,6 +41,7 @@ class Translator {
         }
         computed[value] = true;
       }
+      program_.passes[number].limit = pass.limit;
       for (const ValueId value : pass.reductions) {
         reduction(value, number);
       }
@@ -80,11 +82,11 @@ class Translator {
     int preference = 0;
     for (const View& operand : kernel_.operands) {
       const OperandWalk path = walk(operand);
-      if (path.inner.fastest_stride() != 0) {
+      if (path.inner.fastest_stride() != 0 || operand.shape.size() > kernel_.rank()) {
         preference += path.inner.fastest_stride() == 1 ? -1 : path.outer.fastest_stride() == 1 ? 1 : 0;
       }
     }
-    program_.across_rows = preference > 0;
+    program_.across_rows = preference > 0 && !kernel_.inner.empty();
     const std::int64_t columns = std::max<std::int64_t>(program_.columns, 1);
     const std::int64_t least_rows = program_.across_rows ? std::clamp<std::int64_t>(program_.rows, 1, 64) : 1;
     program_.tile_rows = std::max(least_rows, kTileLanes / columns);

@@ -52,6 +52,8 @@ struct TileProgram {
     TileOperations rows;
     /// Run for each tile of the rows, after `rows`.
     TileOperations elements;
+    /// Where each row's I64 count of the elements worth visiting is.
+    std::optional<Slot> limit;
   };
 
   TileProgram(const Kernel& kernel, const Block& block, const TileMath& math);

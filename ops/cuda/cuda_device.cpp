@@ -1,6 +1,6 @@
 #include "ops/cuda/cuda_device.h"
 
-#include "ops/cuda/cuda_executable.h"
+#include "ops/cuda/control_graph.h"
 #include "ops/cuda/kernel_compiler.h"
 #include "ops/cuda/random.h"
 #include "ops/cuda/user_module.h"
@@ -79,7 +79,7 @@ class CudaDevice final : public Device {
     const Context::Scope scope(*resources_.context);
     void* start = nullptr;
     check(driver().cuMemAllocHost(&start, size), fmt::format("pin {} bytes", size));
-    return own(resources_.context, start, driver().cuMemFreeHost);
+    return own_exclusively(resources_.context, start, driver().cuMemFreeHost);
   }
 
   void upload(Placement to, std::span<const std::byte> from) override {
@@ -116,6 +116,12 @@ class CudaDevice final : public Device {
 
   std::unique_ptr<Executable> prepare(const Block& block) override {
     return prepare_block(block, resources_);
+  }
+  bool supports(const Composite& composite, const Block& block) override {
+    return resources_.cudnn.prepare(composite, block) != nullptr;
+  }
+  std::unique_ptr<Executable> join(const ControlFlow& flow) override {
+    return join_control(flow, resources_);
   }
   std::shared_ptr<Module> load_module(const ModuleCode& code) override {
     return load_user_module(code, resources_);

@@ -35,7 +35,7 @@ class CudaExecutable final : public Executable {
     for (std::size_t step = 0; step < steps_.size(); ++step) {
       launchers_[step]->bind(bindings, bindings.workspaces[step]);
     }
-    if (!resources_.options.graphs) {
+    if (!resources_.options.graphs || bindings.joined) {
       return Rebinding::InPlace;
     }
     const Owned<CUgraph> recorded = record();
@@ -67,6 +67,27 @@ class CudaExecutable final : public Executable {
     for (const std::unique_ptr<Launcher>& launcher : launchers_) {
       launcher->enqueue(resources_.stream);
     }
+  }
+
+  Owned<CUgraph> record() {
+    const std::lock_guard lock(recording_mutex());
+    while (resources_.lanes.size() < kLanes) {
+      resources_.lanes.push_back(create_stream(resources_.context));
+    }
+    CUstream origin = resources_.lanes[0].get();
+    check(driver().cuStreamBeginCapture(origin, CU_STREAM_CAPTURE_MODE_RELAXED), "record a graph");
+    CUgraph graph = nullptr;
+    try {
+      enqueue_on_lanes();
+    } catch (...) {
+      if (driver().cuStreamEndCapture(origin, &graph) == CUDA_SUCCESS) {
+        driver().cuGraphDestroy(graph);
+      }
+      resources_.lanes.clear();
+      throw;
+    }
+    check(driver().cuStreamEndCapture(origin, &graph), "record a graph");
+    return own(resources_.context, graph, driver().cuGraphDestroy);
   }
 
  private:
@@ -107,6 +128,10 @@ class CudaExecutable final : public Executable {
   void add(const Command& command, const Block& block) {
     if (const auto* call = std::get_if<Call>(&command.operation)) {
       add_step(user_launcher(*call, block), command.accesses, false, block);
+      return;
+    }
+    if (const auto* composite = std::get_if<Composite>(&command.operation)) {
+      add_step(resources_.cudnn.prepare(*composite, block), command.accesses, false, block);
       return;
     }
     const auto* matmul = std::get_if<Matmul>(&command.operation);
@@ -157,27 +182,6 @@ class CudaExecutable final : public Executable {
     }
   }
 
-  Owned<CUgraph> record() {
-    const std::lock_guard lock(recording_mutex());
-    while (resources_.lanes.size() < kLanes) {
-      resources_.lanes.push_back(create_stream(resources_.context));
-    }
-    CUstream origin = resources_.lanes[0].get();
-    check(driver().cuStreamBeginCapture(origin, CU_STREAM_CAPTURE_MODE_RELAXED), "record a graph");
-    CUgraph graph = nullptr;
-    try {
-      enqueue_on_lanes();
-    } catch (...) {
-      if (driver().cuStreamEndCapture(origin, &graph) == CUDA_SUCCESS) {
-        driver().cuGraphDestroy(graph);
-      }
-      resources_.lanes.clear();
-      throw;
-    }
-    check(driver().cuStreamEndCapture(origin, &graph), "record a graph");
-    return own(resources_.context, graph, driver().cuGraphDestroy);
-  }
-
   Resources& resources_;
   std::vector<Step> steps_;
   std::vector<StepTraits> traits_;
@@ -192,7 +196,10 @@ Resources::Resources(std::shared_ptr<Context> opened, const DeviceOptions& chose
     : context(std::move(opened)),
       options(chosen),
       own_stream(create_stream(context)),
-      blas(context, chosen.tf32) {}
+      blas(context, chosen.tf32),
+      cudnn(context, chosen) {}
+
+Owned<CUgraph> record_block(Executable& block) { return static_cast<CudaExecutable&>(block).record(); }
 
 std::unique_ptr<Executable> prepare_block(const Block& block, Resources& resources) {
   return std::make_unique<CudaExecutable>(block, resources);

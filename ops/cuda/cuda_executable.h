@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/cuda/blas.h"
+#include "ops/cuda/cudnn.h"
 
 namespace tape::cuda {
 
@@ -17,8 +18,12 @@ struct Resources {
   /// Only for recording graphs.
   std::vector<Owned<CUstream>> lanes;
   Blas blas;
+  Cudnn cudnn;
 };
 
 std::unique_ptr<Executable> prepare_block(const Block& block, Resources& resources);
+
+/// `block` is from prepare_block, and is bound.
+Owned<CUgraph> record_block(Executable& block);
 
 }  // namespace tape::cuda

@@ -34,6 +34,9 @@ struct Driver {
   TAPE_IMPORT(cuFuncGetParamInfo);
   TAPE_IMPORT(cuFuncSetAttribute);
   TAPE_IMPORT(cuGetErrorString);
+  TAPE_IMPORT(cuGraphAddNode_v2);
+  TAPE_IMPORT(cuGraphConditionalHandleCreate);
+  TAPE_IMPORT(cuGraphCreate);
   TAPE_IMPORT(cuGraphDestroy);
   TAPE_IMPORT(cuGraphExecDestroy);
   TAPE_IMPORT(cuGraphExecUpdate);
@@ -93,6 +96,7 @@ class Context {
     bool pushed_;
   };
 
+  CUcontext handle() const { return context_; }
   const GpuLimits& limits() const { return limits_; }
   int architecture() const { return architecture_; }
 

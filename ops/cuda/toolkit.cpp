@@ -17,7 +17,7 @@ std::vector<std::string> toolkit_roots() {
 SharedLibrary toolkit_library(const std::string& name, const std::string& version) {
   std::vector<std::string> folders;
   for (const std::string& root : toolkit_roots()) {
-    folders.insert(folders.end(), {root + "/lib64", root + "/lib"});
+    folders.insert(folders.end(), {root + "/lib64", root + "/lib", root + "/../cudnn/lib"});
   }
   return {"the CUDA Toolkit's " + name, fmt::format("lib{}.so.{}", name, version), folders};
 }

@@ -129,7 +129,7 @@ std::optional<Number> parsed(std::string_view text) {
 }
 
 /// A leading apostrophe keeps a spreadsheet from running the text as a formula.
-std::string header_cell(std::string_view name) {
+std::string text_cell(std::string_view name) {
   std::string cell = name.find_first_of("=+-@\t\r") == 0 ? "'" : "";
   for (const char character : name) {
     cell.append(character == '"' ? 2 : 1, character);
@@ -253,7 +253,13 @@ HostTensor CsvTable::numbers() const {
   return numbers(columns);
 }
 
-void encode_csv(const NamedTensors& tensors, const ByteSink& sink) {
+std::optional<std::string> class_name(const ClassNames& classes, const std::string& name, Scalar value) {
+  const auto found = classes.find(name);
+  const bool is_named = found != classes.end() && is_integer(value.type) && value.bits < found->second.size();
+  return is_named ? std::optional(found->second[value.bits]) : std::nullopt;
+}
+
+void encode_csv(const NamedTensors& tensors, const ByteSink& sink, const ClassNames& classes) {
   const auto row_count = [](const HostTensor& tensor) {
     return tensor.shape().empty() ? 1 : tensor.shape()[0];
   };
@@ -267,7 +273,7 @@ void encode_csv(const NamedTensors& tensors, const ByteSink& sink) {
     }
     const std::int64_t width = tensor.count() / std::max<std::int64_t>(rows, 1);
     for (std::int64_t column = 0; column < width; ++column) {
-      cells.push_back(header_cell(width == 1 ? name : fmt::format("{}_{}", name, column)));
+      cells.push_back(text_cell(width == 1 ? name : fmt::format("{}_{}", name, column)));
     }
   }
   std::string text = tensors.size() > 1 ? join(cells, ",") + "\n" : "";
@@ -276,7 +282,9 @@ void encode_csv(const NamedTensors& tensors, const ByteSink& sink) {
     for (const auto& entry : tensors) {
       const std::int64_t width = entry.second.count() / rows;
       for (std::int64_t column = 0; column < width; ++column) {
-        cells.push_back(to_string(entry.second.at(row * width + column)));
+        const Scalar value = entry.second.at(row * width + column);
+        const std::optional<std::string> name = class_name(classes, entry.first, value);
+        cells.push_back(name ? text_cell(*name) : to_string(value));
       }
     }
     text += join(cells, ",") + "\n";

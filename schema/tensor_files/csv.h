@@ -26,11 +26,13 @@ class CsvTable {
   HostTensor numbers(const std::vector<std::size_t>& columns) const;
   HostTensor numbers() const;
 
- private:
   std::optional<Scalar> number(std::string_view cell) const;
+  /// `problem` completes "row 3, column 2 ...".
+  [[noreturn]] void fail_at(const Row& row, std::size_t column, std::string_view problem) const;
+
+ private:
   void find_header();
   void check_decimal_marks() const;
-  [[noreturn]] void fail_at(const Row& row, std::size_t column, std::string_view problem) const;
 
   char separator_ = ',';
   std::size_t width_ = 0;
@@ -38,8 +40,14 @@ class CsvTable {
   std::vector<Row> rows_;
 };
 
+/// For some tensors of integers, by name: the text that each value stands for.
+using ClassNames = std::map<std::string, std::vector<std::string>>;
+
+/// That text, if `name` has one for `value`.
+std::optional<std::string> class_name(const ClassNames& classes, const std::string& name, Scalar value);
+
 /// One row for each index of the first axis, which the tensors must share. Several tensors go side by
 /// side under a header; one alone has no header.
-void encode_csv(const NamedTensors& tensors, const ByteSink& sink);
+void encode_csv(const NamedTensors& tensors, const ByteSink& sink, const ClassNames& classes = {});
 
 }  // namespace tape

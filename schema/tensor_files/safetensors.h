@@ -21,4 +21,7 @@ void encode_safetensors(const TensorArchive& archive, const ByteSink& sink);
 /// Reads a safetensors file, the index of a sharded model, or a folder that holds one of those.
 TensorArchive read_safetensors(const std::string& path);
 
+/// The text of the config.json in a model folder, or nothing if `path` is not a folder that has one.
+std::string model_config(const std::string& path);
+
 }  // namespace tape

@@ -74,17 +74,18 @@ std::string extension_of(const std::string& path) { return std::filesystem::path
 
 TensorArchive unnamed(const HostTensor& tensor) { return {{{"", tensor}}}; }
 
-}  // namespace
+SharedBytes unzipped(const SharedBytes& stored) {
+  return stored.text().starts_with(kGzipMagic) ? SharedBytes::from(gunzipped(stored.text())) : stored;
+}
 
-TensorArchive decode_tensors(const SharedBytes& stored) {
-  const bool gzipped = stored.text().starts_with(kGzipMagic);
-  const SharedBytes file = gzipped ? SharedBytes::from(gunzipped(stored.text())) : stored;
+/// Nothing if it is text.
+std::optional<TensorArchive> decode_binary(const SharedBytes& file) {
   const std::string_view text = file.text();
   if (looks_like_npy(text)) {
     return unnamed(decode_npy(file));
   }
   if (looks_like_zip(text)) {
-    return {decode_npz(file)};
+    return TensorArchive{decode_npz(file)};
   }
   if (const std::optional<DType> type = idx_type(text); type && text[3] != 0) {
     return unnamed(decode_idx(*type, file));
@@ -95,7 +96,28 @@ TensorArchive decode_tensors(const SharedBytes& stored) {
   if (text.size() > 1 && text[0] == '\x80' && text[1] >= 2 && text[1] <= 5) {
     fail(ErrorCode::BadInput, "this is a Python pickle, which Tape does not load; save it as safetensors");
   }
-  return {.tensors = {{"", CsvTable(text).numbers()}}, .is_table = true};
+  return std::nullopt;
+}
+
+}  // namespace
+
+TensorArchive decode_tensors(const SharedBytes& stored) {
+  const SharedBytes file = unzipped(stored);
+  std::optional<TensorArchive> archive = decode_binary(file);
+  return archive ? std::move(*archive)
+                 : TensorArchive{.tensors = {{"", CsvTable(file.text()).numbers()}}, .is_table = true};
+}
+
+std::optional<CsvTable> read_table(const std::string& path) {
+  std::error_code error;
+  if (std::filesystem::is_directory(path, error)) {
+    return std::nullopt;
+  }
+  const SharedBytes stored = read_file(path);
+  return with_context(path, [&] {
+    const SharedBytes file = unzipped(stored);
+    return decode_binary(file) ? std::nullopt : std::optional(CsvTable(file.text()));
+  });
 }
 
 TensorArchive read_tensors(const std::string& path) {
@@ -120,7 +142,7 @@ void check_tensor_output(const std::string& path, std::size_t count) {
   check_writable(path);
 }
 
-void write_tensors(const std::string& path, const TensorArchive& archive) {
+void write_tensors(const std::string& path, const TensorArchive& archive, const ClassNames& classes) {
   check_tensor_output(path, archive.tensors.size());
   const std::string extension = extension_of(path);
   write_file(path, [&](const ByteSink& sink) {
@@ -131,7 +153,7 @@ void write_tensors(const std::string& path, const TensorArchive& archive) {
     } else if (extension == ".npy") {
       encode_npy(archive.tensors.begin()->second, sink);
     } else {
-      encode_csv(archive.tensors, sink);
+      encode_csv(archive.tensors, sink, classes);
     }
   });
 }

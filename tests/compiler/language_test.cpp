@@ -75,7 +75,7 @@ TEST(Language, TensorsAreNamedByTheirPaths) {
   EXPECT_EQ(variables_of("import nn; import optim\nmodule Net { layers = [nn.Linear(2, 2, bias = i == 0) for "
                          "i in range(2)]; tied = layers[0].weight }\n"
                          "net = Net()\nhead = nn.RMSNorm(2)\nopt = optim.SGD(head, momentum = 0.9)"),
-            "random.seed layers.0.weight layers.0.bias layers.1.weight head.weight opt.lr "
+            "random.seed layers.0.weight layers.0.bias layers.1.weight head.weight opt.lr opt.steps "
             "opt.momentum_buffer.head.weight");
 }
 
@@ -84,12 +84,12 @@ TEST(Language, FirstValuesBecomeFills) {
       "a = param(uniform([5], -3, 1)); b = param(1 - randn(2) / 4); c = state(full([9999], 2, i8))\n"
       "d = state(arange(5000) * 2)\nexport fn f() {}");
   const auto fill = [&](int index) { return tape.buffers.at(index).fill; };
-  EXPECT_EQ(std::tuple(fill(1).kind, fill(1).scale, fill(1).shift, fill(1).position),
+  EXPECT_EQ(std::tuple(fill(0).kind, fill(0).scale, fill(0).shift, fill(0).position),
             std::tuple(FillKind::Uniform, 4, -3, 0));
-  EXPECT_EQ(std::tuple(fill(2).kind, fill(2).scale, fill(2).shift, fill(2).position),
+  EXPECT_EQ(std::tuple(fill(1).kind, fill(1).scale, fill(1).shift, fill(1).position),
             std::tuple(FillKind::Normal, -0.25, 1, 8));
-  EXPECT_EQ(std::tuple(fill(3).kind, fill(3).value), std::tuple(FillKind::Value, 2));
-  EXPECT_EQ(fill(4).data.values().at(4999), 9998);
+  EXPECT_EQ(std::tuple(fill(2).kind, fill(2).value), std::tuple(FillKind::Value, 2));
+  EXPECT_EQ(fill(3).data.values().at(4999), 9998);
 }
 
 TEST(Language, DropoutFollowsTheExportedFunction) {
@@ -149,7 +149,7 @@ TEST(Errors, ShowTheLineTheShapesAndTheCalls) {
                   "    fn net(x) { return fc(x) }\n"
                   "                       ^\n"
                   "  inside forward, at <nn>:",
-                  "inside linear, at <prelude>:", "in net, called at test.tl:4:38"},
+                  "inside linear, at <layers>:", "in net, called at test.tl:4:38"},
                  [] {
                    result_of(
                        "import nn\nfc = nn.Linear(4, 3)\nfn net(x) { return fc(x) }\nexport fn f(x: f32[2, "
@@ -174,8 +174,23 @@ TEST(Errors, NameTheCause) {
       {"y = ones(m)", "no input gives the dimension 'm'"},
       {"y = param(x)", "at the top level"},
       {"s = x", "'s' is f32[2], and cannot be assigned f32[n, 4]"},
-      {"x[0] = 1", "can be assigned"},
-      {"if sum(x) > 0 { y = x }", "use where()"},
+      {"sum(x).T = 1", "can be assigned"},
+      {"if x > 0 { y = x }", "a condition is one bool, not bool[n, 4]"},
+      {"if sum(x) > 0 { y = x }", "the output 'y' is never assigned"},
+      {"y = x if sum(x) > 0 else x.T", "one branch gives f32[n, 4], and the other f32[4, n]"},
+      {"if sum(x) > 0 { return x }", "each way through this block must"},
+      {"y = 0\nwhile sum(x) > y { y += sum(x) }", "i64[] and f32[] differ"},
+      {"y = [x]\nwhile sum(x) > 0 { y += [x] }", "must keep its form"},
+      {"y = x\nwhile sum(y) > 0 { y /= 2 }\ny = grad(sum(y), x)", "use scan"},
+      {"while true { y = x }", "steps"},
+      {"y = x[x > 0]", "use where()"},
+      {"y = x[x]", "indices must be integers"},
+      {"y = einsum('ij,ij->k', x, x)", "each letter of the result"},
+      {"y = einsum('ij,ji', x, x)", "has the sizes"},
+      {"y = conv2d(ones(1, 3, 8, 8), ones(4, 2, 3, 3))", "the input has 3 channels"},
+      {"y = conv2d(ones(1, 3, 2, 2), ones(4, 3, 3, 3))", "does not fit"},
+      {"y = scaled_dot_product_attention(x, ones(3, 5), ones(3, 5))", "do not agree"},
+      {"y = scan(fn(c, item) { return c }, 0, x)", "(carry, y)"},
       {"assert x.ndim == 1, 'rank ' + x.ndim", "rank 2"},
       {"z = x", "the output 'y' is never assigned"},
       {"y = (x", "3:5: this '(' is not closed"},

@@ -2,6 +2,8 @@
 #include <cuda.h>
 #include <curand.h>
 
+#include "compiler/language/front_end.h"
+#include "ops/cuda/control_graph.h"
 #include "ops/cuda/cuda_dialect.h"
 #include "ops/cuda/kernel_compiler.h"
 #include "ops/cuda/library_epilogue.h"
@@ -14,22 +16,32 @@ namespace {
 
 constexpr GpuLimits kH100 = {132, 1024};
 
-std::vector<std::string> sources_of(const Tape& tape, const SymbolValues& symbols) {
-  const Block block{tape.buffers, symbols, {}};
-  std::vector<std::string> sources;
-  for (const Function& function : tape.functions) {
-    for (const Command& command : function.commands) {
-      for (const Command& part : parts_of(command)) {
-        const auto* matmul = std::get_if<Matmul>(&part.operation);
-        const Kernel kernel = matmul != nullptr
-                                  ? product_as_kernel(*matmul, tape.buffers[matmul->left.buffer].type)
-                                  : std::get<Kernel>(part.operation);
-        for (const PrintedKernel& printed :
-             print_kernel(kernel, block, schedule_kernel(kernel, block, kH100), cuda::dialect()).kernels) {
-          sources.push_back(cuda::source_of(printed));
-        }
+void add_sources(const Commands& commands, const Block& block, std::vector<std::string>& sources,
+                 bool products = true) {
+  for (const Command& command : commands) {
+    for (const Commands* body : bodies_of(command.operation)) {
+      add_sources(*body, block, sources, products);
+    }
+    for (const Command& part : bodies_of(command.operation).empty() ? parts_of(command) : Commands()) {
+      const auto* matmul = std::get_if<Matmul>(&part.operation);
+      if (matmul != nullptr && !products) {
+        continue;
+      }
+      const Kernel kernel = matmul != nullptr
+                                ? product_as_kernel(*matmul, block.buffers[matmul->left.buffer].type)
+                                : std::get<Kernel>(part.operation);
+      for (const PrintedKernel& printed :
+           print_kernel(kernel, block, schedule_kernel(kernel, block, kH100), cuda::dialect()).kernels) {
+        sources.push_back(cuda::source_of(printed));
       }
     }
+  }
+}
+
+std::vector<std::string> sources_of(const Tape& tape, const SymbolValues& symbols) {
+  std::vector<std::string> sources;
+  for (const Function& function : tape.functions) {
+    add_sources(function.commands, {tape.buffers, symbols, {}}, sources);
   }
   return sources;
 }
@@ -65,6 +77,30 @@ TEST(CudaKernels, TrainingDrawsAndWideIndicesCompileForOldAndNewGpus) {
   std::ranges::move(sources_of(other, {}), std::back_inserter(sources));
   expect_compiles(sources, 75);
   expect_compiles(sources, 90);
+}
+
+TEST(CudaKernels, TheFixedOnesCompile) {
+  expect_compiles({cuda::lengths_source()});
+  expect_compiles({cuda::condition_source()});
+}
+
+TEST(CudaKernels, AHundredPromptLengthsNeedAtMostEightVariantsOfEach) {
+  const Tape tape = compiler::compile(
+      compiler::trace_file(model_path("llama.tl"), {{{"num_hidden_layers", "1"}, {"precision", "bf16"}}}));
+  for (const Command& command : tape.functions[tape.function_named("prefill")].commands) {
+    std::map<std::size_t, std::set<std::string>> variants;
+    for (std::int64_t length = 1; length <= 2048; length += length < 50 ? 1 : 39) {
+      std::vector<std::string> sources;
+      // Products run on cuBLASLt.
+      add_sources({command}, {tape.buffers, {1, length}, {}}, sources, false);
+      for (std::size_t index = 0; index < sources.size(); ++index) {
+        variants[index].insert(sources[index]);
+      }
+    }
+    for (const auto& entry : variants) {
+      EXPECT_LE(entry.second.size(), 8U) << to_string(tape.locations[command.location]);
+    }
+  }
 }
 
 TEST(CudaKernels, AHundredLengthsNeedFewVariants) {

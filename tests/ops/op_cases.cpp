@@ -170,7 +170,8 @@ const Cases& op_cases() {
   static const Cases kAll = [] {
     Cases all;
     add_scalar_functions(all);
-    for (const Cases& more : {element_cases(), view_cases(), reduction_cases(), product_cases()}) {
+    for (const Cases& more : {element_cases(), view_cases(), reduction_cases(), product_cases(),
+                              indexing_cases(), image_cases(), attention_cases(), control_cases()}) {
       all.insert(all.end(), more.begin(), more.end());
     }
     return all;

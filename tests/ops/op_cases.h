@@ -34,6 +34,11 @@ struct OpCase {
 };
 
 const std::vector<OpCase>& op_cases();
+/// Some of those.
+std::vector<OpCase> indexing_cases();
+std::vector<OpCase> image_cases();
+std::vector<OpCase> attention_cases();
+std::vector<OpCase> control_cases();
 const SymbolValues& op_case_symbols();
 
 inline std::ostream& operator<<(std::ostream& out, const OpCase& row) { return out << row.expression; }

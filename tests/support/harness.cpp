@@ -53,6 +53,8 @@ std::string_view mlp_source() {
       ;
 }
 
+std::string model_path(const std::string& name) { return TAPE_MODELS_DIR "/" + name; }
+
 NamedTensors run_poisoned(Engine& engine, Program& program, const NamedTensors& inputs, FunctionId function) {
   program.write_inputs(function, inputs);
   const std::shared_ptr<Plan> plan = program.prepare(function);

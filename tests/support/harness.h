@@ -36,6 +36,8 @@ class BackEndTest : public testing::TestWithParam<std::string> {
 /// The tape has been through its binary form.
 Tape compile_source(const std::string& source, const compiler::CompileOptions& options = {});
 std::string_view mlp_source();
+/// Of a file in models/.
+std::string model_path(const std::string& name);
 
 /// Fills the outputs and the arena with ones in every bit first, so that a missed store shows.
 NamedTensors run_poisoned(Engine& engine, Program& program, const NamedTensors& inputs,

@@ -1,12 +1,60 @@
 #include "tools/cli/batches.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "ops/philox.h"
 #include "vm/symbols.h"
 
 namespace tape::cli {
+namespace {
+
+/// std::shuffle's order differs between standard libraries, and a resumed run must repeat it.
+std::vector<std::int64_t> shuffled_order(std::int64_t count, std::uint64_t seed, std::int64_t round) {
+  constexpr std::uint64_t kFirstBlock = std::uint64_t{1} << 59U;
+  std::vector<std::int64_t> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  for (std::int64_t index = 1; index < count; ++index) {
+    const std::array<std::uint32_t, 4> words =
+        philox_block(seed, kFirstBlock + static_cast<std::uint64_t>(round) * count + index);
+    std::swap(order[index], order[(std::uint64_t{words[0]} << 32U | words[1]) % (index + 1)]);
+  }
+  return order;
+}
+
+/// A scalar has no rows, and is given as it is.
+HostTensor rows_of(const HostTensor& tensor, std::span<const std::int64_t> rows) {
+  Shape shape = tensor.shape();
+  if (shape.empty()) {
+    return tensor;
+  }
+  const std::size_t row_bytes = tensor.bytes().size() / std::exchange(shape[0], std::ssize(rows));
+  HostTensor picked(tensor.type(), shape);
+  for (std::byte* next = picked.mutable_bytes().data(); const std::int64_t row : rows) {
+    next = std::ranges::copy(tensor.bytes().subspan(row * row_bytes, row_bytes), next).out;
+  }
+  return picked;
+}
+
+}  // namespace
+
+NamedTensors hold_out(NamedTensors& data, double share, std::uint64_t seed) {
+  NamedTensors held;
+  for (auto& [name, tensor] : data) {
+    const std::int64_t rows = tensor.shape().empty() ? 0 : tensor.shape()[0];
+    const std::int64_t count = std::llround(share * static_cast<double>(rows));
+    if (!tensor.shape().empty() && (count == 0 || count == rows)) {
+      fail(ErrorCode::BadInput, "--validation {} of {} rows leaves none to {}", share, rows,
+           count == 0 ? "evaluate" : "train on");
+    }
+    const std::vector<std::int64_t> order = shuffled_order(rows, seed, -1);
+    held.emplace(name, rows_of(tensor, std::span(order).first(count)));
+    tensor = rows_of(tensor, std::span(order).subspan(count));
+  }
+  return held;
+}
 
 void Means::add(const std::vector<std::pair<std::string, double>>& values, std::int64_t samples) {
   sums_.resize(values.size());
@@ -23,6 +71,11 @@ std::vector<std::pair<std::string, double>> Means::values() const {
     entry.second /= static_cast<double>(samples_);
   }
   return means;
+}
+
+std::optional<double> Means::loss() const {
+  const auto found = std::ranges::find(sums_, "loss", &std::pair<std::string, double>::first);
+  return found == sums_.end() ? std::nullopt : std::optional(found->second / static_cast<double>(samples_));
 }
 
 Batches::Batches(const Tape& tape, FunctionId function, NamedTensors data, std::int64_t batch)
@@ -60,32 +113,44 @@ Batches::Batches(const Tape& tape, FunctionId function, NamedTensors data, std::
   std::iota(order_.begin(), order_.end(), 0);
 }
 
-/// std::shuffle's order differs between standard libraries, and a resumed run must repeat it.
 void Batches::shuffle(std::uint64_t seed, std::int64_t epoch) {
-  constexpr std::uint64_t kFirstBlock = std::uint64_t{1} << 59U;
-  std::iota(order_.begin(), order_.end(), 0);
-  for (std::int64_t index = 1; index < samples_; ++index) {
-    const std::array<std::uint32_t, 4> words = philox_block(seed, kFirstBlock + epoch * samples_ + index);
-    std::swap(order_[index], order_[(std::uint64_t{words[0]} << 32U | words[1]) % (index + 1)]);
+  order_ = shuffled_order(samples_, seed, epoch);
+}
+
+NamedTensors Batches::outputs_for_all(Engine& engine, Program& program) {
+  const Function& function = program.tape().functions[function_];
+  if (usable_ < samples_) {
+    fail(ErrorCode::BadInput, "{} takes exactly {} rows, which do not divide {}", function.name, batch_,
+         samples_);
   }
+  std::map<std::string, std::string> joined;
+  NamedTensors last;
+  Means unused;
+  for (std::int64_t position = 0; position < samples_;) {
+    const std::int64_t size = run(engine, program, position, unused);
+    position += size;
+    last = program.read_outputs(function_);
+    for (const auto& [name, tensor] : last) {
+      if (tensor.shape().empty() || tensor.shape()[0] != size) {
+        fail(ErrorCode::BadInput, "--batch needs a row of each output for each row of input, and '{}' is {}",
+             name, to_string(tensor.type(), tensor.shape()));
+      }
+      joined[name] += SharedBytes{nullptr, tensor.bytes()}.text();
+    }
+  }
+  for (auto& [name, tensor] : last) {
+    Shape shape = tensor.shape();
+    shape[0] = samples_;
+    tensor = HostTensor(tensor.type(), shape, SharedBytes::from(std::move(joined[name])));
+  }
+  return last;
 }
 
 std::int64_t Batches::run(Engine& engine, Program& program, std::int64_t position, Means& means) {
   const std::int64_t size = std::min(batch_, usable_ - position);
-  for (const auto& [name, tensor] : data_) {
-    Shape shape = tensor.shape();
-    if (shape.empty()) {
-      engine.store().write(name, tensor);
-      continue;
-    }
-    shape[0] = size;
-    const std::size_t row_bytes = tensor.bytes().size() / samples_;
-    staging_.resize(size * row_bytes);
-    for (std::int64_t row = 0; row < size; ++row) {
-      std::ranges::copy(tensor.bytes().subspan(order_[position + row] * row_bytes, row_bytes),
-                        staging_.data() + row * row_bytes);
-    }
-    engine.store().write(name, {tensor.type(), shape, {nullptr, staging_}});
+  for (const BufferId id : program.tape().functions[function_].inputs) {
+    const std::string& name = program.tape().buffers[id].name;
+    engine.store().write(name, rows_of(data_.at(name), std::span(order_).subspan(position, size)));
   }
   program.prepare(function_)->launch();
   engine.synchronize();

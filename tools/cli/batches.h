@@ -10,11 +10,15 @@ class Means {
  public:
   void add(const std::vector<std::pair<std::string, double>>& values, std::int64_t samples);
   std::vector<std::pair<std::string, double>> values() const;
+  std::optional<double> loss() const;
 
  private:
   std::vector<std::pair<std::string, double>> sums_;
   std::int64_t samples_ = 0;
 };
+
+/// Moves a seeded choice of `share` of the rows out of `data`, and gives those.
+NamedTensors hold_out(NamedTensors& data, double share, std::uint64_t seed);
 
 class Batches {
  public:
@@ -31,6 +35,9 @@ class Batches {
   /// Runs the batch that starts at `position`, adds its outputs to `means`, and gives its size.
   std::int64_t run(Engine& engine, Program& program, std::int64_t position, Means& means);
 
+  /// Runs every batch in order, and joins each output's rows.
+  NamedTensors outputs_for_all(Engine& engine, Program& program);
+
  private:
   FunctionId function_;
   NamedTensors data_;
@@ -38,7 +45,6 @@ class Batches {
   std::int64_t samples_ = -1;
   std::int64_t usable_ = 0;
   std::vector<std::int64_t> order_;
-  std::vector<std::byte> staging_;
 };
 
 }  // namespace tape::cli

@@ -47,11 +47,13 @@ ExitCode bench_command(const Options& options) {
   const SymbolValues symbols = choose_symbols(tape, dimensions_of(options));
   Engine engine(chosen_device(options), options.seed);
   register_kernels(engine, options);
-  Program program(engine, tape, load_weights(options));
+  const TensorArchive weights = load_weights(options);
+  TableLayout layout(weights.metadata, options.columns);
+  Program program(engine, tape, weights.tensors);
   if (options.inputs.empty()) {
     write_sample_inputs(engine, tape, function, symbols);
   } else {
-    program.write_inputs(function, load_inputs(options.inputs, tape, tape.functions[function]));
+    program.write_inputs(function, load_inputs(options.inputs, tape, tape.functions[function], layout));
   }
   std::shared_ptr<Plan> plan;
   const double prepare = microseconds_of([&] { plan = program.prepare(function); });

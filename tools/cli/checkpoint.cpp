@@ -9,9 +9,10 @@ namespace {
 
 constexpr std::uint64_t kCheckpointVersion = 1;
 
-std::uint64_t number_in(const Metadata& metadata, const std::string& key) {
+template <typename Number>
+Number number_in(const Metadata& metadata, const std::string& key) {
   const std::string text = metadata.contains(key) ? metadata.at(key) : "";
-  std::uint64_t value = 0;
+  Number value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   if (error != std::errc() || end != text.data() + text.size()) {
     fail(ErrorCode::BadInput,
@@ -25,27 +26,28 @@ std::uint64_t number_in(const Metadata& metadata, const std::string& key) {
 
 void write_checkpoint(const std::string& path, const Checkpoint& checkpoint) {
   const TrainingPlace& place = checkpoint.place;
-  const Metadata metadata = {{"tape.checkpoint", std::to_string(kCheckpointVersion)},
-                             {"tape.seed", std::to_string(place.seed)},
-                             {"tape.samples", std::to_string(place.samples)},
-                             {"tape.epoch", std::to_string(place.epoch)},
-                             {"tape.position", std::to_string(place.position)}};
-  write_file(path, [&](const ByteSink& sink) { encode_safetensors({checkpoint.tensors, metadata}, sink); });
+  TensorArchive archive = checkpoint.archive;
+  archive.metadata.insert({{"tape.checkpoint", std::to_string(kCheckpointVersion)},
+                           {"tape.seed", std::to_string(place.seed)},
+                           {"tape.samples", std::to_string(place.samples)},
+                           {"tape.epoch", std::to_string(place.epoch)},
+                           {"tape.position", std::to_string(place.position)},
+                           {"tape.best_loss", fmt::format("{}", place.best_loss)}});
+  write_file(path, [&](const ByteSink& sink) { encode_safetensors(archive, sink); });
 }
 
 Checkpoint read_checkpoint(const std::string& path, const Tape& tape) {
   TensorArchive archive = read_safetensors(path);
   return with_context(path, [&] {
-    if (const std::uint64_t version = number_in(archive.metadata, "tape.checkpoint");
+    if (const auto version = number_in<std::uint64_t>(archive.metadata, "tape.checkpoint");
         version > kCheckpointVersion) {
       fail(ErrorCode::BadInput, "the checkpoint has version {}, and this Tape reads up to {}", version,
            kCheckpointVersion);
     }
-    const auto count = [&](const char* key) {
-      return static_cast<std::int64_t>(number_in(archive.metadata, key));
-    };
-    const TrainingPlace place{number_in(archive.metadata, "tape.seed"), count("tape.samples"),
-                              count("tape.epoch"), count("tape.position")};
+    const auto count = [&](const char* key) { return number_in<std::int64_t>(archive.metadata, key); };
+    const TrainingPlace place{number_in<std::uint64_t>(archive.metadata, "tape.seed"), count("tape.samples"),
+                              count("tape.epoch"), count("tape.position"),
+                              number_in<double>(archive.metadata, "tape.best_loss")};
     if (place.epoch < 0 || place.position < 0 || place.position >= place.samples) {
       fail(ErrorCode::BadInput, "the checkpoint's place in the data is out of range");
     }
@@ -54,7 +56,7 @@ Checkpoint read_checkpoint(const std::string& path, const Tape& tape) {
         fail(ErrorCode::BadInput, "the checkpoint lacks '{}', so it is of another model", buffer.name);
       }
     }
-    return Checkpoint{std::move(archive.tensors), place};
+    return Checkpoint{std::move(archive), place};
   });
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "schema/tape.h"
+#include "schema/tensor_files/safetensors.h"
 
 namespace tape::cli {
 
@@ -12,10 +13,12 @@ struct TrainingPlace {
   /// Whole epochs done, and samples done of the next.
   std::int64_t epoch = 0;
   std::int64_t position = 0;
+  /// The lowest loss that an evaluation has given.
+  double best_loss = std::numeric_limits<double>::infinity();
 };
 
 struct Checkpoint {
-  NamedTensors tensors;
+  TensorArchive archive;
   TrainingPlace place;
 };
 

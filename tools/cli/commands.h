@@ -34,6 +34,7 @@ struct Options {
   Strings constants;
   Strings dimensions;
   Strings inputs;
+  Strings columns;
   Strings kernels;
 
   Strings evaluation;
@@ -41,6 +42,9 @@ struct Options {
   std::int64_t epochs = 0;
   std::string checkpoint;
   bool resume = false;
+  std::string best;
+  double validation = 0;
+  std::optional<double> learning_rate;
 
   std::string expected;
   std::optional<double> rtol;

@@ -38,6 +38,10 @@ std::string summary_of(const Tape& tape, const Command& command) {
                               "matmul {} @ {}{}", to_string(matmul.left.shape), to_string(matmul.right.shape),
                               matmul.epilogue ? ", then " + operations_of(*matmul.epilogue) : "");
                         },
+                        [](const Composite& composite) {
+                          return fmt::format("{} {}, or else:", name_of(composite.kind),
+                                             to_string(composite.outputs[0].shape));
+                        },
                         [&](const If& branch) { return "if " + buffer_name(tape, branch.condition); },
                         [&](const While& loop) { return "while " + buffer_name(tape, loop.condition); },
                         [&](const Call& call) { return "call " + tape.functions[call.function].name; },

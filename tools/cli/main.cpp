@@ -89,8 +89,14 @@ class CommandLine {
     app.add_option("FUNCTION", options_.function, "May be left out if there is only one")->type_name("");
     repeated(app, "-i,--input", options_.inputs, "[NAME=]FILE",
              "An input: .npy, .npz, safetensors, CSV or IDX");
+    add_columns(app);
     add_weights(app);
     add_kernels(app);
+  }
+
+  void add_columns(CLI::App& app) {
+    repeated(app, "--columns", options_.columns, "INPUT=COLUMNS",
+             "Picks an input's columns from a CSV file: names, numbers from 1 and ranges, as in 1-4,age");
   }
 
   void add_kernels(CLI::App& app) {
@@ -125,6 +131,9 @@ class CommandLine {
     run.add_option("-o,--output", options_.output, "Write the outputs as .safetensors, .npz, .npy or .csv")
         ->type_name("FILE");
 
+    run.add_option("--batch", options_.batch, "Run on this many rows at a time, and join the results")
+        ->check(CLI::Range(1, 1 << 30));
+
     CLI::App& train =
         command("train", "Feed shuffled minibatches to train_step, then run evaluate", train_command);
     repeated(train, "-i,--input", options_.inputs, "[NAME=]FILE", "Training data, one sample for each row")
@@ -140,6 +149,20 @@ class CommandLine {
                                                "A safetensors file, written after each epoch and on Ctrl-C");
     train.add_flag("--resume", options_.resume, "Go on from the checkpoint, if it exists")
         ->needs(checkpoint->type_name("FILE"));
+    train
+        .add_option("--best", options_.best, "A checkpoint of the epoch whose evaluation has the lowest loss")
+        ->type_name("FILE");
+    train
+        .add_option("--validation", options_.validation,
+                    "The share of the training data to hold out for evaluate")
+        ->check(CLI::Range(0.0, 1.0))
+        ->excludes("--eval");
+    train
+        .add_option_function<double>(
+            "--lr", [this](double value) { options_.learning_rate = value; },
+            "Sets each optimizer's learning rate")
+        ->check(CLI::NonNegativeNumber);
+    add_columns(train);
     add_weights(train);
     add_kernels(train);
   }

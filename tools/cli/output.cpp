@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "schema/error.h"
+#include "schema/text_form.h"
 
 namespace tape::cli {
 namespace {
@@ -12,10 +13,11 @@ namespace {
 constexpr std::int64_t kMostPrinted = 1000;
 constexpr std::int64_t kEdgeItems = 3;
 
-std::string nested_text(const HostTensor& tensor, std::size_t axis, std::int64_t position) {
+std::string nested_text(const HostTensor& tensor, const std::function<std::string(Scalar)>& text,
+                        std::size_t axis, std::int64_t position) {
   const Shape& shape = tensor.shape();
   if (axis == shape.size()) {
-    return to_string(tensor.at(position));
+    return text(tensor.at(position));
   }
   std::vector<std::string> items;
   for (std::int64_t index = 0; index < shape[axis]; ++index) {
@@ -23,7 +25,7 @@ std::string nested_text(const HostTensor& tensor, std::size_t axis, std::int64_t
       items.emplace_back("...");
       index = shape[axis] - kEdgeItems;
     }
-    items.push_back(nested_text(tensor, axis + 1, position * shape[axis] + index));
+    items.push_back(nested_text(tensor, text, axis + 1, position * shape[axis] + index));
   }
   return "[" + join(items, axis + 1 == shape.size() ? ", " : ",\n" + std::string(axis + 1, ' ')) + "]";
 }
@@ -71,14 +73,22 @@ std::string aligned_table(const std::vector<std::vector<std::string>>& rows, std
   return text;
 }
 
-std::string tensor_text(const HostTensor& tensor) {
-  return tensor.count() == 0 ? "[]" : nested_text(tensor, 0, 0);
+std::string tensor_text(const std::string& name, const HostTensor& tensor, const ClassNames& classes) {
+  const auto text = [&](Scalar value) {
+    const std::optional<std::string> label = class_name(classes, name, value);
+    return label ? quote(*label) : to_string(value);
+  };
+  return tensor.count() == 0 ? "[]" : nested_text(tensor, text, 0, 0);
 }
 
-Json tensor_json(const HostTensor& tensor) {
-  return {{"dtype", name_of(tensor.type())},
-          {"shape", tensor.shape()},
-          {"data", tensor.count() == 0 ? Json::array() : nested_json(tensor, 0, 0)}};
+Json tensor_json(const std::string& name, const HostTensor& tensor, const ClassNames& classes) {
+  Json json = {{"dtype", name_of(tensor.type())},
+               {"shape", tensor.shape()},
+               {"data", tensor.count() == 0 ? Json::array() : nested_json(tensor, 0, 0)}};
+  if (classes.contains(name)) {
+    json["classes"] = classes.at(name);
+  }
+  return json;
 }
 
 std::string bytes_text(Bytes bytes) {

@@ -3,7 +3,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 
-#include "schema/host_tensor.h"
+#include "schema/tensor_files/csv.h"
 
 namespace tape::cli {
 
@@ -19,9 +19,9 @@ void say(std::string_view line);
 std::string aligned_table(const std::vector<std::vector<std::string>>& rows, std::string_view indent = "");
 
 /// Nested lists. The middle of a large tensor is left out.
-std::string tensor_text(const HostTensor& tensor);
+std::string tensor_text(const std::string& name, const HostTensor& tensor, const ClassNames& classes);
 /// All of it. NaN and the infinities, which JSON lacks, become strings.
-Json tensor_json(const HostTensor& tensor);
+Json tensor_json(const std::string& name, const HostTensor& tensor, const ClassNames& classes);
 
 /// "1.5 MB".
 std::string bytes_text(Bytes bytes);

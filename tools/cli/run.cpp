@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "schema/tensor_files/tensor_file.h"
+#include "tools/cli/batches.h"
 #include "tools/cli/loading.h"
 #include "tools/cli/output.h"
 #include "vm/program.h"
@@ -14,13 +15,17 @@ ExitCode run_command(const Options& options) {
   if (!options.output.empty()) {
     check_tensor_output(options.output, function.outputs.size());
   }
-  const NamedTensors inputs = load_inputs(options.inputs, tape, function);
-  const NamedTensors weights = load_weights(options);
+  const TensorArchive weights = load_weights(options);
+  TableLayout layout(weights.metadata, options.columns);
+  const NamedTensors inputs = load_inputs(options.inputs, tape, function, layout);
   Engine engine(chosen_device(options), options.seed);
   register_kernels(engine, options);
-  const NamedTensors outputs = Program(engine, tape, weights).run(id, inputs);
+  Program program(engine, tape, weights.tensors);
+  const NamedTensors outputs = options.batch > 0
+                                   ? Batches(tape, id, inputs, options.batch).outputs_for_all(engine, program)
+                                   : program.run(id, inputs);
   if (!options.output.empty()) {
-    write_tensors(options.output, {outputs});
+    write_tensors(options.output, {outputs}, layout.classes());
   }
   Json json = Json::object();
   for (const BufferId output : function.outputs) {
@@ -28,11 +33,11 @@ ExitCode run_command(const Options& options) {
     const HostTensor& tensor = outputs.at(name);
     if (options.json) {
       json[name] = options.output.empty()
-                       ? tensor_json(tensor)
+                       ? tensor_json(name, tensor, layout.classes())
                        : Json{{"dtype", name_of(tensor.type())}, {"shape", tensor.shape()}};
     } else if (options.output.empty()) {
       print(fmt::format("{}: {} ={}{}\n", name, to_string(tensor.type(), tensor.shape()),
-                        tensor.shape().size() > 1 ? '\n' : ' ', tensor_text(tensor)));
+                        tensor.shape().size() > 1 ? '\n' : ' ', tensor_text(name, tensor, layout.classes())));
     }
   }
   if (options.json) {

@@ -67,7 +67,7 @@ ExitCode verify_command(const Options& options) {
   validate(tape);
   VerifyRequest request{
       .dimensions = dimensions_of(options),
-      .weights = is_source ? NamedTensors() : load_weights(options),
+      .weights = is_source ? NamedTensors() : load_weights(options).tensors,
       .expected = options.expected.empty() ? NamedTensors() : read_tensors(options.expected).tensors,
       .model = is_source ? &model : nullptr};
   const bool all_functions = options.function.empty() && options.inputs.empty() && options.expected.empty();
@@ -86,7 +86,8 @@ ExitCode verify_command(const Options& options) {
   for (const FunctionId id : functions) {
     request.function = id;
     const Function& function = tape.functions[request.function];
-    request.inputs = load_inputs(options.inputs, tape, function);
+    TableLayout layout(load_weights(options).metadata, options.columns);
+    request.inputs = load_inputs(options.inputs, tape, function, layout);
     for (const Finding& finding : verify(tape, request, device, cpu)) {
       report.add(function.name, finding);
     }

@@ -21,7 +21,7 @@ typedef struct {
   size_t struct_size;          /* sizeof(tape_compile_options). In any other field, 0 is the default */
   const char* text;            /* the source, if it is not to be read from `path` */
   const char* weights;         /* a safetensors file or a model folder */
-  const char* config;          /* JSON text */
+  const char* config;          /* JSON text; by default, a model folder's config.json */
   const char* const* settings; /* "NAME=VALUE" for constants, ending in null */
   const char* const* bounds;   /* "NAME=MAX" for dimensions, ending in null */
   int32_t leave_out_weights;

@@ -46,7 +46,7 @@ def compile(
     """Compiles the .tl file at `path`, or `text` as if it were there.
 
     Each of `settings` must name a `const`, and each of `bounds` a `dim`. Keys of `config` that name no
-    constant are passed over.
+    constant are passed over. A folder of `weights` supplies its config.json by default.
     """
     values = [
         f"{name}={value if isinstance(value, str) else json.dumps(value)}"
@@ -55,6 +55,11 @@ def compile(
     limits = [f"{name}={value}" for name, value in (bounds or {}).items()]
     return Tape(
         _native.compile(
-            os.fspath(path), text, os.fspath(weights), json.dumps(dict(config or {})), values, limits
+            os.fspath(path),
+            text,
+            os.fspath(weights),
+            "" if config is None else json.dumps(dict(config)),
+            values,
+            limits,
         )
     )

@@ -1,0 +1,150 @@
+#include "compiler/graph/builder.h"
+#include "ops/signatures.h"
+
+namespace tape::compiler {
+namespace {
+
+/// The shape that both broadcast to, with size 1 along `axis`.
+Sizes across(Value indexed, Value indices, std::int64_t axis) {
+  const std::optional<Sizes> shape =
+      indexed.rank() != indices.rank()
+          ? std::nullopt
+          : broadcast_shapes(with_size(indexed.shape(), axis, 1), with_size(indices.shape(), axis, 1));
+  if (!shape) {
+    fail(ErrorCode::BadInput, "{} and {} must have one rank, and agree on every axis but {}",
+         describe(indexed), describe(indices), axis);
+  }
+  return *shape;
+}
+
+Value spread_across(Value value, const Sizes& shape, std::int64_t axis) {
+  return broadcast_to(value, with_size(shape, axis, value.shape()[axis]));
+}
+
+Size window_count(Graph& graph, const Size& length, const Size& size, const Windows& windows) {
+  if (windows.step < 1 || windows.dilation < 1 || !known_at_most(1, size)) {
+    fail(ErrorCode::BadInput, "a window's size, step and dilation must be at least 1");
+  }
+  const Size spare = length - (size - 1) * windows.dilation - 1;
+  graph.require(spare,
+                fmt::format("a window of size {} does not fit in {}", to_string(size), to_string(length)));
+  return floor_divide(spare, windows.step) + 1;
+}
+
+}  // namespace
+
+Value gather(Value table, Value indices, std::int64_t axis) {
+  axis = checked_axis(axis, table.rank());
+  const Sizes shape = across(table, indices, axis);
+  indices = spread_across(cast(indices, DType::I64), shape, axis);
+  return table.graph().add({.op = Op::Gather,
+                            .type = table.type(),
+                            .shape = indices.shape(),
+                            .inputs = {spread_across(table, shape, axis).id(), indices.id()},
+                            .numbers = {axis}});
+}
+
+Value scatter(std::optional<Value> base, Value values, Value indices, std::int64_t axis) {
+  const Value whole = base.value_or(values);
+  axis = checked_axis(axis, whole.rank());
+  across(whole, indices, axis);
+  indices = spread_across(cast(indices, DType::I64), whole.shape(), axis);
+  Node node{.op = Op::Scatter,
+            .type = whole.type(),
+            .shape = whole.shape(),
+            .inputs = {broadcast_to(cast(values, whole.type()), indices.shape()).id(), indices.id()},
+            .numbers = {axis}};
+  if (base) {
+    node.inputs.push_back(base->id());
+  }
+  return whole.graph().add(std::move(node));
+}
+
+Value scatter_add(Value values, Value indices, std::int64_t axis, const Size& size) {
+  axis = checked_axis(axis, values.rank());
+  if (values.type() == DType::Bool) {
+    fail(ErrorCode::BadInput, "values of bool cannot be added up");
+  }
+  values = broadcast_to(values, with_size(across(values, indices, axis), axis, indices.shape()[axis]));
+  return values.graph().add({.op = Op::ScatterAdd,
+                             .type = values.type(),
+                             .shape = with_size(values.shape(), axis, size),
+                             .inputs = {values.id(), cast(indices, DType::I64).id()},
+                             .numbers = {axis}});
+}
+
+Value scatter_last(Value base, Value values, Value indices, std::int64_t axis) {
+  across(base, indices, axis);
+  values = broadcast_to(cast(values, base.type()),
+                        with_size(base.shape(), axis, indices.shape()[checked_axis(axis, base.rank())]));
+  const Value rows = transpose(cast(indices, DType::I64), axis, -1);
+  const Value order = argsort(rows, false);
+  const Value sorted = gather(rows, order, -1);
+  const Value places =
+      iota_along(base.graph(), base.shape()[checked_axis(axis, base.rank())], -1, base.rank());
+  const Value end = search_sorted(sorted, places, true);
+  const Value winners = gather(order, map(Opcode::Maximum, {end + -1, number(end, 0)}), -1);
+  return rows.shape().back() == 0
+             ? base
+             : where(transpose(less(search_sorted(sorted, places, false), end), axis, -1),
+                     gather(values, transpose(winners, axis, -1), axis), base);
+}
+
+Value window(Value value, const Size& size, Windows windows) {
+  const std::int64_t axis = checked_axis(windows.axis, value.rank());
+  Sizes shape =
+      with_size(value.shape(), axis, window_count(value.graph(), value.shape()[axis], size, windows));
+  shape.push_back(size);
+  return value.graph().add({.op = Op::Window,
+                            .type = value.type(),
+                            .shape = shape,
+                            .inputs = {value.id()},
+                            .numbers = {axis, windows.step, windows.dilation}});
+}
+
+Value fold(Value value, const Size& length, Windows windows) {
+  const std::int64_t axis = checked_axis(windows.axis, value.rank() - 1);
+  const Size count = window_count(value.graph(), length, value.shape().back(), windows);
+  if (count != value.shape()[axis] || value.type() == DType::Bool) {
+    fail(ErrorCode::BadInput, "a length of {} needs {} windows of numbers along axis {}, not {}",
+         to_string(length), to_string(count), axis, describe(value));
+  }
+  return value.graph().add(
+      {.op = Op::Fold,
+       .type = value.type(),
+       .shape = with_size({value.shape().begin(), value.shape().end() - 1}, axis, length),
+       .inputs = {value.id()},
+       .numbers = {axis, windows.step, windows.dilation}});
+}
+
+Value cumsum(Value value, std::int64_t axis) {
+  value = is_float(value.type()) || value.type() == DType::U64 ? value : cast(value, DType::I64);
+  return value.graph().add({.op = Op::Cumsum,
+                            .type = value.type(),
+                            .shape = value.shape(),
+                            .inputs = {value.id()},
+                            .numbers = {checked_axis(axis, value.rank())}});
+}
+
+Value argsort(Value value, bool descending) {
+  checked_axis(-1, value.rank());
+  return value.graph().add({.op = Op::Argsort,
+                            .type = DType::I64,
+                            .shape = value.shape(),
+                            .inputs = {value.id()},
+                            .numbers = {descending ? 1 : 0}});
+}
+
+Value search_sorted(Value sorted, Value values, bool right) {
+  const DType type = promoted(sorted.type(), values.type());
+  const std::int64_t axis = checked_axis(-1, sorted.rank());
+  const Sizes shape = across(sorted, values, axis);
+  values = spread_across(cast(values, type), shape, axis);
+  return sorted.graph().add({.op = Op::Search,
+                             .type = DType::I64,
+                             .shape = values.shape(),
+                             .inputs = {spread_across(cast(sorted, type), shape, axis).id(), values.id()},
+                             .numbers = {right ? 1 : 0}});
+}
+
+}  // namespace tape::compiler

@@ -1,0 +1,112 @@
+# Convolution and pooling. Every program sees these. Channels are axis 1, as in PyTorch; the work is done with
+# channels last, and a chain of such layers stays that way in memory.
+
+fn _pair(value) {
+  assert not is_list(value) or len(value) == 2, "expected one number or two, found " + value
+  return value if is_list(value) else [value, value]
+}
+
+fn _channels_last(x) {
+  assert x.ndim == 4, "expected [batch, channels, height, width], found " + x
+  return permute(x, 0, 2, 3, 1)
+}
+
+fn _channels_first(x) { return permute(x, 0, 3, 1, 2) }
+fn _biased(y, bias) { return _channels_first(y if bias == none else y + _autocast(bias)) }
+
+# A sequence is an image of height 1.
+fn _as_image(x) {
+  assert x.ndim == 3, "expected [batch, channels, length], found " + x
+  return x[:, :, none]
+}
+
+# `padding` may also be "same" or "valid".
+fn conv2d(x, weight, bias = none, stride = 1, padding = 0, dilation = 1, groups = 1) {
+  x, weight = _channels_last(_autocast(x)), _channels_last(_autocast(weight))
+  if padding == "valid" { padding = 0 }
+  if padding == "same" {
+    assert _pair(stride) == [1, 1], "padding = \"same\" needs a stride of 1"
+    spans = [(size - 1) * gap for size, gap in zip(weight.shape[1:3], _pair(dilation))]
+    x = pad(x, [(0, 0), (0, spans[0] % 2), (0, spans[1] % 2), (0, 0)])
+    padding = [span // 2 for span in spans]
+  }
+  return _biased(_convolve(x, weight, _pair(stride) + _pair(padding) + _pair(dilation) + [groups]), bias)
+}
+
+fn conv_transpose2d(x, weight, bias = none, stride = 1, padding = 0, output_padding = 0, groups = 1, dilation = 1) {
+  x, weight = _channels_last(_autocast(x)), _channels_last(_autocast(weight))
+  sizes = [(length - 1) * step - 2 * margin + gap * (size - 1) + extra + 1
+           for length, step, margin, gap, size, extra
+           in zip(x.shape[1:3], _pair(stride), _pair(padding), _pair(dilation), weight.shape[1:3], _pair(output_padding))]
+  numbers = _pair(stride) + _pair(padding) + _pair(dilation) + [groups]
+  return _biased(_convolve(x, weight, numbers, [len(x)] + sizes + [weight.shape[3] * groups]), bias)
+}
+
+fn conv1d(x, weight, bias = none, stride = 1, padding = 0, dilation = 1, groups = 1) {
+  padding = padding if padding in ["same", "valid"] else [0, padding]
+  return conv2d(_as_image(x), _as_image(weight), bias, [1, stride], padding, [1, dilation], groups)[:, :, 0]
+}
+
+fn conv_transpose1d(x, weight, bias = none, stride = 1, padding = 0, output_padding = 0, groups = 1, dilation = 1) {
+  return conv_transpose2d(_as_image(x), _as_image(weight), bias, [1, stride], [0, padding], [0, output_padding], groups,
+                          [1, dilation])[:, :, 0]
+}
+
+# [batch, rows, columns, channels, kernel height, kernel width]. With `ceil_mode`, a last window may overhang.
+fn _patches(x, kernel_size, stride, padding, dilation, ceil_mode, value, overhang_value) {
+  x = _channels_last(x)
+  for axis, size, step, margin, gap in zip([1, 2], _pair(kernel_size), _pair(stride), _pair(padding), _pair(dilation)) {
+    length, span = x.shape[axis], gap * (size - 1) + 1
+    x = pad(x, _resized([(0, 0)] * x.ndim, axis, (margin, margin)), value)
+    if ceil_mode {
+      last = minimum((length + 2 * margin - span + step - 1) // step, (length + margin - 1) // step)
+      x = pad(x, _resized([(0, 0)] * x.ndim, axis, (0, maximum(last * step + span - length - 2 * margin, 0))), overhang_value)
+    }
+    x = _window(x, axis, size, step, gap)
+  }
+  return x
+}
+
+# PyTorch's unfold and fold: [batch, channels * kernel height * kernel width, patches].
+fn im2col(x, kernel_size, dilation = 1, padding = 0, stride = 1) {
+  return flatten(flatten(_patches(x, kernel_size, stride, padding, dilation, false, 0, 0), 3), 1, 2).mT
+}
+
+fn col2im(x, output_size, kernel_size, dilation = 1, padding = 0, stride = 1) {
+  size, gap, margin, step = _pair(kernel_size), _pair(dilation), _pair(padding), _pair(stride)
+  padded = [_pair(output_size)[axis] + 2 * margin[axis] for axis in [0, 1]]
+  counts = [(padded[axis] - gap[axis] * (size[axis] - 1) - 1) // step[axis] + 1 for axis in [0, 1]]
+  y = reshape(x.mT, [len(x)] + counts + [x.shape[1] // (size[0] * size[1])] + size)
+  for axis in [1, 0] { y = _fold(y, axis + 1, padded[axis], step[axis], gap[axis]) }
+  return _channels_first(y[:, margin[0]:padded[0] - margin[0], margin[1]:padded[1] - margin[1]])
+}
+
+# As in PyTorch, the first of equal elements takes all of the gradient.
+fn max_pool2d(x, kernel_size, stride = none, padding = 0, dilation = 1, ceil_mode = false) {
+  patches = _patches(x, kernel_size, kernel_size if stride == none else stride, padding, dilation, ceil_mode, -inf, -inf)
+  fn to_the_first(g, y, runs) { return where(arange(runs.shape[-1]) == argmax(runs, -1, true), g[..., none], false) }
+  return _channels_first(custom_gradient(fn(runs) { return amax(runs, -1) }, to_the_first, flatten(patches, -2)))
+}
+
+fn avg_pool2d(x, kernel_size, stride = none, padding = 0, ceil_mode = false, count_include_pad = true) {
+  fn total(y, margin) {
+    return sum(_patches(y, kernel_size, kernel_size if stride == none else stride, padding, 1, ceil_mode, margin, 0), [4, 5])
+  }
+  counts = _pair(kernel_size)[0] * _pair(kernel_size)[1]
+  if ceil_mode or not count_include_pad { counts = total(ones([1, 1] + x.shape[2:]), 1 if count_include_pad else 0) }
+  return _channels_first(tensor(total(_wide(x), 0) / counts, x.dtype))
+}
+
+fn max_pool1d(x, kernel_size, stride = none, padding = 0, dilation = 1, ceil_mode = false) {
+  stride = kernel_size if stride == none else stride
+  return max_pool2d(_as_image(x), [1, kernel_size], [1, stride], [0, padding], [1, dilation], ceil_mode)[:, :, 0]
+}
+
+fn avg_pool1d(x, kernel_size, stride = none, padding = 0, ceil_mode = false, count_include_pad = true) {
+  stride = kernel_size if stride == none else stride
+  return avg_pool2d(_as_image(x), [1, kernel_size], [1, stride], [0, padding], ceil_mode, count_include_pad)[:, :, 0]
+}
+
+# These two give [batch, channels].
+fn global_avg_pool(x) { return mean(x, range(2, x.ndim)) }
+fn global_max_pool(x) { return amax(x, range(2, x.ndim)) }

@@ -1,0 +1,90 @@
+# Reading and writing at indices, sorting and sampling. Every program sees these.
+
+fn _resized(shape, axis, size) { return [size if each == _axis(axis, len(shape)) else own for each, own in enumerate(shape)] }
+fn _lying_along(index, axis, rank) { return reshape(index, _resized([1] * rank, axis, index.size)) }
+
+# The corner of x that `index` covers, apart from along `axis`.
+fn _under(x, index, axis = none) {
+  assert x.ndim == index.ndim, "the index " + index + " must have the rank of " + x
+  for each in range(x.ndim) {
+    if axis == none or each != _axis(axis, x.ndim) { x = narrow(x, each, 0, index.shape[each]) }
+  }
+  return x
+}
+
+fn gather(x, axis, index) { return _gather(_under(x, index, axis), axis, index) }
+fn take_along_axis(x, indices, axis = -1) { return _gather(x, axis, indices) }
+
+fn index_select(x, axis, index) {
+  axis, index = _axis(axis, x.ndim), tensor(index)
+  return reshape(_gather(x, axis, _lying_along(index, axis, x.ndim)), x.shape[:axis] + index.shape + x.shape[axis + 1:])
+}
+
+fn take(x, indices, axis = none) { return index_select(flatten(x), 0, indices) if axis == none else index_select(x, axis, indices) }
+
+fn embedding(x, weight, padding_idx = none) {
+  rows = index_select(weight, 0, x)
+  return rows if padding_idx == none else where((x == padding_idx % len(weight))[..., none], detach(rows), rows)
+}
+
+fn one_hot(x, num_classes) { return i64(index_select(arange(num_classes), 0, x)[..., none] == arange(num_classes)) }
+
+fn scatter(x, axis, index, src) { return _scatter_last(x, axis, index, _under(src, index) if is_tensor(src) else src) }
+fn scatter_add(x, axis, index, src) { return _scatter_add(x, axis, index, _under(src, index) if is_tensor(src) else src) }
+fn index_add(x, axis, index, source) { return _scatter_add(x, axis, _lying_along(index, axis, x.ndim), source) }
+
+# In these two, `start` may be a scalar tensor.
+fn narrow(x, axis, start, length) {
+  if is_tensor(start) { return index_select(x, axis, start + arange(length)) }
+  part = _along(x, axis, start, start + length)
+  assert part.shape[axis] == length, "" + length + " elements from " + start + " may not fit along axis " + axis + " of " + x
+  return part
+}
+
+fn slice_scatter(x, src, axis = 0, start = 0) {
+  return _scatter_distinct(x, axis, _lying_along(start + arange(src.shape[axis]), axis, x.ndim), src)
+}
+
+fn unfold(x, dimension, size, step) { return _window(x, dimension, size, step, 1) }
+fn tril(x, diagonal = 0) { return where(arange(x.shape[-1]) <= arange(x.shape[-2])[:, none] + diagonal, x, false) }
+fn triu(x, diagonal = 0) { return where(arange(x.shape[-1]) >= arange(x.shape[-2])[:, none] + diagonal, x, false) }
+fn masked_fill(x, mask, value) { return where(mask, value, x) }
+
+fn repeat_interleave(x, repeats, axis) {
+  axis = _axis(axis, x.ndim)
+  spread = unsqueeze(x, axis + 1)
+  return reshape(broadcast_to(spread, _resized(spread.shape, axis + 1, repeats)), _resized(x.shape, axis, x.shape[axis] * repeats))
+}
+
+# ---------------------------------------------------------------------------------------- Sorting
+
+fn cumsum(x, axis = none) { return _cumsum(flatten(x), 0) if axis == none else _cumsum(x, axis) }
+fn argsort(x, axis = -1, descending = false) { return swapaxes(_argsort(swapaxes(x, axis, -1), descending), axis, -1) }
+
+fn sort(x, axis = -1, descending = false) {
+  order = argsort(x, axis, descending)
+  return _gather(x, axis, order), order
+}
+
+fn topk(x, k, axis = -1, largest = true) {
+  order = narrow(argsort(x, axis, largest), axis, 0, k)
+  return _gather(x, axis, order), order
+}
+
+fn searchsorted(sorted, values, right = false) {
+  if sorted.ndim > 1 { return _search(sorted, values, right) }
+  return reshape(_search(sorted, flatten(tensor(values)), right), tensor(values).shape)
+}
+
+# Draws a class for each row of `logits`. A temperature of 0 gives the likeliest, and a top_k of 0 allows all.
+# Either may be a scalar tensor.
+fn sample(logits, temperature = 1.0, top_k = 0) {
+  if temperature <= 0 { return argmax(logits, -1) }
+  scores = _wide(logits) / temperature
+  if top_k > 0 {
+    least = narrow(sort(scores, descending = true)[0], -1, minimum(top_k, scores.shape[-1]) - 1, 1)
+    scores = where(scores >= least, scores, -inf)
+  }
+  # Each class races an exponential clock, and the first to ring wins.
+  return argmax(scores - log(-log1p(-rand(scores.shape) * (1 - 2.0 ** -24))), -1)
+}

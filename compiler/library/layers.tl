@@ -1,0 +1,165 @@
+# Dense layers, norms, attention and losses, as functions. Every program sees these.
+
+fn linear(x, weight, bias = none) { return x @ weight.T if bias == none else x @ weight.T + _autocast(bias) }
+
+fn dropout(x, p = 0.5, training = is_training()) {
+  assert p >= 0 and p <= 1, "the dropout probability is " + p
+  if not training or p == 0 { return x }
+  return zeros_like(x) if p == 1 else where(rand(x.shape) > p, x * (1 / (1 - p)), 0)
+}
+
+fn _norm(x, normalized_shape, weight, bias, eps, centred) {
+  tail = _listed([normalized_shape])
+  assert x.shape[-len(tail):] == tail, "" + x + " does not end in the shape " + tail
+  y = reshape(_normalize(flatten(_wide(x), -len(tail)), eps, centred), x.shape)
+  if weight != none { y *= weight }
+  if bias != none { y += bias }
+  return tensor(y, x.dtype)
+}
+
+fn layer_norm(x, normalized_shape, weight = none, bias = none, eps = 1e-5) {
+  return _norm(x, normalized_shape, weight, bias, eps, true)
+}
+
+fn rms_norm(x, normalized_shape, weight = none, eps = 1e-6) { return _norm(x, normalized_shape, weight, none, eps, false) }
+
+fn _by_channel(values, x) { return reshape(values, [values.size] + [1] * (x.ndim - 2)) }
+
+fn _affine(y, weight, bias, x) {
+  if weight != none { y *= _by_channel(weight, x) }
+  if bias != none { y += _by_channel(bias, x) }
+  return tensor(y, x.dtype)
+}
+
+fn group_norm(x, num_groups, weight = none, bias = none, eps = 1e-5) {
+  assert x.shape[1] % num_groups == 0, "the channels of " + x + " do not form " + num_groups + " groups"
+  groups = flatten(reshape(_wide(x), [len(x), num_groups, x.shape[1] // num_groups] + x.shape[2:]), 2)
+  return _affine(reshape(_normalize(groups, eps, true), x.shape), weight, bias, x)
+}
+
+# In training it uses the batch's own statistics, and moves the running ones, if any, towards them.
+fn batch_norm(x, running_mean, running_var, weight = none, bias = none, training = is_training(), momentum = 0.1, eps = 1e-5) {
+  centre, spread = running_mean, running_var
+  if training or running_mean == none {
+    others = [axis for axis in range(x.ndim) if axis != 1]
+    centre, spread = mean(_wide(x), others), var(_wide(x), others)
+    if running_mean != none {
+      count = x.size // x.shape[1]
+      unbiased = spread * (count / maximum(count - 1, 1))
+      running_mean.assign(tensor(running_mean + momentum * (centre - running_mean), running_mean.dtype))
+      running_var.assign(tensor(running_var + momentum * (unbiased - running_var), running_var.dtype))
+    }
+  }
+  scale = rsqrt(_wide(spread) + eps)
+  return _affine(_wide(x) - _by_channel(centre, x), scale if weight == none else scale * weight, bias, x)
+}
+
+# -------------------------------------------------------------------------------------- Attention
+
+# The angle that each of `size` / 2 pairs of features turns by, for each step in position.
+fn rotary_frequencies(size, base = 10000.0) { return 1 / base ** (f32(arange(0, size, 2)) / size) }
+
+# Turns pairs of the features of x, [..., positions, size]. A pair is (i, i + size / 2), or neighbours if `interleaved`.
+fn rotary(x, positions, frequencies = none, interleaved = false) {
+  half = x.shape[-1] // 2
+  angles = f32(positions)[..., none] * (rotary_frequencies(2 * half) if frequencies == none else frequencies)
+  axis = -1 if interleaved else -2
+  pairs = reshape(_wide(x), x.shape[:-1] + ([half, 2] if interleaved else [2, half]))
+  signs = _lying_along(2 * arange(2) - 1, axis, 2)
+  turned = pairs * unsqueeze(cos(angles), axis) + flip(pairs, axis) * signs * unsqueeze(sin(angles), axis)
+  return tensor(reshape(turned, x.shape), x.dtype)
+}
+
+fn sinusoidal_encoding(length, size, base = 10000.0) {
+  angles = f32(arange(length))[:, none] * rotary_frequencies(size, base)
+  return flatten(stack([sin(angles), cos(angles)], -1), 1)[:, :size]
+}
+
+fn _four_axes(x) { return flatten(x, 0, -4) if x.ndim >= 4 else reshape(x, [1] * (4 - x.ndim) + x.shape) }
+
+# Which keys each query may see, as [batch or 1, 1, queries, keys].
+fn _visible(queries, keys, is_causal, length) {
+  seen = keys if length == none else reshape(tensor(length), [-1, 1, 1, 1])
+  if is_causal { seen = arange(queries)[:, none] + 1 + (0 if length == none else seen - queries) }
+  return arange(keys) < seen
+}
+
+# The tensors are [..., heads, positions, size], and keys and values may have fewer heads than queries. `length`
+# counts the valid keys, for all sequences or for each; a causal mask then ends at the last of them.
+fn scaled_dot_product_attention(query, key, value, attn_mask = none, dropout_p = 0.0, is_causal = false, scale = none,
+                                enable_gqa = true, length = none) {
+  assert query.ndim >= 2 and key.ndim == query.ndim and value.ndim == query.ndim, (
+    "the query " + query + ", key " + key + " and value " + value + " need one rank, of 2 or more")
+  q, k, v = [_four_axes(_autocast(x)) for x in [query, key, value]]
+  if scale == none { scale = 1 / sqrt(q.shape[-1]) }
+  bias, open = none, none
+  if attn_mask != none or dropout_p > 0 {
+    bias = zeros(1) if attn_mask == none else attn_mask if is_floating_point(attn_mask) else where(bool(attn_mask), 0.0, -inf)
+    if query.ndim > 4 { bias = broadcast_to(bias, query.shape[:-1] + [k.shape[2]]) }
+    bias = _four_axes(tensor(bias, q.dtype))
+    if is_causal or length != none { bias = where(_visible(q.shape[2], k.shape[2], is_causal, length), bias, -inf) }
+    # A query that sees nothing gives zeros.
+    open = any(bias != -inf, -1, true)
+    bias, is_causal, length = where(open, bias, 0), false, none
+  }
+  if dropout_p > 0 {
+    k, v = [repeat_interleave(x, q.shape[1] // k.shape[1], 1) for x in [k, v]]
+    y = tensor(dropout(softmax(_wide(q @ k.mT) * scale + bias), dropout_p, true), v.dtype) @ v
+  } else {
+    y = swapaxes(_attend(swapaxes(q, 1, 2), swapaxes(k, 1, 2), swapaxes(v, 1, 2), scale, is_causal, bias, length), 1, 2)
+  }
+  return reshape(y if open == none else where(open, y, 0), query.shape[:-1] + [v.shape[-1]])
+}
+
+# From [..., positions, heads * size] to [..., heads, positions, size], and back.
+fn split_heads(x, heads) { return swapaxes(reshape(x, x.shape[:-1] + [heads, x.shape[-1] // heads]), -2, -3) }
+fn merge_heads(x) { return flatten(swapaxes(x, -2, -3), -2) }
+
+# ----------------------------------------------------------------------------------------- Losses
+
+fn _reduced(losses, reduction, count) {
+  assert reduction in ["mean", "sum", "none"], "reduction is \"mean\", \"sum\" or \"none\", not " + reduction
+  if reduction == "none" { return losses }
+  return sum(losses) if reduction == "sum" else tensor(sum(_wide(losses)) / count, losses.dtype)
+}
+
+fn mse_loss(x, target, reduction = "mean") { return _reduced(square(_difference(x, target)), reduction, x.size) }
+fn l1_loss(x, target, reduction = "mean") { return _reduced(abs(_difference(x, target)), reduction, x.size) }
+
+fn _difference(x, target) {
+  assert x.shape == target.shape, "the prediction is " + x + " and the target " + target
+  return x - target
+}
+
+# `target` holds class numbers, or probabilities in the shape of `logits`. Classes lie along `axis`.
+fn cross_entropy(logits, target, reduction = "mean", ignore_index = -100, axis = 1) {
+  rows = _wide(logits if logits.ndim == 1 else moveaxis(logits, axis, -1))
+  if is_floating_point(target) {
+    assert target.shape == logits.shape, "the target " + target + " must be integers, or have the shape of " + logits
+    losses = -sum((target if logits.ndim == 1 else moveaxis(target, axis, -1)) * log_softmax(rows), -1)
+    return tensor(_reduced(losses, reduction, losses.size), logits.dtype)
+  }
+  if ignore_index < 0 and target.dtype in [u8, u16, u32] {
+    return tensor(_reduced(_cross_entropy(rows, target), reduction, target.size), logits.dtype)
+  }
+  counted = i64(target) != ignore_index
+  losses = where(counted, _cross_entropy(rows, where(counted, target, 0)), 0)
+  return tensor(_reduced(losses, reduction, sum(counted)), logits.dtype)
+}
+
+fn nll_loss(x, target, reduction = "mean") {
+  return _reduced(-squeeze(_gather(x, 1, unsqueeze(target, 1)), 1), reduction, target.size)
+}
+
+# As in PyTorch, a logarithm goes no lower than -100.
+fn binary_cross_entropy(x, target, reduction = "mean") {
+  _difference(x, target)
+  fn bounded_log(p) { return where(p <= 0, -100, maximum(log(where(p <= 0, 1, p)), -100)) }
+  losses = -(target * bounded_log(_wide(x)) + (1 - target) * bounded_log(1 - _wide(x)))
+  return tensor(_reduced(losses, reduction, x.size), x.dtype)
+}
+
+fn binary_cross_entropy_with_logits(x, target, reduction = "mean") {
+  _difference(x, target)
+  return tensor(_reduced(softplus(_wide(x)) - _wide(x) * target, reduction, x.size), x.dtype)
+}

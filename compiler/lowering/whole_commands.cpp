@@ -1,0 +1,209 @@
+#include "compiler/lowering/whole_commands.h"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+#include "compiler/lowering/position.h"
+#include "compiler/passes/layer_composites.h"
+#include "ops/composites.h"
+
+namespace tape::compiler {
+namespace {
+
+/// Whether a library can read a view where it lies.
+using Suits = bool (*)(const View&);
+
+bool suits_blas(const View& view) {
+  const auto lines_along = [&](std::size_t fast, std::size_t slow) {
+    return (view.shape[fast] == 1 || view.strides[fast] == 1) &&
+           (view.shape[slow] == 1 || known_at_most(view.shape[fast], view.strides[slow]));
+  };
+  return known_at_most(0, view.strides[0]) && (lines_along(2, 1) || lines_along(1, 2));
+}
+
+bool suits_attention(const View& view) {
+  return std::ranges::all_of(view.strides, [](const Size& stride) { return known_at_most(0, stride); }) &&
+         (view.shape.size() == 1 || view.shape.back() == 1 || view.strides.back() == 1);
+}
+
+bool suits_convolution(const View& view) {
+  const Sizes dense = row_major_strides(view.shape);
+  bool packed = true;
+  for (std::size_t axis = 0; axis < dense.size(); ++axis) {
+    packed = packed && (view.shape[axis] == 1 || view.strides[axis] == dense[axis]);
+  }
+  return packed;
+}
+
+Sizes as_batch(const Sizes& shape) {
+  return {product_of(std::span(shape).first(shape.size() - 2)), shape.end()[-2], shape.back()};
+}
+
+class CommandMaker {
+ public:
+  CommandMaker(Graph& graph, NodeId id, Roots& roots)
+      : graph_(graph), id_(id), node_(graph.nodes[id]), roots_(roots), results_(node_.results.size()) {
+    std::iota(results_.begin(), results_.end(), id + 1);
+  }
+
+  void run() {
+    if (node_.op == Op::Scatter && node_.inputs.size() == 3) {
+      roots_.seeds.emplace(id_, whole(node_.inputs[2]));
+    } else if (node_.op == Op::Call) {
+      roots_.commands.emplace(id_, Call{static_cast<FunctionId>(node_.numbers[0]), node_.inputs, {id_}});
+    } else if (node_.op == Op::Matmul) {
+      const auto matrices = [&](NodeId input) {
+        return operand(input, as_batch(graph_.nodes[input].shape), suits_blas);
+      };
+      roots_.commands.emplace(id_, Matmul{matrices(node_.inputs[0]), matrices(node_.inputs[1]),
+                                          View::dense(id_, as_batch(node_.shape))});
+    } else if (node_.has_results()) {
+      roots_.commands.emplace(id_, node_.op == Op::Library ? composite() : control());
+    }
+  }
+
+ private:
+  NodeId in_memory(NodeId id) {
+    roots_.is_root[id] = !graph_.nodes[id].is_stored();
+    return id;
+  }
+
+  NodeId whole(NodeId id) { return in_memory(under_reshapes(graph_, id)); }
+
+  View operand(NodeId id, const Sizes& shape, Suits suits) {
+    Position position{shape, {}};
+    for (std::uint32_t axis = 0; axis < shape.size(); ++axis) {
+      position.axes.push_back(Affine::of({false, axis, shape[axis]}));
+    }
+    bool affine = true;
+    const Divider give_up = [&](const Affine&, const Size&, const Size&, const std::optional<AxisSplit>&) {
+      affine = false;
+      return Division{};
+    };
+    View view{id, 0, shape, Sizes(shape.size(), 0)};
+    for (const Node* node = &graph_.nodes[id]; node->is_view() && !roots_.is_root[view.buffer];
+         node = &graph_.nodes[view.buffer]) {
+      view.buffer = node->inputs[0];
+      position = through_view(*node, graph_.nodes[view.buffer].shape, position, give_up);
+    }
+    const Affine flat = position.flat();
+    view.offset = flat.constant;
+    for (const auto& [coordinate, stride] : flat.terms) {
+      view.strides[coordinate.number] = stride;
+    }
+    if (!affine || !suits(view)) {
+      view = View::dense(under_reshapes(graph_, id), shape);
+    }
+    in_memory(view.buffer);
+    return view;
+  }
+
+  Commands stand_in(std::vector<BufferId> inputs) const {
+    return {Command::of(Call{id_, std::move(inputs), results_}, node_.location)};
+  }
+
+  /// Node `id` in the fallback, as the same views of the input that stands for `buffer`.
+  Value shown(NodeId id, NodeId buffer, Value input) const {
+    if (id == buffer) {
+      return input;
+    }
+    Node view = graph_.nodes[id];
+    view.inputs = {shown(view.inputs[0], buffer, input).id()};
+    return input.graph().add(std::move(view));
+  }
+
+  Operation composite() {
+    Composite result{.kind = node_.kind, .numbers = node_.numbers, .scale = node_.value.as<double>()};
+    GraphFunction fallback{.name = ""};
+    fallback.graph.location = node_.location;
+    std::vector<BufferId> buffers;
+    Values inputs;
+    for (const NodeId input : node_.inputs) {
+      result.inputs.push_back(operand(input, graph_.nodes[input].shape,
+                                      is_attention(node_.kind) ? suits_attention : suits_convolution));
+      const Node& stored = graph_.nodes[result.inputs.back().buffer];
+      const Value parameter = fallback.graph.add(
+          {.op = Op::Input, .type = stored.type, .shape = stored.shape, .numbers = {std::ssize(buffers)}});
+      inputs.push_back(shown(input, buffers.emplace_back(result.inputs.back().buffer), parameter));
+    }
+    const Values outputs = decomposed_layer(node_, inputs);
+    for (std::size_t index = 0; index < results_.size(); ++index) {
+      result.outputs.push_back(View::dense(results_[index], node_.results[index].shape));
+      fallback.outputs.push_back({"", outputs[index].id()});
+    }
+    node_.bodies = {std::make_shared<const GraphFunction>(std::move(fallback))};
+    result.fallback = stand_in(std::move(buffers));
+    return result;
+  }
+
+  Operation control() {
+    std::vector<BufferId> captured;
+    for (std::size_t index = 0; index < node_.inputs.size(); ++index) {
+      if (index < results_.size()) {
+        roots_.seeds.emplace(results_[index], whole(node_.inputs[index]));
+      } else {
+        captured.push_back(whole(node_.inputs[index]));
+      }
+    }
+    if (node_.op == Op::If) {
+      return If{results_[0], stand_in(captured), stand_in(captured)};
+    }
+    return While{results_[0], stand_in(captured)};
+  }
+
+  Graph& graph_;
+  NodeId id_;
+  Node& node_;
+  Roots& roots_;
+  std::vector<BufferId> results_;
+};
+
+/// An attention that is not differentiated need not write its totals.
+void drop_unused_totals(Graph& graph) {
+  std::set<NodeId> with_totals;
+  for (const Node& node : graph.nodes) {
+    if (node.op == Op::Result && node.numbers[0] == 1) {
+      with_totals.insert(node.inputs[0]);
+    }
+  }
+  for (NodeId id = 0; id < graph.nodes.size(); ++id) {
+    Node& node = graph.nodes[id];
+    if (node.op == Op::Library && node.kind == CompositeKind::Attention && !with_totals.contains(id)) {
+      node.results.resize(1);
+    }
+  }
+}
+
+}  // namespace
+
+NodeId under_reshapes(const Graph& graph, NodeId id) {
+  while (graph.nodes[id].op == Op::Reshape) {
+    id = graph.nodes[id].inputs[0];
+  }
+  return id;
+}
+
+GraphFunction with_command_buffers(GraphFunction function) {
+  drop_unused_totals(function.graph);
+  return rewritten(function, [](Graph& graph, Node node) {
+    if (node.op == Op::Result) {
+      return graph.at(node.inputs[0] + 1 + node.numbers[0]);
+    }
+    for (std::size_t index = 0; index < node.inputs.size(); ++index) {
+      // A call takes buffers of exactly its shapes. Other users of a literal are better off with the number.
+      const Node& argument = graph.nodes[node.inputs[index]];
+      const bool takes_whole =
+          node.op == Op::If || node.op == Op::While || (node.op == Op::Scatter && index == 2);
+      if (!argument.is_stored() && (node.op == Op::Call || (takes_whole && argument.inputs.empty()))) {
+        node.inputs[index] = graph.add({Op::Copy, argument.type, argument.shape, {node.inputs[index]}}).id();
+      }
+    }
+    return node.has_results() ? add_with_results(graph, std::move(node))[0].input()
+                              : graph.add(std::move(node));
+  });
+}
+
+void add_whole_command(Graph& graph, NodeId id, Roots& roots) { CommandMaker(graph, id, roots).run(); }
+
+}  // namespace tape::compiler

@@ -1,0 +1,205 @@
+// The gradients of the nodes that have bodies or several results.
+#include <algorithm>
+
+#include "compiler/graph/builder.h"
+#include "compiler/graph/regions.h"
+#include "compiler/passes/autodiff.h"
+#include "compiler/passes/layer_composites.h"
+#include "ops/composites.h"
+
+namespace tape::compiler {
+namespace {
+
+Value result_of(Value whole, std::size_t number) {
+  const TensorType& type = whole.node().results[number];
+  return whole.graph().add({.op = Op::Result,
+                            .type = type.type,
+                            .shape = type.shape,
+                            .inputs = {whole.id()},
+                            .numbers = {static_cast<std::int64_t>(number)}});
+}
+
+/// The gradients of the wanted arguments through `function`. Each is first made a node of its own, so that
+/// arguments that are equal or related stay apart.
+Values through(const Body& function, Values arguments, const Gradients& incoming,
+               const std::vector<bool>& wanted) {
+  Values varied;
+  for (std::size_t index = 0; index < arguments.size(); ++index) {
+    Value& argument = arguments[index];
+    if (wanted[index]) {
+      argument = argument.graph().add({Op::Reshape, argument.type(), argument.shape(), {argument.id()}});
+      varied.push_back(argument);
+    }
+  }
+  return backpropagate(function(arguments), incoming, varied);
+}
+
+Gradients at_wanted(const Values& values, const std::vector<bool>& wanted) {
+  Gradients all(wanted.size());
+  for (std::size_t index = 0, next = 0; index < wanted.size(); ++index) {
+    if (wanted[index]) {
+      all[index] = values[next++];
+    }
+  }
+  return all;
+}
+
+Body calling(Value whole, std::size_t body) {
+  return [whole, body](const Values& arguments) {
+    return inlined(whole.graph(), *whole.node().bodies[body], arguments);
+  };
+}
+
+/// A convolution is linear in each input, and its three kinds are one another's gradients.
+Gradients convolution_gradients(Value whole, Value g, const std::vector<bool>& wanted) {
+  const ConvolutionRoles roles = ConvolutionRoles::of(whole.node().kind);
+  const Values tensors = {whole.input(0), whole.input(1), g};
+  const Axes& numbers = whole.node().numbers;
+  Gradients all(2);
+  for (std::size_t which = 0; which < 2; ++which) {
+    if (wanted[which] && which == roles.result) {
+      all[which] =
+          convolution(CompositeKind::Convolution, tensors[roles.images], tensors[roles.weights], numbers);
+    } else if (wanted[which]) {
+      const bool of_images = which == roles.images;
+      all[which] = convolution(
+          of_images ? CompositeKind::ConvolutionInputGradient : CompositeKind::ConvolutionWeightGradient,
+          tensors[roles.result], tensors[of_images ? roles.weights : roles.images], numbers,
+          tensors[which].shape());
+    }
+  }
+  return all;
+}
+
+Gradients attention_gradients(Value whole, const Gradients& incoming, std::vector<bool> wanted) {
+  Node node = whole.node();
+  const AttentionSettings settings = AttentionSettings::of(node.numbers);
+  if (node.kind == CompositeKind::AttentionGradient) {
+    wanted[settings.inputs] = wanted[settings.inputs + 1] = false;
+  }
+  if (node.kind == CompositeKind::AttentionGradient || (settings.bias && wanted[*settings.bias])) {
+    return at_wanted(through([&](const Values& inputs) { return decomposed_layer(node, inputs); },
+                             whole.inputs(), incoming, wanted),
+                     wanted);
+  }
+  node.kind = CompositeKind::AttentionGradient;
+  node.inputs.insert(node.inputs.end(),
+                     {result_of(whole, 0).id(), result_of(whole, 1).id(), incoming[0]->id()});
+  node.results = {whole.input(0).tensor_type(), whole.input(1).tensor_type(), whole.input(2).tensor_type()};
+  const Values results = add_with_results(whole.graph(), std::move(node));
+  Gradients all(results.begin(), results.end());
+  all.resize(wanted.size());
+  return all;
+}
+
+/// Runs the other way, and works each turn out again from what it started with. It carries the gradients of
+/// the carried values and the totals for the captures, and stacks those of the items.
+class ScanGradient {
+ public:
+  ScanGradient(Value whole, const Gradients& incoming, std::vector<bool> wanted)
+      : whole_(whole),
+        incoming_(incoming),
+        wanted_(std::move(wanted)),
+        carried_(whole.node().numbers[0]),
+        items_end_(carried_ + whole.node().numbers[1]) {
+    for (std::size_t index = 0; index < carried_; ++index) {
+      wanted_[index] = is_float(whole.input(index).type());
+    }
+    for (const bool items : {false, true}) {
+      for (std::size_t index = 0; index < wanted_.size(); ++index) {
+        if (wanted_[index] && is_item(index) == items) {
+          order_.push_back(index);
+        }
+      }
+    }
+  }
+
+  Gradients run() const {
+    Values start;
+    for (const std::size_t index : order_) {
+      if (!is_item(index)) {
+        start.push_back(index < carried_ && incoming_[index]
+                            ? *incoming_[index]
+                            : zeros(whole_.graph(), whole_.input(index).tensor_type()));
+      }
+    }
+    Values sequences;
+    for (std::size_t index = 0; index < items_end_; ++index) {
+      sequences.push_back(index < carried_ ? result_of(whole_, incoming_.size() - carried_ + index)
+                                           : whole_.input(index));
+    }
+    for (const std::optional<Value>& stacked : std::span(incoming_).subspan(carried_)) {
+      if (stacked) {
+        sequences.push_back(*stacked);
+      }
+    }
+    const Values results = scan(start, sequences, whole_.node().numbers[2] == 0,
+                                [&](const Values& given) { return turn(given, start.size()); });
+    Gradients all(wanted_.size());
+    for (std::size_t place = 0; place < order_.size(); ++place) {
+      all[order_[place]] = results[place];
+    }
+    return all;
+  }
+
+ private:
+  bool is_item(std::size_t index) const { return index >= carried_ && index < items_end_; }
+
+  Values turn(const Values& given, std::size_t totals) const {
+    Values arguments = whole_.inputs();
+    std::copy_n(&given[totals], items_end_, arguments.begin());
+    Gradients incoming(incoming_.size());
+    for (std::size_t place = 0; place < totals && order_[place] < carried_; ++place) {
+      incoming[order_[place]] = given[place];
+    }
+    for (std::size_t index = carried_, next = totals + items_end_; index < incoming.size(); ++index) {
+      if (incoming_[index]) {
+        incoming[index] = given[next++];
+      }
+    }
+    const Gradients found = at_wanted(through(calling(whole_, 0), arguments, incoming, wanted_), wanted_);
+    Values results;
+    for (const std::size_t index : order_) {
+      results.push_back(index >= items_end_ ? given[results.size()] + *found[index] : *found[index]);
+    }
+    return results;
+  }
+
+  Value whole_;
+  const Gradients& incoming_;
+  std::vector<bool> wanted_;
+  std::size_t carried_;
+  std::size_t items_end_;
+  /// The inputs whose gradients the backward scan gives, in its order.
+  std::vector<std::size_t> order_;
+};
+
+}  // namespace
+
+Gradients input_gradients(Value whole, const Gradients& incoming, const std::vector<bool>& wanted) {
+  const Node& node = whole.node();
+  switch (node.op) {
+    case Op::Custom: {
+      Values arguments = whole.inputs();
+      arguments[0] = *incoming[0];
+      Gradients all(wanted.size());
+      std::ranges::copy(calling(whole, 0)(arguments), all.begin() + 1);
+      return all;
+    }
+    case Op::If: {
+      const auto taken = [&](std::size_t body) {
+        return through(calling(whole, body), whole.inputs(), incoming, wanted);
+      };
+      return at_wanted(branch(whole.input(), [&] { return std::pair{taken(0), taken(1)}; }), wanted);
+    }
+    case Op::Scan: return ScanGradient(whole, incoming, wanted).run();
+    case Op::Library:
+      return is_attention(node.kind) ? attention_gradients(whole, incoming, wanted)
+                                     : convolution_gradients(whole, *incoming[0], wanted);
+    default:
+      fail(ErrorCode::BadInput,
+           "a gradient cannot pass through `while`; use scan, or detach the loop's results");
+  }
+}
+
+}  // namespace tape::compiler

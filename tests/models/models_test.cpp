@@ -1,0 +1,168 @@
+// The sources in models/, at small sizes. tools/check_models.py compares them with PyTorch at full size.
+#include "compiler/language/front_end.h"
+#include "ops/monitored_device.h"
+#include "ops/weights.h"
+#include "tests/support/harness.h"
+#include "tools/verify/verify.h"
+
+namespace tape::test {
+namespace {
+
+constexpr const char* kSmall =
+    R"({"vocab_size": 50, "n_positions": 600, "n_embd": 32, "n_layer": 2, "n_head": 2, "hidden_size": 32,
+  "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2, "capacity": 600,
+  "size": 32, "num_classes": 5, "channels": 4, "hidden": 16, "symbols": 20, "generated_length": 5, "max_grad_norm": 1})";
+
+compiler::Model small_model(const std::string& file,
+                            const std::map<std::string, std::string>& settings = {}) {
+  return compiler::trace_file(model_path(file), {settings, kSmall});
+}
+
+class Models : public BackEndTest {};
+
+TEST_P(Models, AgreeWithTheReference) {
+  const std::vector<std::pair<const char*, const char*>> rows = {
+      {"gpt2.tl", "logits"},       {"gpt2.tl", "decode"},          {"gpt2_train.tl", "evaluate"},
+      {"llama.tl", "prefill"},     {"bert.tl", "encode"},          {"resnet.tl", "classify"},
+      {"cnn.tl", "predict"},       {"char_lstm.tl", "train_step"}, {"char_lstm.tl", "generate"},
+      {"markov.tl", "train_step"}, {"markov.tl", "generate"},      {"tabular.tl", "observe"},
+      {"tabular.tl", "train_step"}};
+  for (const auto& [file, name] : rows) {
+    const compiler::Model model = small_model(file);
+    const Tape tape = compiler::compile(model);
+    VerifyRequest request{.function = tape.function_named(name), .model = &model, .tolerance = {}};
+    for (const Symbol& symbol : tape.symbols) {
+      request.dimensions[symbol.name] = symbol.name == "length" ? 9 : 3;
+    }
+    request.tolerance.l2 = default_l2_tolerance(tape, false);
+    Engine cpu(open_back_end("cpu"));
+    const std::vector<Finding> findings = verify(tape, request, *another_engine(), cpu);
+    EXPECT_FALSE(findings.empty());
+    for (const Finding& finding : findings) {
+      EXPECT_TRUE(finding.comparison.passed)
+          << file << " " << name << " " << finding.tensor << ": " << finding.comparison.worst;
+    }
+  }
+}
+
+TEST_P(Models, DecodingPreparesOnceAndAgreesWithTheWholeSequence) {
+  for (const char* file : {"gpt2.tl", "llama.tl"}) {
+    int blocks = 0;
+    Engine counted(with_tracing(open_back_end(GetParam()), [&](const std::string& line) {
+      blocks += line.starts_with("prepare") || line.starts_with("copy") ? 1 : 0;
+    }));
+    Program program(counted, compiler::compile(small_model(file)));
+    const auto call = [&](const char* name, const NamedTensors& inputs) {
+      return program.run(program.tape().function_named(name), inputs);
+    };
+    const HostTensor tokens = uniform_tensor(DType::I64, {503}, 0, 50, 1);
+    const std::vector<double> values = tokens.values();
+    call("prefill", {{"prompt", HostTensor::of(DType::I64, {3}, {values.begin(), values.begin() + 3})}});
+    blocks = 0;
+    std::vector<double> scores;
+    for (std::int64_t index = 3; index < 503; ++index) {
+      scores = call("decode", {{"token", HostTensor::full({}, tokens.at(index))}}).at("scores").values();
+    }
+    EXPECT_EQ(blocks, 1);
+    const std::vector<double> whole =
+        call("logits", {{"tokens", tokens.reshaped({1, 503})}}).at("logits").values();
+    const Comparison result = compare(floats({50}, scores), floats({50}, {whole.end() - 50, whole.end()}),
+                                      {default_l2_tolerance(program.tape(), false)});
+    EXPECT_TRUE(result.passed) << file << ": " << result.worst;
+  }
+}
+
+TEST_P(Models, GenerateStopsAtItsCountItsStopTokenOrAFullCache) {
+  const auto generated = [&](const std::map<std::string, std::string>& settings, double count) {
+    const std::unique_ptr<Engine> own = another_engine();
+    Program program(*own, compiler::compile(small_model("llama.tl", settings)));
+    const NamedTensors outputs =
+        program.run(program.tape().function_named("generate"), {{"prompt", floats({2}, {4, 9})},
+                                                                {"count", floats({}, {count})},
+                                                                {"temperature", floats({}, {5})},
+                                                                {"top_k", floats({}, {0})}});
+    std::vector<double> tokens = outputs.at("generated").values();
+    tokens.resize(outputs.at("made").at(0).as<std::size_t>());
+    return tokens;
+  };
+  const std::vector<double> free = generated({}, 20);
+  ASSERT_EQ(free.size(), 20U);
+  EXPECT_TRUE(generated({}, 0).empty());
+  EXPECT_EQ(generated({{"capacity", "8"}}, 20), std::vector(free.begin(), free.begin() + 7));
+  EXPECT_EQ(generated({{"eos_token_id", fmt::format("[77, {}]", free[5])}}, 20),
+            std::vector(free.begin(), std::ranges::find(free, free[5]) + 1));
+}
+
+TAPE_ON_EACH_BACK_END(Models);
+
+/// No tensor but a cache is as large as one, and each store to one writes a single position.
+TEST(ModelTapes, DecodingNeverCopiesTheCache) {
+  const Tape tape = compiler::compile(small_model("llama.tl"));
+  constexpr std::int64_t kPosition = 2 * 8;
+  int stores = 0;
+  const std::function<void(const Commands&)> check = [&](const Commands& commands) {
+    for (const Command& command : commands) {
+      for (const BufferId id : command.accesses.writes) {
+        EXPECT_TRUE(tape.buffers[id].persists() || product_of(tape.buffers[id].shape) != 600 * kPosition);
+        if (const auto* kernel = std::get_if<Kernel>(&command.operation);
+            kernel != nullptr && tape.buffers[id].name.starts_with("decoder.caches.")) {
+          EXPECT_TRUE(product_of(kernel->outer) == kPosition || !product_of(kernel->outer).is_constant());
+          ++stores;
+        }
+      }
+      std::ranges::for_each(bodies_of(command.operation), [&](const Commands* body) { check(*body); });
+    }
+  };
+  check(tape.functions[tape.function_named("decode")].commands);
+  check(tape.functions[tape.function_named("generate")].commands);
+  EXPECT_EQ(stores, 3 * 4);
+}
+
+TEST(ModelTapes, AConvolutionalNetStaysChannelsLast) {
+  const Tape tape = compiler::compile(compiler::trace_file(model_path("resnet.tl")));
+  const auto channels_first = [](const Buffer& buffer) {
+    return buffer.shape.size() == 4 && !buffer.shape[0].is_constant() && buffer.shape[2] == buffer.shape[3];
+  };
+  EXPECT_EQ(std::ranges::count_if(tape.buffers, channels_first), 1);
+}
+
+TEST(ModelTapes, ASettingThatCannotBeHonouredIsRefused) {
+  const std::vector<std::array<const char*, 3>> rows = {
+      {"gpt2.tl", R"({"activation_function": "relu"})", "cannot be relu"},
+      {"gpt2.tl", R"({"model_type": "bert"})", "for a bert model"},
+      {"llama.tl", R"({"rope_scaling": {"type": "yarn", "factor": 2}})", "cannot be yarn"},
+      {"llama.tl", R"({"rope_parameters": {"rope_type": "dynamic"}})", "cannot be dynamic"},
+      {"bert.tl", R"({"position_embedding_type": "relative_key"})", "relative_key"},
+      {"resnet.tl", R"({"architecture": "resnet50d"})", "not resnet50d"}};
+  for (const auto& row : rows) {
+    EXPECT_TRUE(fails_with(ErrorCode::BadSource, {row[2]}, [&] {
+      compiler::trace_file(model_path(row[0]), {{}, row[1]});
+    }));
+  }
+}
+
+TEST(ModelWeights, MayLieUnderOneMoreModuleAndAreReportedTogether) {
+  const Tape tape =
+      compile_source("import nn\nnorm = nn.BatchNorm2d(1)\nhead = nn.Linear(1, 1, false)\nexport fn f() {}");
+  const HostTensor one = floats({1}, {5});
+  NamedTensors weights = {{"bert.norm.gamma", one},
+                          {"bert.norm.beta", one},
+                          {"bert.norm.running_mean", one},
+                          {"bert.norm.running_var", one},
+                          {"head.weight", one.reshaped({1, 1})}};
+  EXPECT_EQ(match_weights(tape.buffers, weights).size(), 5U);
+  EXPECT_TRUE(fails_with(
+      ErrorCode::BadInput, {"'a.weight' is missing", "'b.weight' has shape [1], but must be [1, 1]"}, [&] {
+        match_weights(
+            compile_source(
+                "import nn\na, b = nn.Linear(1, 1, false), nn.Linear(1, 1, false)\nexport fn f() {}")
+                .buffers,
+            {{"b.weight", one}, {"x.y.a.weight", one}});
+      }));
+  weights.erase("bert.norm.running_var");
+  EXPECT_TRUE(fails_with(ErrorCode::BadInput, {"'norm.running_var' is missing"},
+                         [&] { match_weights(tape.buffers, weights); }));
+}
+
+}  // namespace
+}  // namespace tape::test

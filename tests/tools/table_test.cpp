@@ -1,0 +1,80 @@
+// Training on a user's own table, and predicting from it.
+#include "tests/tools/tool.h"
+
+namespace tape::test {
+namespace {
+
+/// The class depends on `mass`, whose scale is far from 1.
+struct TableTool : Tool {
+  TableTool() {
+    std::string text = "id;kind;mass;x-1\n";
+    for (int row = 0; row < 90; ++row) {
+      text += fmt::format("r{};{};{},5;{}\n", row, std::array{"light", "mid, \"so-so\"", "heavy"}[row % 3],
+                          9000 + row % 3 * 100 + row % 7, row % 5);
+    }
+    folder.write("t.csv", text);
+    EXPECT_EQ(run("compile " + model_path("tabular.tl") + " --set features=2 -o t.tape").code, 0);
+  }
+
+  Outcome train(const std::string& flags) const {
+    return run("train t.tape --device cpu --batch 16 " + flags);
+  }
+};
+
+constexpr const char* kColumns = " --columns x=mass-x-1 --columns label=2 ";
+
+TEST(Table, TrainsOnNamedColumnsAndPredictsNamedClasses) {
+  const TableTool tool;
+  const Outcome trained = tool.train(
+      std::string("-i t.csv --validation 0.2 --epochs 30 --lr 0.01 --best best.safetensors --json") +
+      kColumns);
+  ASSERT_EQ(trained.code, 0) << trained.err;
+  const nlohmann::json report = nlohmann::json::parse(trained.out);
+  EXPECT_EQ(report["samples"], 72);
+  EXPECT_EQ(report["eval"]["accuracy"], 1);
+  const TensorArchive best = read_tensors(tool.folder / "best.safetensors");
+  const auto lowest = std::ranges::min_element(
+      report["history"], {}, [](const nlohmann::json& epoch) { return epoch["eval"]["loss"].get<double>(); });
+  EXPECT_EQ(best.metadata.at("tape.epoch"), (*lowest)["epoch"].dump());
+  EXPECT_EQ(text_of(best.tensors.at("count")) + text_of(best.tensors.at("opt.lr")), "[72][0.01]");
+
+  // The columns are found again by name, in another order.
+  tool.folder.write("new.csv", "x-1,note,mass\n1,a,9204\n2,b,9003\n3,c,9103\n");
+  const std::string predict = "run t.tape predict --device cpu --weights best.safetensors -i new.csv";
+  EXPECT_TRUE(
+      tool.run(predict).out.starts_with(R"(label: i64[3] = ["heavy", "light", "mid, \x22so-so\x22"])"))
+      << tool.run(predict).out;
+  EXPECT_EQ(tool.run(predict + " --batch 2 -o out.csv").code, 0);
+  const CsvTable written(tool.text("out.csv"));
+  ASSERT_EQ(written.rows().size(), 3U);
+  EXPECT_EQ(written.rows()[2].cells[0], "mid, \"so-so\"");
+}
+
+TEST(Table, EachMistakeIsNamed) {
+  const TableTool tool;
+  tool.folder.write("blank.csv", "id,kind,mass,x-1\n1,a,2,3\n2,b,,3\n");
+  tool.folder.write("slip.csv", "id,kind,mass,x-1\n1,0,2,3\n2,1,2,3\n3,l,2,3\n");
+  tool.folder.write("other.csv", "id,kind,mass,x-1\n1,heavey,2,3\n");
+  tool.folder.write("many.csv", "id,kind,mass,x-1\n1,a,2,3\n1,b,2,3\n1,c,2,3\n1,d,2,3\n");
+  const std::string columns = kColumns;
+  const std::vector<std::pair<std::string, std::string>> rows = {
+      {"-i blank.csv" + columns, "row 3, column 3 (\"mass\") is blank"},
+      {"-i slip.csv" + columns, R"(row 4, column 2 ("kind") is "l", which is not a number)"},
+      {"-i t.csv --eval other.csv" + columns, "not a class of the training data; did you mean 'heavy'?"},
+      {"-i many.csv" + columns, "the model has 3 classes, and the labels have 4"},
+      {"-i t.csv --columns x=mas,4 --columns label=2", "did you mean 'mass'?"},
+      {"-i t.csv --columns x=3-9 --columns label=2", "no column or range \"3-9\""},
+      {"-i t.csv --columns x=3 --columns label=2", "must be [rows, 2]"},
+      {"-i t.csv --columns y=3", "no input 'y'"},
+      {"-i t.csv --validation 0.001" + columns, "leaves none to evaluate"},
+      {"-i t.csv --best b.safetensors" + columns, "--eval or --validation"},
+      {"-i t.csv --lr 1e30" + columns, "the loss became NaN"}};
+  for (const auto& [flags, cause] : rows) {
+    const Outcome outcome = tool.train("--epochs 2 " + flags);
+    EXPECT_EQ(outcome.code, 2) << flags;
+    EXPECT_NE(outcome.err.find(cause), std::string::npos) << outcome.err;
+  }
+}
+
+}  // namespace
+}  // namespace tape::test

@@ -1,0 +1,50 @@
+#include "schema/text_form.h"
+#include "tests/support/harness.h"
+#include "vm/validator.h"
+
+namespace tape::test {
+namespace {
+
+const Tape& with_composites() {
+  static const Tape kTape =
+      compile_source(R"(export fn f(x: f16[1, 8, 4, 8], w: f16[8, 8, 1, 1], n: i32) -> (y, z) {
+    y = conv2d(x, w)
+    z = scaled_dot_product_attention(x, x, x, length = n) })");
+  return kTape;
+}
+
+TEST(Composite, SurvivesTheTextForm) {
+  EXPECT_EQ(print_tape(parse_tape(print_tape(with_composites()))), print_tape(with_composites()));
+}
+
+/// A library trusts its shapes, so each view must be what the others imply.
+TEST(Composite, AnyViewOrNumberThatDisagreesIsRefused) {
+  const std::vector<std::function<void(Composite&)>> damages = {
+      [](Composite& each) { each.inputs.pop_back(); },
+      [](Composite& each) { each.outputs.clear(); },
+      [](Composite& each) { each.numbers.pop_back(); },
+      [](Composite& each) { each.numbers[2] = each.numbers[2] == 0 ? -1 : 0; },
+      [](Composite& each) { each.inputs[1].shape[3] = 1; },
+      [](Composite& each) { each.outputs[0].shape[1] = 1; },
+      [](Composite& each) { each.inputs[0].buffer = each.outputs[0].buffer; },
+      [](Composite& each) { each.inputs[0] = View::dense(each.inputs[0].buffer, {}); },
+      [](Composite& each) { each.kind = CompositeKind::AttentionGradient; },
+  };
+  int composites = 0;
+  for (std::size_t index = 0; index < with_composites().functions[0].commands.size(); ++index) {
+    for (const auto& damage : damages) {
+      Tape tape = with_composites();
+      Command& command = tape.functions[0].commands[index];
+      if (auto* composite = std::get_if<Composite>(&command.operation)) {
+        damage(*composite);
+        command.accesses = accesses_of(command.operation);
+        EXPECT_TRUE(fails_with(ErrorCode::BadTape, {"composite"}, [&] { validate(tape); })) << composites;
+        ++composites;
+      }
+    }
+  }
+  EXPECT_EQ(composites, 2 * damages.size());
+}
+
+}  // namespace
+}  // namespace tape::test

@@ -1,0 +1,18 @@
+// Binds the files that -i names to a function's inputs.
+#pragma once
+
+#include "tools/cli/table_layout.h"
+
+namespace tape::cli {
+
+/// The archive's only tensor, or the one called `name`.
+const HostTensor& tensor_named(const TensorArchive& archive, const std::string& name,
+                               const std::string& path);
+
+/// Reads each [NAME=]FILE. A table gives the inputs that `layout` covers. A file's named tensors go to the
+/// inputs of those names. A lone tensor without a name goes to the input named like the file, or else to the
+/// first that is free.
+NamedTensors load_inputs(const Strings& arguments, const Tape& tape, const Function& function,
+                         TableLayout& layout, bool learns = false);
+
+}  // namespace tape::cli

@@ -1,0 +1,36 @@
+// Which columns of a CSV file feed each input, and what its text labels stand for.
+#pragma once
+
+#include "schema/tape.h"
+#include "schema/tensor_files/tensor_file.h"
+#include "tools/cli/commands.h"
+
+namespace tape::cli {
+
+class TableLayout {
+ public:
+  /// What a checkpoint recorded, if anything, and then each INPUT=COLUMNS of `flags` in its place.
+  TableLayout(const Metadata& recorded, const Strings& flags);
+
+  bool empty() const { return columns_.empty(); }
+  bool covers(const std::string& input) const { return columns_.contains(input); }
+  const ClassNames& classes() const { return classes_; }
+  /// Throws unless each input that it covers is one of the tape's.
+  void check_inputs(const Tape& tape) const;
+
+  /// The input's columns as [rows, columns]. With `learns`, it notes their names, and the classes of a column
+  /// of text that has none yet.
+  HostTensor read(const Buffer& input, const CsvTable& table, bool learns);
+
+  void record(Metadata& metadata) const;
+
+ private:
+  HostTensor labels(const Buffer& input, const CsvTable& table, std::size_t column);
+
+  /// Each item is a name, a number from 1, or a range of either.
+  std::map<std::string, Strings> columns_;
+  Strings flagged_;
+  ClassNames classes_;
+};
+
+}  // namespace tape::cli
