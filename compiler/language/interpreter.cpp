@@ -62,7 +62,7 @@ void Interpreter::move_to(const Place& place, std::string_view op) {
   // Work inside the library belongs to the user's call.
   Frame blamed{place, op};
   for (auto frame = frames_.rbegin(); frame != frames_.rend() && blamed.caller.source->is_library; ++frame) {
-    blamed = {frame->caller, frame->name == "forward" ? blamed.name : frame->name};
+    blamed = {frame->caller, frame->name == "forward" || frame->name == "fn" ? blamed.name : frame->name};
   }
   tracer_.set_location(blamed.caller, blamed.name);
 }

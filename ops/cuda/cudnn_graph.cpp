@@ -15,6 +15,9 @@ using Tensor = std::shared_ptr<fe::graph::Tensor_attributes>;
 
 constexpr std::int64_t kMaxWorkspace = std::int64_t{2} << 30;
 
+/// Compiling a kernel for one size takes about a second, which smaller problems would not win back.
+constexpr std::int64_t kScoresWorthAKernel = 1 << 23;
+
 struct Functions {
   // cuDNN and its front end look for these by name alone, which fails if their folder is not on the search
   // path.
@@ -24,6 +27,7 @@ struct Functions {
   TAPE_IMPORT(cudnnCreate);
   TAPE_IMPORT(cudnnDestroy);
   TAPE_IMPORT(cudnnGetCudartVersion);
+  TAPE_IMPORT(cudnnGetVersion);
   TAPE_IMPORT(cudnnSetStream);
 
   Functions() { fe::cudnn_dlhandle = library.handle(); }
@@ -221,22 +225,41 @@ class Library final : public CudnnLibrary {
   Library(Owned<cudnnHandle_t> handle, std::shared_ptr<Context> context, bool tf32)
       : handle_(std::move(handle)), context_(std::move(context)), tf32_(tf32) {}
 
-  std::shared_ptr<CudnnGraph> plan(const CudnnProblem& problem) override try {
+  std::shared_ptr<CudnnGraph> plan(const CudnnProblem& problem) override {
+    if (!is_attention(problem.kind)) {
+      return built(problem, nullptr);
+    }
+    const Shape& queries = problem.tensors[0].shape;
+    const std::int64_t keys = problem.tensors[1].shape[1];
+    // Version 9.14 gives wrong gradients, and reaches out of bounds, unless the lengths fill its tiles. 9.19
+    // does not.
+    if (problem.kind == CompositeKind::AttentionGradient && cudnn().cudnnGetVersion() < 91900 &&
+        (queries[1] % 128 != 0 || keys % 128 != 0)) {
+      return nullptr;
+    }
+    if (problem.sizes_vary) {
+      std::shared_ptr<CudnnGraph> graph = built(problem, kernels_for(problem));
+      if (graph || queries[0] * queries[1] * queries[2] * keys < kScoresWorthAKernel) {
+        return graph;
+      }
+    }
+    return built(problem, nullptr);
+  }
+
+ private:
+  std::shared_ptr<CudnnGraph> built(const CudnnProblem& problem,
+                                    const std::shared_ptr<fe::KernelCache>& kernels) const try {
     const Owned<Graph*> graph =
         own_exclusively(context_, new Graph(problem, handle_), std::default_delete<Graph>());
-    return graph->build(context_->architecture(), tf32_, kernels_for(problem)) ? graph : nullptr;
+    return graph->build(context_->architecture(), tf32_, kernels) ? graph : nullptr;
   } catch (const std::runtime_error&) {
     // The front end throws for what this version of the library lacks.
     return nullptr;
   }
 
- private:
   /// Attention's kernels are compiled when they are planned, so problems that differ only in their batch and
-  /// lengths share them.
+  /// lengths share them, where the library can.
   std::shared_ptr<fe::KernelCache> kernels_for(CudnnProblem problem) {
-    if (!is_attention(problem.kind) || !problem.sizes_vary) {
-      return nullptr;
-    }
     for (CudnnTensor& tensor : problem.tensors) {
       tensor = {tensor.type, {}, {}};
     }

@@ -104,8 +104,9 @@ TEST(ModelTapes, DecodingNeverCopiesTheCache) {
     for (const Command& command : commands) {
       for (const BufferId id : command.accesses.writes) {
         EXPECT_TRUE(tape.buffers[id].persists() || product_of(tape.buffers[id].shape) != 600 * kPosition);
-        if (const auto* kernel = std::get_if<Kernel>(&command.operation);
-            kernel != nullptr && tape.buffers[id].name.starts_with("decoder.caches.")) {
+        for (const Kernel* kernel : tape.buffers[id].name.starts_with("decoder.caches.")
+                                        ? kernels_of(command.operation)
+                                        : std::vector<const Kernel*>()) {
           EXPECT_TRUE(product_of(kernel->outer) == kPosition || !product_of(kernel->outer).is_constant());
           ++stores;
         }

@@ -92,6 +92,11 @@ std::vector<OpCase> attention_cases() {
        "fn(p) { return merge_heads(scaled_dot_product_attention(p[0], p[1], p[2], is_causal = true)) "
        "}([split_heads(p, 2) for p in chunk(x, 3, -1)])",
        Large, 160},
+      {"whole_tiles_attention", "x: T[2, 4, 128, 64], y: T[2, 2, 256, 64]",
+       "scaled_dot_product_attention(x, y, y * y, is_causal = true)", Large, 256},
+      {"square_attention", "x: T[1, 2, 128, 32], i: u8[128]",
+       "scaled_dot_product_attention(x, flip(x, 2), x * x) + scaled_dot_product_attention(x, x, x, i > 1)",
+       Large, 128},
       {"second_gradient_of_attention", "x: T[3, 8], y: T[5, 8]",
        "grad(sum(square(scaled_dot_product_attention(x, y, y))), x)", Floats, 8, -1, 1},
       {"rotary", "x: T[2, n, 8]",
