@@ -11,8 +11,8 @@ tape_library(tape_compiler
   lowering/epilogues.cpp lowering/fusion.cpp lowering/in_place.cpp lowering/kernel_emitter.cpp lowering/lowering.cpp
   lowering/position.cpp lowering/roots.cpp lowering/whole_commands.cpp
   passes/autodiff.cpp passes/composites.cpp passes/first_value.cpp passes/folding.cpp passes/gradient_rules.cpp
-  passes/indexing_composites.cpp passes/layer_composites.cpp passes/loops.cpp passes/region_gradients.cpp
-  passes/simplify.cpp
+  passes/indexing_composites.cpp passes/layer_composites.cpp passes/loops.cpp passes/pipeline.cpp
+  passes/region_gradients.cpp passes/simplify.cpp
   library/library.cpp)
 set_source_files_properties(library/library.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 tape_embed(tape_compiler

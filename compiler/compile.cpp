@@ -67,7 +67,7 @@ class TapeBuilder {
   }
 
   void add(const GraphFunction& source) {
-    GraphFunction function = optimized(source);
+    GraphFunction function = run_passes(source, options_.passes);
     note_index_limits(function);
     FunctionBuffers frame{{}, variables_, {}};
     for (const Buffer& input : function.inputs) {

@@ -1,7 +1,7 @@
 // From a front end's model to a tape: simplify, decompose, fuse, assign buffers.
 #pragma once
 
-#include "compiler/graph/graph.h"
+#include "compiler/passes/pipeline.h"
 
 namespace tape::compiler {
 
@@ -11,6 +11,7 @@ struct CompileOptions {
   NamedTensors weights = {};
   /// Whether the tape holds the data of its parameters. If not, the host must supply it.
   bool embed_weights = true;
+  std::vector<Pass> passes = standard_passes();
 };
 
 Tape compile(const Model& model, const CompileOptions& options = {});

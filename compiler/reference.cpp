@@ -66,16 +66,36 @@ Row log_softmax(const Row& x) {
   return shifted - std::log(shifted.unaryExpr([](double value) { return std::exp(value); }).sum());
 }
 
+struct Jitter {
+  std::uint64_t seed;
+  std::uint64_t position = 0;
+
+  void apply(const Node& node, Array& array) {
+    const bool is_exact =
+        node.is_view() || node.op == Op::Literal || node.op == Op::Pad || node.op == Op::Concat;
+    if (seed == 0 || !is_float(node.type) || is_exact) {
+      return;
+    }
+    const double share = epsilon_of(node.type) * (is_narrow_float(node.type) ? 1 : 16);
+    const double least = node.type == DType::F16 ? 0x1p-24 : 0;
+    for (Cell& value : std::span(array.data(), array.size())) {
+      const double draw = 2.0 * uniform_draw(seed, position++) - 1;
+      value = real(value) == 0 ? value : cell(real(value) * (1 + draw * share) + draw * least);
+    }
+  }
+};
+
 class Evaluator {
  public:
   /// A body's inputs are `arguments`.
   Evaluator(const Model& model, const GraphFunction& function, const SymbolValues& symbols,
-            const NamedTensors& tensors, const Arrays* arguments = nullptr)
+            const NamedTensors& tensors, Jitter& jitter, const Arrays* arguments = nullptr)
       : model_(model),
         function_(function),
         graph_(function.graph),
         symbols_(symbols),
         tensors_(tensors),
+        jitter_(jitter),
         arguments_(arguments),
         values_(graph_.nodes.size()) {}
 
@@ -110,6 +130,7 @@ class Evaluator {
         results_[id] = results_for(graph_.nodes[id]);
       } else {
         values_[id] = count_of(shape) == 0 ? with_shape(shape) : value_of(graph_.nodes[id], shape);
+        jitter_.apply(graph_.nodes[id], values_[id]);
       }
       for (const NodeId input : graph_.nodes[id].inputs) {
         if (--uses[input] == 0) {
@@ -121,7 +142,7 @@ class Evaluator {
   }
 
   Arrays call(const GraphFunction& body, const Arrays& arguments) const {
-    Evaluator inner(model_, body, symbols_, tensors_, &arguments);
+    Evaluator inner(model_, body, symbols_, tensors_, jitter_, &arguments);
     inner.evaluate_all();
     Arrays outputs;
     for (const GraphFunction::Output& output : body.outputs) {
@@ -159,10 +180,15 @@ class Evaluator {
     std::copy_n(arguments.begin(), carried, results.begin());
   }
 
-  Arrays results_for(const Node& node) const {
+  Arrays arguments_of(const Node& node) const {
     Arrays arguments;
     std::ranges::transform(node.inputs, std::back_inserter(arguments),
                            [&](NodeId id) { return values_[id]; });
+    return arguments;
+  }
+
+  Arrays results_for(const Node& node) const {
+    Arrays arguments = arguments_of(node);
     if (node.op == Op::If) {
       return call(*node.bodies[*arguments[0].data() != 0 ? 0 : 1], arguments);
     }
@@ -189,7 +215,8 @@ class Evaluator {
 
   Array indexed(const Node& node, const Shape& shape) const {
     Array result = all_zeros(shape);
-    reference_indexing(node, input_type(node), cells_of(node), {shape, result.data()});
+    reference_indexing(node, evaluate(node.sizes, symbols_), input_type(node), cells_of(node),
+                       {shape, result.data()});
     return result;
   }
 
@@ -377,6 +404,9 @@ class Evaluator {
       case Op::LogSoftmax:
       case Op::Normalize:
       case Op::CrossEntropy: return by_rows(node);
+      case Op::Call: return call(model_.functions[node.numbers[0]], arguments_of(node))[0];
+      case Op::Reindex:
+      case Op::SegmentSum:
       case Op::Gather:
       case Op::Scatter:
       case Op::Window:
@@ -385,7 +415,7 @@ class Evaluator {
       case Op::Cumsum:
       case Op::Argsort:
       case Op::Search: return indexed(node, shape);
-      default: fail(ErrorCode::Internal, "the reference takes a graph before it is decomposed");
+      default: fail(ErrorCode::Internal, "the reference has no rule for op {}", static_cast<int>(node.op));
     }
   }
 
@@ -394,6 +424,7 @@ class Evaluator {
   const Graph& graph_;
   const SymbolValues& symbols_;
   const NamedTensors& tensors_;
+  Jitter& jitter_;
   const Arrays* arguments_;
   Arrays values_;
   std::map<NodeId, Arrays> results_;
@@ -402,8 +433,10 @@ class Evaluator {
 }  // namespace
 
 NamedTensors evaluate_reference(const Model& model, const GraphFunction& function,
-                                const SymbolValues& symbols, const NamedTensors& tensors) {
-  return Evaluator(model, function, symbols, tensors).run();
+                                const SymbolValues& symbols, const NamedTensors& tensors,
+                                std::uint64_t jitter_seed) {
+  Jitter jitter{jitter_seed};
+  return Evaluator(model, function, symbols, tensors, jitter).run();
 }
 
 }  // namespace tape::compiler

@@ -18,6 +18,14 @@ Shape with_index(Shape position, std::int64_t axis, Cell index) {
   return position;
 }
 
+Shape reindexed(Shape starts, const Shape& matrix, const Shape& position) {
+  for (std::size_t axis = 0; axis < starts.size(); ++axis) {
+    starts[axis] += std::inner_product(position.begin(), position.end(), &matrix[axis * position.size()],
+                                       std::int64_t{0});
+  }
+  return starts;
+}
+
 bool is_ordered(DType type, Cell first, Cell second) {
   const auto is_nan = [&](Cell cell) {
     return reference_function(Opcode::NotEqual, type, std::array{cell, cell}) != 0;
@@ -55,8 +63,9 @@ void search_rows(const Node& node, DType type, const CellInputs& inputs, const D
 
 }  // namespace
 
-void reference_indexing(const Node& node, DType type, const CellInputs& inputs, const Dense<Cell>& result) {
-  const std::int64_t axis = node.numbers[0];
+void reference_indexing(const Node& node, const Shape& sizes, DType type, const CellInputs& inputs,
+                        const Dense<Cell>& result) {
+  const std::int64_t axis = node.numbers.empty() ? 0 : node.numbers[0];
   const Dense<const Cell>& first = inputs[0];
   const auto add_to = [&](Cell& total, Cell term) {
     total = reference_function(Opcode::Add, node.type, std::array{total, term});
@@ -67,14 +76,26 @@ void reference_indexing(const Node& node, DType type, const CellInputs& inputs, 
   };
   switch (node.op) {
     case Op::Gather:
-      // Tape itself gathers from an empty axis only where it then ignores the value.
+      // A decomposition may gather from out of range, where it then ignores the value.
       for_each_position(result.shape, [&](const Shape& at) {
-        result.at(at) = first.shape[axis] == 0 ? 0 : first.at(indexed(at));
+        result.at(at) = inputs[1].at(at) < static_cast<Cell>(first.shape[axis]) ? first.at(indexed(at)) : 0;
       });
       break;
     case Op::Scatter:
-      std::copy_n(inputs[2].cells, count_of(result.shape), result.cells);
+      std::copy_n(inputs.back().cells, inputs.size() == 3 ? count_of(result.shape) : 0, result.cells);
       for_each_position(first.shape, [&](const Shape& at) { result.at(indexed(at)) = first.at(at); });
+      break;
+    case Op::Reindex:
+      for_each_position(result.shape, [&](const Shape& at) {
+        result.at(at) = first.at(reindexed(sizes, node.numbers, at));
+      });
+      break;
+    case Op::SegmentSum:
+      for_each_position(result.shape, [&](const Shape& at) {
+        for (Cell next = inputs[2].at(at); next < inputs[2].at(at) + inputs[3].at(at); ++next) {
+          add_to(result.at(at), first.at(indexed(with_index(at, axis, next))));
+        }
+      });
       break;
     case Op::ScatterAdd:
       for_each_position(first.shape, [&](const Shape& at) { add_to(result.at(indexed(at)), first.at(at)); });

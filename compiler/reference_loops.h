@@ -24,9 +24,10 @@ struct Dense {
 
 using CellInputs = std::vector<Dense<const Cell>>;
 
-/// For a Gather, Scatter, Window, Fold, ScatterAdd, Cumsum, Argsort or Search whose last input has `type`.
+/// For an op that indexes, sorts or sums a prefix, whose last input has `type`. `sizes` are the node's.
 /// `result` starts as zeros.
-void reference_indexing(const Node& node, DType type, const CellInputs& inputs, const Dense<Cell>& result);
+void reference_indexing(const Node& node, const Shape& sizes, DType type, const CellInputs& inputs,
+                        const Dense<Cell>& result);
 
 /// For a Library node. The results start as zeros.
 void reference_layer(const Node& node, const CellInputs& inputs, const std::vector<Dense<Cell>>& results);

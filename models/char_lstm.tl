@@ -7,6 +7,7 @@ const symbols = 256
 const width = 64
 const hidden = 256
 const layers = 1
+const compute = f32                 # bf16 for mixed precision; the weights stay f32
 const lr = 3e-3
 const generated_length = 256
 
@@ -19,8 +20,8 @@ module Net {
   head = nn.Linear(hidden, symbols)
 
   fn forward(text, memory = none) {
-    outputs, memory = lstm(embed(text), memory)
-    return head(outputs), memory
+    outputs, memory = autocast(compute, lstm, embed(text), memory)
+    return f32(autocast(compute, head, outputs)), memory
   }
 }
 

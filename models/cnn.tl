@@ -6,6 +6,7 @@ import optim
 const channels = 16
 const hidden = 128
 const classes = 10
+const compute = f32                 # bf16 for mixed precision; the weights stay f32
 const lr = 2e-3
 const total_steps = 1407            # the rate falls to 0 here: three epochs of 60,000 images at batch 128
 
@@ -22,7 +23,9 @@ module Net {
   fc1 = nn.Linear(2 * channels * 7 * 7, hidden)
   fc2 = nn.Linear(hidden, classes)
 
-  fn forward(images) {
+  fn forward(images) { return f32(autocast(compute, layers, images)) }
+
+  fn layers(images) {
     x = f32(images)[:, none] / 255
     for stage in stages { x = stage(x) }
     return fc2(dropout(relu(fc1(flatten(x, 1))), 0.2))

@@ -7,6 +7,7 @@ const hidden = 256
 const bottleneck = 128
 const classes = 10
 const dropout_rate = 0.0
+const compute = f32                 # bf16 for mixed precision; the weights stay f32
 const lr = 1e-3
 
 dim batch <= 65536
@@ -16,7 +17,9 @@ module Net {
   fc2 = nn.Linear(hidden, bottleneck)
   fc3 = nn.Linear(bottleneck, classes)
 
-  fn forward(images) {
+  fn forward(images) { return f32(autocast(compute, layers, images)) }
+
+  fn layers(images) {
     x = f32(images).reshape(batch, 784) / 255
     x = dropout(relu(fc1(x)), dropout_rate)
     return fc3(relu(fc2(x)))

@@ -11,6 +11,7 @@ import optim
 const features = 4
 const classes = 3
 const hidden = 64
+const compute = f32                 # bf16 for mixed precision; the weights stay f32
 const lr = 3e-3
 
 dim rows <= 1_000_000_000
@@ -28,9 +29,11 @@ module Net {
     count = total
   }
 
+  fn layers(x) { return fc3(relu(fc2(relu(fc1(x))))) }
+
   fn forward(x) {
     spread = where(squares > 0, sqrt(squares / count), 1)
-    return fc3(relu(fc2(relu(fc1(f32((x - centre) / spread))))))
+    return f32(autocast(compute, layers, f32((x - centre) / spread)))
   }
 }
 

@@ -2,6 +2,8 @@
 // call returns. One thread uses it at a time. Failures are thrown as Error.
 #pragma once
 
+#include <atomic>
+#include <chrono>
 #include <memory>
 #include <span>
 
@@ -108,6 +110,8 @@ struct Step {
   std::uint32_t lane = 0;
   /// Earlier steps.
   std::vector<std::uint32_t> waits = {};
+  /// The block's command that it is part of.
+  std::uint32_t command = 0;
 };
 
 struct Bindings {
@@ -119,6 +123,8 @@ struct Bindings {
   Placement fault;
   /// Whether the block will run only as a part of what Device::join gives.
   bool joined = false;
+  /// A device that works inside launch() ends early once this is set.
+  const std::atomic<bool>* cancelled = nullptr;
 };
 
 /// What following a change of placements took, from least to most.
@@ -136,6 +142,8 @@ class Executable {
   virtual void* native_handle() const { return nullptr; }
   /// Allocates nothing.
   virtual void launch() = 0;
+  /// Runs the steps one at a time, waits, and gives each one's microseconds.
+  virtual std::vector<double> profile() { return {}; }
 };
 
 /// A straight run if it has an executable, and otherwise a branch or a loop on one Bool.
@@ -161,6 +169,13 @@ struct RandomDraw {
   std::uint64_t seed = 0;
   std::uint64_t position = 0;
 };
+
+template <typename Work>
+double microseconds_of(const Work& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+}
 
 class Device {
  public:
@@ -199,6 +214,16 @@ class Device {
   /// One executable for all of `flow`, whose runs are bound, that never waits for the host. It has no steps
   /// and needs no binding.
   virtual std::unique_ptr<Executable> join(const ControlFlow& /*flow*/) { return nullptr; }
+
+  /// The device's own time for the work that `start` gives it. This waits.
+  virtual double device_microseconds(const std::function<void()>& start) {
+    return microseconds_of([&] {
+      start();
+      synchronize();
+    });
+  }
+  /// The versions of the libraries that it has used, by name.
+  virtual std::map<std::string, std::string> libraries() const { return {}; }
 
   virtual void* stream() const { return nullptr; }
   /// Later work goes on the caller's stream, after all earlier work. Null means the device's own.

@@ -34,6 +34,7 @@ class MonitoredExecutable final : public Executable {
   std::span<const Step> steps() const override { return inner_->steps(); }
   void* native_handle() const override { return inner_->native_handle(); }
   void upload() override { inner_->upload(); }
+  std::vector<double> profile() override { return inner_->profile(); }
   Executable* inner() const { return inner_.get(); }
 
   Rebinding bind(const Bindings& bindings) override {
@@ -71,6 +72,10 @@ class MonitoredDevice final : public Device {
     return inner_->adopt(std::move(start), size);
   }
   std::shared_ptr<void> allocate_pinned(Bytes size) override { return inner_->allocate_pinned(size); }
+  double device_microseconds(const std::function<void()>& start) override {
+    return inner_->device_microseconds(start);
+  }
+  std::map<std::string, std::string> libraries() const override { return inner_->libraries(); }
   void* stream() const override { return inner_->stream(); }
   void use_stream(void* stream) override { inner_->use_stream(stream); }
   std::shared_ptr<Module> load_module(const ModuleCode& code) override { return inner_->load_module(code); }

@@ -1,5 +1,7 @@
 #include "vm/engine.h"
 
+#include <condition_variable>
+
 namespace tape {
 
 Engine::Engine(std::unique_ptr<Device> device, std::uint64_t seed)
@@ -18,7 +20,7 @@ void Engine::clear_fault() {
 }
 
 void Engine::synchronize() {
-  if (!may_have_faulted_) {
+  if (!may_have_faulted_ && !*cancelled_) {
     device_->synchronize();
     return;
   }
@@ -27,10 +29,11 @@ void Engine::synchronize() {
   may_have_faulted_ = false;
   if (fault.site != 0) {
     clear_fault();
-    if (fault.site == kCancelledSite) {
-      cancel();
-      throw_if_cancelled();
-    }
+  }
+  if (cancelled_->exchange(false) || fault.site == kCancelledSite) {
+    fail(ErrorCode::Cancelled, "the run was cancelled, or reached its time limit");
+  }
+  if (fault.site != 0) {
     const Location& site = sites_.at(fault.site - 1);
     throw Error(ErrorCode::Fault,
                 fmt::format("{}{}{}: index {} is out of range for size {}", to_string(site),
@@ -62,9 +65,17 @@ const RegisteredKernel* Engine::registered_kernel(const std::string& name) const
   return name.empty() || !kernels_.contains(name) ? nullptr : &kernels_.at(name);
 }
 
-void Engine::throw_if_cancelled() {
-  if (cancelled_->exchange(false)) {
-    fail(ErrorCode::Cancelled, "the run was cancelled");
+Deadline::Deadline(Engine& engine, double seconds) {
+  if (seconds > 0) {
+    watcher_ = std::jthread([flag = engine.cancel_flag(), seconds](const std::stop_token& stop) {
+      std::mutex mutex;
+      std::unique_lock lock(mutex);
+      std::condition_variable_any().wait_for(
+          lock, stop, std::chrono::duration<double>(std::min(seconds, 1e9)), [] { return false; });
+      if (!stop.stop_requested()) {
+        *flag = true;
+      }
+    });
   }
 }
 

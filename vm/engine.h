@@ -3,6 +3,7 @@
 #pragma once
 
 #include <atomic>
+#include <thread>
 
 #include "ops/user_kernels.h"
 #include "vm/tensor_store.h"
@@ -28,7 +29,8 @@ class Engine {
   /// then no run changes state.
   void synchronize();
 
-  /// Makes the loop that is running, or the next one, end with ErrorCode::Cancelled.
+  /// Ends the current run early, or the next one: synchronize() then throws ErrorCode::Cancelled. The CPU
+  /// stops at once, and a GPU at the next turn of a loop.
   void cancel() { *cancelled_ = true; }
   /// Setting it cancels. It may outlive the engine.
   const std::shared_ptr<std::atomic<bool>>& cancel_flag() const { return cancelled_; }
@@ -44,7 +46,6 @@ class Engine {
 
   // The rest is for plans.
 
-  void throw_if_cancelled();
   /// The number that a Check at `location` reports to this engine.
   std::uint64_t fault_site(const Location& location);
   Placement fault_record() const { return {fault_.get(), 0}; }
@@ -69,6 +70,15 @@ class Engine {
   std::shared_ptr<std::atomic<bool>> cancelled_;
   std::map<std::string, RegisteredKernel> kernels_;
   std::uint64_t kernels_version_ = 0;
+};
+
+/// Cancels the engine if it lasts for `seconds`. 0 is no limit.
+class Deadline {
+ public:
+  Deadline(Engine& engine, double seconds);
+
+ private:
+  std::jthread watcher_;
 };
 
 }  // namespace tape

@@ -28,6 +28,7 @@ class PreparedFunction::Builder {
     for (Command command : commands) {
       with_context(to_string(tape_.locations[command.location]),
                    [&] { check_sizes(command, tape_, symbols_); });
+
       result_.can_fault_ = result_.can_fault_ || can_fault(command.operation);
       for (Kernel* kernel : kernels_of(command.operation)) {
         for (Instruction& instruction : kernel->code) {
@@ -111,9 +112,9 @@ class PreparedFunction::Builder {
 
   Segment straight_run(Commands commands) {
     std::vector<Step>& steps = result_.steps_;
-    Segment segment{result_.engine_.device().prepare(
-                        {result_.buffers_, symbols_, std::move(commands), user_launches_.data()}),
-                    static_cast<std::uint32_t>(steps.size())};
+    Block block{result_.buffers_, symbols_, std::move(commands), user_launches_.data()};
+    Segment segment{result_.engine_.device().prepare(block), static_cast<std::uint32_t>(steps.size()),
+                    std::move(block.commands)};
     for (Step step : segment.executable->steps()) {
       for (std::uint32_t& wait : step.waits) {
         wait += segment.first_step;
@@ -249,7 +250,8 @@ Rebinding PreparedFunction::bind_runs(bool joined) {
   Rebinding most = Rebinding::InPlace;
   for_each_run(segments_, [&](Segment& run) {
     const auto own = std::span(workspaces_).subspan(run.first_step, run.executable->steps().size());
-    most = std::max(most, run.executable->bind({places_, own, engine_.fault_record(), joined}));
+    most = std::max(most, run.executable->bind(
+                              {places_, own, engine_.fault_record(), joined, engine_.cancel_flag().get()}));
   });
   return most;
 }
@@ -280,39 +282,53 @@ void* PreparedFunction::native_handle() const {
                                                           : nullptr;
 }
 
-void PreparedFunction::launch() {
-  if (joined_) {
-    engine_.expect_faults();
-    joined_->launch();
-  } else {
-    launch(segments_);
-  }
-}
-
 /// After a fault state no longer changes, so a loop over it might never end. This throws instead.
 bool PreparedFunction::holds(BufferId condition) {
-  engine_.throw_if_cancelled();
   engine_.synchronize();
   std::byte value{};
   engine_.device().download({&value, 1}, places_[condition]);
   return value != std::byte{0};
 }
 
-void PreparedFunction::launch(Segments& segments) {
+template <typename Run>
+void PreparedFunction::walk(Segments& segments, const Run& run) {
   for (Segment& segment : segments) {
     if (segment.executable) {
       if (can_fault_) {
         engine_.expect_faults();
       }
-      segment.executable->launch();
+      run(segment);
     } else if (segment.loops) {
       while (holds(segment.condition)) {
-        launch(segment.body);
+        walk(segment.body, run);
       }
     } else {
-      launch(holds(segment.condition) ? segment.body : segment.alternative);
+      walk(holds(segment.condition) ? segment.body : segment.alternative, run);
     }
   }
+}
+
+void PreparedFunction::launch() {
+  if (joined_) {
+    engine_.expect_faults();
+    joined_->launch();
+  } else {
+    walk(segments_, [](Segment& run) { run.executable->launch(); });
+  }
+}
+
+std::vector<PreparedFunction::Timing> PreparedFunction::profile() {
+  std::vector<Timing> timings;
+  walk(segments_, [&](Segment& run) {
+    const std::size_t first = timings.size();
+    for (const Command& command : run.commands) {
+      timings.push_back({&command, 0});
+    }
+    for (std::size_t step = 0; const double time : run.executable->profile()) {
+      timings[first + run.executable->steps()[step++].command].microseconds += time;
+    }
+  });
+  return timings;
 }
 
 MemoryNeeds memory_needs(Engine& engine, const Tape& tape, FunctionId function, const SymbolValues& symbols) {

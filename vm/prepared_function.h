@@ -27,6 +27,14 @@ class PreparedFunction {
   void* native_handle() const;
   void launch();
 
+  struct Timing {
+    const Command* command;
+    double microseconds;
+  };
+  /// Runs once, a step at a time, and gives each command that ran, in order. Their buffers are buffers().
+  std::vector<Timing> profile();
+  const std::vector<Buffer>& buffers() const { return buffers_; }
+
  private:
   struct Segment;
   using Segments = std::vector<Segment>;
@@ -35,6 +43,7 @@ class PreparedFunction {
   struct Segment {
     std::unique_ptr<Executable> executable = {};
     std::uint32_t first_step = 0;
+    Commands commands = {};
     BufferId condition = 0;
     bool loops = false;
     Segments body = {};
@@ -46,7 +55,8 @@ class PreparedFunction {
   static void for_each_run(Segments& segments, const std::function<void(Segment&)>& visit);
   Rebinding bind_runs(bool joined);
   std::vector<ControlStep> control_steps(const Segments& segments) const;
-  void launch(Segments& segments);
+  template <typename Run>
+  void walk(Segments& segments, const Run& run);
   bool holds(BufferId condition);
 
   Engine& engine_;

@@ -108,6 +108,11 @@ void Plan::upload() {
   prepared_.upload();
 }
 
+std::vector<PreparedFunction::Timing> Plan::profile() {
+  refresh();
+  return prepared_.profile();
+}
+
 void Plan::launch() {
   refresh();
   prepared_.launch();
@@ -215,6 +220,18 @@ NamedTensors Program::run(FunctionId function, const NamedTensors& inputs) {
   write_inputs(function, inputs);
   prepare(function)->launch();
   return read_outputs(function);
+}
+
+Tape Program::tape_to_reload() const {
+  Tape copy = tape();
+  for (Buffer& buffer : copy.buffers) {
+    buffer.fill = {};
+  }
+  for (const auto& [id, tensor] : loaded_->literals) {
+    copy.buffers[id].fill = {FillKind::Data, HostTensor(tensor.type, tensor.shape)};
+    engine_.device().download(copy.buffers[id].fill.data.mutable_bytes(), tensor.at());
+  }
+  return copy;
 }
 
 NamedTensors Program::read_persistent() {

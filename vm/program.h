@@ -32,6 +32,7 @@ class Plan {
   /// Starts a run. Unless the engine's tensors have been replaced, this allocates nothing and looks up
   /// no name. Engine::synchronize() reports faults.
   void launch();
+  std::vector<PreparedFunction::Timing> profile();
 
  private:
   const DeviceTensor& tensor_for(BufferId id) const;
@@ -67,6 +68,8 @@ class Program {
 
   /// Every named constant and state.
   NamedTensors read_persistent();
+  /// The tape with the data of its unnamed constants, so that it can be loaded again beside those tensors.
+  Tape tape_to_reload() const;
 
  private:
   Engine& engine_;

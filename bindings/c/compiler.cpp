@@ -1,8 +1,7 @@
 #include "tape/compiler.h"
 
-#include "bindings/c/boundary.h"
+#include "bindings/c/sources.h"
 #include "compiler/compile.h"
-#include "compiler/language/front_end.h"
 #include "compiler/language/recorder.h"
 #include "schema/assignments.h"
 #include "schema/tape_file.h"
@@ -38,14 +37,6 @@ tape_status make_value(tape_builder builder, tape_value* value, Make&& make) {
   });
 }
 
-std::vector<std::string> strings_from(const char* const* items) {
-  std::vector<std::string> strings;
-  for (; items != nullptr && *items != nullptr; ++items) {
-    strings.emplace_back(*items);
-  }
-  return strings;
-}
-
 void emit(const Tape& tape, tape_writer writer, void* context) {
   validate(tape);
   encode_tape(tape, [&](std::span<const std::byte> piece) {
@@ -62,19 +53,8 @@ const char* tape_compiler_last_error() { return last_message.data(); }
 tape_status tape_compile(const char* path, const tape_compile_options* options, tape_writer writer,
                          void* context) {
   return guarded([&] {
-    const tape_compile_options chosen = options_from(options);
-    const compiler::SourceOptions source{parse_assignments(strings_from(chosen.settings), "a setting"),
-                                         chosen.config != nullptr
-                                             ? chosen.config
-                                             : model_config(chosen.weights == nullptr ? "" : chosen.weights),
-                                         parse_dimensions(strings_from(chosen.bounds), "a bound")};
-    required(path, "path");
-    const compiler::Model model = chosen.text == nullptr ? compiler::trace_file(path, source)
-                                                         : compiler::trace_source(path, chosen.text, source);
-    const NamedTensors weights =
-        chosen.weights == nullptr ? NamedTensors() : read_safetensors(chosen.weights).tensors;
-    emit(compiler::compile(model, {chosen.disable_fusion == 0, weights, chosen.leave_out_weights == 0}),
-         writer, context);
+    const Source source = source_from(required(path, "path"), options);
+    emit(compiler::compile(source.model, source.options), writer, context);
   });
 }
 

@@ -7,12 +7,14 @@ using namespace tape::api;
 
 namespace {
 
-tape_engine publish(std::unique_ptr<Engine> engine, std::shared_ptr<DeviceMonitor> monitor) {
+tape_engine publish(std::unique_ptr<Engine> engine, std::shared_ptr<DeviceMonitor> monitor,
+                    double time_limit_seconds) {
   const auto host = std::make_shared<Host>();
   const std::lock_guard lock(host->mutex);
   host->cancelled = engine->cancel_flag();
   host->engine = std::move(engine);
   host->monitor = std::move(monitor);
+  host->time_limit_seconds = time_limit_seconds;
   return host->handle = Handles<Host>::all().add<tape_engine>(host);
 }
 
@@ -67,7 +69,8 @@ tape_status tape_engine_create(const char* device, const tape_engine_options* op
     }
     std::unique_ptr<Device> opened = open_device(
         required(device, "device"), {chosen.threads, chosen.tf32 != 0, chosen.disable_graphs == 0});
-    *engine = publish(std::make_unique<Engine>(monitored(std::move(opened), monitor), chosen.seed), monitor);
+    *engine = publish(std::make_unique<Engine>(monitored(std::move(opened), monitor), chosen.seed), monitor,
+                      static_cast<double>(chosen.time_limit_ms) / 1000);
   });
 }
 
@@ -83,12 +86,14 @@ tape_status tape_engine_fork(tape_engine engine, tape_engine* fork) {
       }
     }
     child->synchronize();
-    *fork = publish(std::move(child), host.monitor);
+    *fork = publish(std::move(child), host.monitor, host.time_limit_seconds);
   });
 }
 
 tape_status tape_engine_dispose(tape_engine engine) {
   return on_engine(__func__, engine, [&](Host& host) {
+    // A loop on the device might otherwise never end.
+    host.engine->cancel();
     host.engine->drain();
     const auto destroy_all = [&](auto& children) {
       while (!children.empty()) {
@@ -119,7 +124,10 @@ tape_status tape_engine_set_stream(tape_engine engine, void* stream) {
 }
 
 tape_status tape_engine_synchronize(tape_engine engine) {
-  return on_engine(__func__, engine, [&](Host& host) { host.engine->synchronize(); });
+  return on_engine(__func__, engine, [&](Host& host) {
+    const Deadline deadline(*host.engine, host.time_limit_seconds);
+    host.engine->synchronize();
+  });
 }
 
 tape_status tape_engine_cancel(tape_engine engine) {

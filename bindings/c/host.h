@@ -26,6 +26,7 @@ struct Host : std::enable_shared_from_this<Host> {
   std::shared_ptr<DeviceMonitor> monitor;
   std::shared_ptr<std::atomic<bool>> cancelled;
   tape_engine handle = nullptr;
+  double time_limit_seconds = 0;
   std::map<const void*, std::shared_ptr<Program>> programs;
   std::map<const void*, HostExecutable> executables;
   std::map<const void*, HostModule> modules;

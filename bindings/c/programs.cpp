@@ -2,6 +2,7 @@
 #include "bindings/c/host.h"
 #include "schema/tape_file.h"
 #include "schema/tensor_files/safetensors.h"
+#include "vm/recording.h"
 #include "vm/symbols.h"
 
 using namespace tape;
@@ -101,8 +102,16 @@ tape_status tape_program_memory(tape_program program, const char* function, cons
 
 tape_status tape_program_run(tape_program program, const char* function) {
   return on_program(__func__, program, [&](Host& host, const auto& loaded) {
-    loaded->prepare(function_of(*loaded, function))->launch();
+    const std::shared_ptr<Plan> plan = loaded->prepare(function_of(*loaded, function));
+    const Deadline deadline(*host.engine, host.time_limit_seconds);
+    plan->launch();
     host.engine->synchronize();
+  });
+}
+
+tape_status tape_program_record(tape_program program, const char* function, const char* path) {
+  return on_program(__func__, program, [&](Host& host, const auto& loaded) {
+    write_call(required(path, "path"), record_call(*host.engine, *loaded, function_of(*loaded, function)));
   });
 }
 

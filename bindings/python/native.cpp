@@ -69,6 +69,20 @@ nb::bytes compile(const std::string& path, const std::optional<std::string>& tex
   return nb::bytes(bytes.data(), bytes.size());
 }
 
+/// `texts` are the device, function, inputs, expected, weights, HTML report and reproducer.
+std::string verify(const std::string& path, const Strings& texts, const Strings& dimensions,
+                   const Strings& settings, std::uint64_t seed, double rtol, double atol, int steps,
+                   bool tf32) {
+  const auto text = [&](std::size_t index) { return tape::detail::or_null(texts.at(index)); };
+  const std::vector<const char*> constants = null_terminated(settings);
+  const tape_compile_options source{sizeof source,    nullptr, text(4), nullptr,
+                                    constants.data(), nullptr, 0,       0};
+  return tape::verify_file(
+             path, {0, text(0), text(1), text(2), text(3), text(4), null_terminated(dimensions).data(),
+                    &source, text(5), text(6), seed, rtol, atol, steps, tf32 ? 1 : 0})
+      .json;
+}
+
 std::vector<Description> described(const std::vector<tape::TensorInfo>& tensors) {
   std::vector<Description> all;
   for (const tape::TensorInfo& tensor : tensors) {
@@ -107,6 +121,7 @@ NB_MODULE(_native, module) {
   const nb::exception<tape::Error> error(module, "Error", PyExc_RuntimeError);
   module.def("version", tape_version)
       .def("compile", compile, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg())
+      .def("verify", verify, released)
       .def("devices", devices, released);
 
   nb::class_<Exported>(module, "Exported")
@@ -118,6 +133,7 @@ NB_MODULE(_native, module) {
 
   nb::class_<tape::Program>(module, "Program")
       .def("run", &tape::Program::run, released)
+      .def("record", &tape::Program::record, released)
       .def("functions", functions_of, released)
       .def(
           "destroy", [](tape::Program& self) { tape_program_destroy(self.handle()); }, released);
@@ -125,9 +141,10 @@ NB_MODULE(_native, module) {
   nb::class_<Engine>(module, "Engine")
       .def("__init__",
            [](Engine* self, const std::string& device, std::uint64_t seed, std::int64_t memory_limit,
-              int threads, bool tf32) {
+              int threads, bool tf32, std::int64_t time_limit_ms) {
              const nb::gil_scoped_release starting;
-             new (self) Engine(device, {0, seed, memory_limit, threads, tf32 ? 1 : 0, 0, nullptr, nullptr});
+             new (self) Engine(
+                 device, {0, seed, memory_limit, threads, tf32 ? 1 : 0, 0, nullptr, nullptr, time_limit_ms});
            })
       .def("fork", &Engine::fork, released)
       .def(
@@ -137,6 +154,7 @@ NB_MODULE(_native, module) {
       .def(
           "stream", [](const Engine& self) { return reinterpret_cast<std::uintptr_t>(self.info().stream); },
           released)
+      .def("cancel", &Engine::cancel)
       .def("synchronize", &Engine::synchronize, released)
       .def(
           "load_file",

@@ -3,9 +3,7 @@
 #include "compiler/lowering/epilogues.h"
 #include "compiler/lowering/fusion.h"
 #include "compiler/lowering/in_place.h"
-#include "compiler/passes/composites.h"
-#include "compiler/passes/loops.h"
-#include "compiler/passes/simplify.h"
+#include "compiler/passes/pipeline.h"
 
 namespace tape::compiler {
 namespace {
@@ -80,8 +78,8 @@ class Lowering {
       const GraphFunction& body = *function_.graph.nodes[call.function].bodies[number++];
       *commands =
           is_control(command.operation)
-              ? lower(optimized(carrying_as_state(body)), {call.inputs, call.outputs, {}}, buffers_, fuse_)
-              : lower(optimized(body), {call.inputs, {}, call.outputs}, buffers_, fuse_);
+              ? lower(run_passes(carrying_as_state(body)), {call.inputs, call.outputs, {}}, buffers_, fuse_)
+              : lower(run_passes(body), {call.inputs, {}, call.outputs}, buffers_, fuse_);
     }
     command.accesses = accesses_of(command.operation);
   }
@@ -94,10 +92,6 @@ class Lowering {
 };
 
 }  // namespace
-
-GraphFunction optimized(const GraphFunction& function) {
-  return trim_bodies(simplify(decompose(simplify(function))));
-}
 
 Commands lower(GraphFunction function, const FunctionBuffers& frame, std::vector<Buffer>& buffers,
                bool fuse) {

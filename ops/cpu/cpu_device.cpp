@@ -60,7 +60,11 @@ class CpuExecutable final : public Executable {
         routines_.push_back(kernel != nullptr
                                 ? prepare_routine(*kernel, block, math)
                                 : prepare_routine(std::get<Matmul>(part.operation), block, math));
-        steps_.push_back({part.accesses, routines_.back()->scratch_bytes() * pool.threads()});
+        steps_.push_back({part.accesses,
+                          routines_.back()->scratch_bytes() * pool.threads(),
+                          0,
+                          {},
+                          static_cast<std::uint32_t>(&command - block.commands.data())});
       }
     }
   }
@@ -73,22 +77,41 @@ class CpuExecutable final : public Executable {
     std::ranges::transform(bindings.buffers, buffers_.begin(), address_of);
     std::ranges::transform(bindings.workspaces, workspaces_.begin(), address_of);
     fault_ = reinterpret_cast<FaultRecord*>(address_of(bindings.fault));
+    cancelled_ = bindings.cancelled != nullptr ? bindings.cancelled : &kNever;
     return Rebinding::InPlace;
   }
 
   void launch() override {
     for (std::size_t step = 0; step < routines_.size(); ++step) {
-      routines_[step]->run({pool_, buffers_, workspaces_[step], fault_});
+      run(step);
     }
   }
 
+  std::vector<double> profile() override {
+    std::vector<double> times;
+    for (std::size_t step = 0; step < routines_.size(); ++step) {
+      times.push_back(microseconds_of([&] { run(step); }));
+    }
+    return times;
+  }
+
  private:
+  static inline const std::atomic<bool> kNever = false;
+
+  void run(std::size_t step) {
+    routines_[step]->run({pool_, buffers_, workspaces_[step], fault_, *cancelled_});
+    if (*cancelled_ && fault_->site == 0) {
+      fault_->site = kCancelledSite;
+    }
+  }
+
   ThreadPool& pool_;
   std::vector<std::unique_ptr<Routine>> routines_;
   std::vector<Step> steps_;
   std::vector<std::byte*> buffers_;
   std::vector<std::byte*> workspaces_;
   FaultRecord* fault_ = nullptr;
+  const std::atomic<bool>* cancelled_ = &kNever;
 };
 
 class CpuDevice final : public Device {
@@ -136,6 +159,8 @@ class CpuDevice final : public Device {
   std::unique_ptr<Executable> prepare(const Block& block) override {
     return std::make_unique<CpuExecutable>(block, math_, pool_);
   }
+
+  std::map<std::string, std::string> libraries() const override { return {{"Eigen", math_.eigen_version}}; }
 
   void synchronize() override {}
 

@@ -21,9 +21,13 @@ class TileMachine {
     for (Index row = first; row < end; row += program_.tile_rows) {
       Tile tile{row, std::min(program_.tile_rows, end - row)};
       for (const TileProgram::Pass& pass : program_.passes) {
+        if (context_.cancelled) {
+          return;
+        }
         run(pass.rows, tile);
         const Index columns = columns_to_visit(pass, tile);
-        for (tile.first_column = 0; tile.first_column < columns; tile.first_column += program_.tile_columns) {
+        for (tile.first_column = 0; tile.first_column < columns && !context_.cancelled;
+             tile.first_column += program_.tile_columns) {
           tile.columns = std::min(program_.tile_columns, columns - tile.first_column);
           run(pass.elements, tile);
         }
@@ -174,7 +178,7 @@ class KernelRoutine final : public Routine {
 
   void run(const RunContext& context) const override {
     const bool healthy = context.fault->site == 0;
-    context.pool.run(divide_rounding_up(program_.rows, task_rows_), [&](Index task, int thread) {
+    context.run_tasks(divide_rounding_up(program_.rows, task_rows_), [&](Index task, int thread) {
       const TileMachine machine(program_, context, context.scratch + thread * scratch_bytes(), healthy);
       machine.run_rows(task * task_rows_, std::min(program_.rows, (task + 1) * task_rows_));
     });

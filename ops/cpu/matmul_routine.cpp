@@ -47,7 +47,7 @@ class MatmulRoutine final : public Routine {
   Bytes scratch_bytes() const override { return 5 * kPanelBytes; }
 
   void run(const RunContext& context) const override {
-    context.pool.run(tasks(), [&](Index task, int thread) {
+    context.run_tasks(tasks(), [&](Index task, int thread) {
       run_task(context, task, context.scratch + thread * scratch_bytes());
     });
   }
@@ -89,7 +89,7 @@ class MatmulRoutine final : public Routine {
     const Index rows = std::min(block_rows_, shape_[1] - row);
     const Index columns = std::min(block_columns_, shape_[2] - column);
     std::memset(scratch, 0, rows * columns * lane_width_);
-    for (Index start = 0; start < depth_; start += kPanelSize) {
+    for (Index start = 0; start < depth_ && !context.cancelled; start += kPanelSize) {
       const Index depth = std::min(kPanelSize, depth_ - start);
       const Panel left =
           panel(left_, address(context, left_, batch, row, start), rows, depth, scratch + kPanelBytes);

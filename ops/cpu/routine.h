@@ -14,6 +14,20 @@ struct RunContext {
   /// scratch_bytes() for each thread in turn.
   std::byte* scratch;
   FaultRecord* fault;
+  const std::atomic<bool>& cancelled;
+
+  /// As ThreadPool::run, but it stops soon after the run is cancelled. A long task must look for that itself.
+  template <typename Work>
+  void run_tasks(std::int64_t tasks, const Work& work) const {
+    constexpr std::int64_t kRound = 4096;
+    for (std::int64_t first = 0; first < tasks && !cancelled; first += kRound) {
+      pool.run(std::min(kRound, tasks - first), [&](std::int64_t task, int thread) {
+        if (!cancelled) {
+          work(first + task, thread);
+        }
+      });
+    }
+  }
 };
 
 class Routine {

@@ -317,7 +317,11 @@ TileMath::Multiply multiply(DType type) {
 }  // namespace
 
 const TileMath& TAPE_MATH() {
-  static constexpr TileMath kMath = {TAPE_MATH_NAME, function, cast, load, store, reduce, multiply};
+  static constexpr TileMath kMath = {
+      TAPE_MATH_NAME, EIGEN_MAKESTRING(EIGEN_WORLD_VERSION.EIGEN_MAJOR_VERSION.EIGEN_MINOR_VERSION),
+      function,       cast,
+      load,           store,
+      reduce,         multiply};
   return kMath;
 }
 

@@ -35,6 +35,7 @@ struct TileMath {
                             std::int64_t depth, void* packing);
 
   const char* name;
+  const char* eigen_version;
   /// `type` is that of the last argument.
   Map (*function)(Opcode opcode, DType type);
   Map (*cast)(DType to, DType from);

@@ -15,6 +15,7 @@ struct CublasLt {
   TAPE_IMPORT(cublasLtCreate);
   TAPE_IMPORT(cublasLtDestroy);
   TAPE_IMPORT(cublasLtGetStatusString);
+  TAPE_IMPORT(cublasLtGetVersion);
   TAPE_IMPORT(cublasLtMatmul);
   TAPE_IMPORT(cublasLtMatmulAlgoGetHeuristic);
   TAPE_IMPORT(cublasLtMatmulDescInit_internal);
@@ -192,6 +193,8 @@ class MatmulLauncher final : public Launcher {
 };
 
 }  // namespace
+
+std::string Blas::version() const { return handle_ ? version_text(lt().cublasLtGetVersion()) : ""; }
 
 std::unique_ptr<Launcher> Blas::prepare(const Matmul& matmul, const LibraryEpilogue& epilogue,
                                         const Block& block) {

@@ -17,6 +17,9 @@ class Blas {
   std::unique_ptr<Launcher> prepare(const Matmul& matmul, const LibraryEpilogue& epilogue,
                                     const Block& block);
 
+  /// Empty until it is loaded.
+  std::string version() const;
+
  private:
   std::shared_ptr<Context> context_;
   bool tf32_;

@@ -15,9 +15,7 @@ class ControlGraph final : public Executable {
     const Owned<CUgraph> owner = own(resources_.context, whole, driver().cuGraphDestroy);
     Chain chain{whole};
     add(flow.steps, flow, chain);
-    CUgraphExec graph = nullptr;
-    check(driver().cuGraphInstantiateWithFlags(&graph, whole, 0), "instantiate a graph");
-    graph_ = own(resources_.context, graph, driver().cuGraphExecDestroy);
+    graph_ = instantiate(resources_.context, whole);
   }
 
   std::span<const Step> steps() const override { return {}; }

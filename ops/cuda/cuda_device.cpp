@@ -132,6 +132,22 @@ class CudaDevice final : public Device {
     check(driver().cuStreamSynchronize(resources_.stream), "finish its work");
   }
 
+  double device_microseconds(const std::function<void()>& start) override {
+    const Context::Scope scope(*resources_.context);
+    const Owned<CUevent> before = record_event(resources_.context, resources_.stream, true);
+    start();
+    return microseconds_between(before.get(),
+                                record_event(resources_.context, resources_.stream, true).get());
+  }
+
+  std::map<std::string, std::string> libraries() const override {
+    std::map<std::string, std::string> versions = {{"NVRTC", compiler_version()},
+                                                   {"cuBLASLt", resources_.blas.version()},
+                                                   {"cuDNN", resources_.cudnn.version()}};
+    std::erase_if(versions, [](const auto& entry) { return entry.second.empty(); });
+    return versions;
+  }
+
   void* stream() const override { return resources_.stream; }
 
   void use_stream(void* stream) override {

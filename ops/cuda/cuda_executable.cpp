@@ -21,6 +21,7 @@ class CudaExecutable final : public Executable {
     const Context::Scope scope(*resources_.context);
     for (const Command& command : block.commands) {
       add(command, block);
+      ++commands_;
     }
     KernelLauncher::load(kernels_, *resources_.context);
     if (resources_.options.graphs) {
@@ -43,9 +44,7 @@ class CudaExecutable final : public Executable {
     if (graph_ && driver().cuGraphExecUpdate(graph_.get(), recorded.get(), &outcome) == CUDA_SUCCESS) {
       return Rebinding::InPlace;
     }
-    CUgraphExec graph = nullptr;
-    check(driver().cuGraphInstantiateWithFlags(&graph, recorded.get(), 0), "instantiate a graph");
-    graph_ = own(resources_.context, graph, driver().cuGraphExecDestroy);
+    graph_ = instantiate(resources_.context, recorded.get());
     return Rebinding::Rebuilt;
   }
 
@@ -69,7 +68,36 @@ class CudaExecutable final : public Executable {
     }
   }
 
+  /// The events are nodes of a graph, so the host's time to launch stays out of the figures.
+  std::vector<double> profile() override {
+    const Context::Scope scope(*resources_.context);
+    std::vector<Owned<CUevent>> marks(steps_.size() + 1);
+    std::ranges::generate(marks, [&] { return record_event(resources_.context, resources_.stream, true); });
+    const Owned<CUgraph> recorded = record([&] {
+      for (std::size_t index = 0; index < marks.size(); ++index) {
+        check(driver().cuEventRecordWithFlags(marks[index].get(), resources_.lanes[0].get(),
+                                              CU_EVENT_RECORD_EXTERNAL),
+              "record a graph");
+        if (index < steps_.size()) {
+          launchers_[index]->enqueue(resources_.lanes[0].get());
+        }
+      }
+    });
+    const Owned<CUgraphExec> graph = instantiate(resources_.context, recorded.get());
+    check(driver().cuGraphUpload(graph.get(), resources_.stream), "upload a graph");
+    check(driver().cuGraphLaunch(graph.get(), resources_.stream), "launch a graph");
+    std::vector<double> times;
+    for (std::size_t index = 0; index < steps_.size(); ++index) {
+      times.push_back(microseconds_between(marks[index].get(), marks[index + 1].get()));
+    }
+    return times;
+  }
+
   Owned<CUgraph> record() {
+    return record([&] { enqueue_on_lanes(); });
+  }
+
+  Owned<CUgraph> record(const std::function<void()>& enqueue) {
     const std::lock_guard lock(recording_mutex());
     while (resources_.lanes.size() < kLanes) {
       resources_.lanes.push_back(create_stream(resources_.context));
@@ -78,7 +106,7 @@ class CudaExecutable final : public Executable {
     check(driver().cuStreamBeginCapture(origin, CU_STREAM_CAPTURE_MODE_RELAXED), "record a graph");
     CUgraph graph = nullptr;
     try {
-      enqueue_on_lanes();
+      enqueue();
     } catch (...) {
       if (driver().cuStreamEndCapture(origin, &graph) == CUDA_SUCCESS) {
         driver().cuGraphDestroy(graph);
@@ -100,7 +128,7 @@ class CudaExecutable final : public Executable {
                                                       evaluate(block.buffers[id].shape, block.symbols)));
       }
     }
-    steps_.push_back({accesses, launcher->workspace()});
+    steps_.push_back({accesses, launcher->workspace(), 0, {}, commands_});
     traits_.push_back({faults, touched < kSmallStepBytes});
     launchers_.push_back(std::move(launcher));
   }
@@ -183,6 +211,7 @@ class CudaExecutable final : public Executable {
   }
 
   Resources& resources_;
+  std::uint32_t commands_ = 0;
   std::vector<Step> steps_;
   std::vector<StepTraits> traits_;
   std::vector<std::unique_ptr<Launcher>> launchers_;

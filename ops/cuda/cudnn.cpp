@@ -19,6 +19,7 @@ std::string lengths_source() {
 std::unique_ptr<Launcher> Cudnn::prepare(const Composite& /*composite*/, const Block& /*block*/) {
   return nullptr;
 }
+std::string Cudnn::version() const { return ""; }
 
 #else
 
@@ -121,6 +122,8 @@ struct Cudnn::Plans {
   std::shared_ptr<CudnnLibrary> library;
   std::map<CudnnProblem, std::shared_ptr<CudnnGraph> > graphs = {};
 };
+
+std::string Cudnn::version() const { return plans_ && plans_->library ? plans_->library->version() : ""; }
 
 std::unique_ptr<Launcher> Cudnn::prepare(const Composite& composite, const Block& block) {
   const std::optional<CudnnProblem> problem = options_.cudnn ? problem_of(composite, block) : std::nullopt;

@@ -19,6 +19,9 @@ class Cudnn {
   /// run.
   std::unique_ptr<Launcher> prepare(const Composite& composite, const Block& block);
 
+  /// Empty until it is loaded.
+  std::string version() const;
+
  private:
   struct Plans;
 

@@ -225,6 +225,8 @@ class Library final : public CudnnLibrary {
   Library(Owned<cudnnHandle_t> handle, std::shared_ptr<Context> context, bool tf32)
       : handle_(std::move(handle)), context_(std::move(context)), tf32_(tf32) {}
 
+  std::string version() const override { return version_text(cudnn().cudnnGetVersion()); }
+
   std::shared_ptr<CudnnGraph> plan(const CudnnProblem& problem) override {
     if (!is_attention(problem.kind)) {
       return built(problem, nullptr);

@@ -40,6 +40,7 @@ class CudnnLibrary {
   static std::shared_ptr<CudnnLibrary> open(const std::shared_ptr<Context>& context, bool tf32);
 
   virtual ~CudnnLibrary() = default;
+  virtual std::string version() const = 0;
   /// Null if no engine suits.
   virtual std::shared_ptr<CudnnGraph> plan(const CudnnProblem& problem) = 0;
 };

@@ -94,6 +94,19 @@ Owned<CUevent> record_event(const std::shared_ptr<Context>& context, CUstream st
   return owned;
 }
 
+double microseconds_between(CUevent start, CUevent end) {
+  float milliseconds = 0;
+  check(driver().cuEventSynchronize(end), "finish its work");
+  check(driver().cuEventElapsedTime(&milliseconds, start, end), "time its work");
+  return 1000.0 * milliseconds;
+}
+
+Owned<CUgraphExec> instantiate(const std::shared_ptr<Context>& context, CUgraph graph) {
+  CUgraphExec executable = nullptr;
+  check(driver().cuGraphInstantiateWithFlags(&executable, graph, 0), "instantiate a graph");
+  return own(context, executable, driver().cuGraphExecDestroy);
+}
+
 std::recursive_mutex& recording_mutex() {
   static std::recursive_mutex mutex;
   return mutex;

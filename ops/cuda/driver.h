@@ -30,6 +30,8 @@ struct Driver {
   TAPE_IMPORT(cuEventDestroy);
   TAPE_IMPORT(cuEventElapsedTime);
   TAPE_IMPORT(cuEventRecord);
+  TAPE_IMPORT(cuEventRecordWithFlags);
+  TAPE_IMPORT(cuEventSynchronize);
   TAPE_IMPORT(cuFuncGetAttribute);
   TAPE_IMPORT(cuFuncGetParamInfo);
   TAPE_IMPORT(cuFuncSetAttribute);
@@ -146,6 +148,11 @@ Owned<CUstream> create_stream(const std::shared_ptr<Context>& context);
 
 /// A new event, recorded now on `stream`.
 Owned<CUevent> record_event(const std::shared_ptr<Context>& context, CUstream stream, bool timed = false);
+
+/// This waits for `end`.
+double microseconds_between(CUevent start, CUevent end);
+
+Owned<CUgraphExec> instantiate(const std::shared_ptr<Context>& context, CUgraph graph);
 
 inline CUdeviceptr address_of(Placement place) {
   return place.memory == nullptr ? 0 : std::bit_cast<CUdeviceptr>(place.memory->address()) + place.offset;

@@ -14,6 +14,10 @@ std::vector<std::string> toolkit_roots() {
   return roots;
 }
 
+std::string version_text(std::size_t number) {
+  return fmt::format("{}.{}.{}", number / 10000, number / 100 % 100, number % 100);
+}
+
 SharedLibrary toolkit_library(const std::string& name, const std::string& version) {
   std::vector<std::string> folders;
   for (const std::string& root : toolkit_roots()) {

@@ -116,13 +116,10 @@ class CudaUserKernel final : public UserKernel {
     const Context::Scope scope(*resources_.context);
     const Owned<CUevent> start = timed ? record_event(resources_.context, resources_.stream, true) : nullptr;
     enqueue(resources_.stream, shape, pointers.data());
-    float milliseconds = 0;
-    if (timed) {
-      const Owned<CUevent> end = record_event(resources_.context, resources_.stream, true);
-      check(driver().cuStreamSynchronize(resources_.stream), "finish a kernel");
-      check(driver().cuEventElapsedTime(&milliseconds, start.get(), end.get()), "time a kernel");
-    }
-    return milliseconds;
+    return timed ? microseconds_between(start.get(),
+                                        record_event(resources_.context, resources_.stream, true).get()) /
+                       1000
+                 : 0;
   }
 
  private:

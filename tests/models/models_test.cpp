@@ -3,7 +3,7 @@
 #include "ops/monitored_device.h"
 #include "ops/weights.h"
 #include "tests/support/harness.h"
-#include "tools/verify/verify.h"
+#include "tools/verify/report.h"
 
 namespace tape::test {
 namespace {
@@ -20,30 +20,63 @@ compiler::Model small_model(const std::string& file,
 
 class Models : public BackEndTest {};
 
-TEST_P(Models, AgreeWithTheReference) {
-  const std::vector<std::pair<const char*, const char*>> rows = {
-      {"gpt2.tl", "logits"},       {"gpt2.tl", "decode"},          {"gpt2_train.tl", "evaluate"},
-      {"llama.tl", "prefill"},     {"bert.tl", "encode"},          {"resnet.tl", "classify"},
-      {"cnn.tl", "predict"},       {"char_lstm.tl", "train_step"}, {"char_lstm.tl", "generate"},
-      {"markov.tl", "train_step"}, {"markov.tl", "generate"},      {"tabular.tl", "observe"},
-      {"tabular.tl", "train_step"}};
-  for (const auto& [file, name] : rows) {
-    const compiler::Model model = small_model(file);
-    const Tape tape = compiler::compile(model);
-    VerifyRequest request{.function = tape.function_named(name), .model = &model, .tolerance = {}};
+using ModelCase = std::tuple<std::pair<std::string, std::string>, std::string>;
+
+class EachModel : public testing::TestWithParam<ModelCase> {};
+
+/// Every function is checked against the CPU and the reference, over three steps if it writes state.
+TEST_P(EachModel, VerifiesWithNoFalseAlarm) {
+  const auto& [file, narrowed] = std::get<0>(GetParam());
+  std::unique_ptr<Device> opened = open_back_end(std::get<1>(GetParam()));
+  if (!opened) {
+    GTEST_SKIP();
+  }
+  Engine device(std::move(opened));
+  Engine cpu(open_checker(device.device()));
+  const Source source{narrowed.empty() ? small_model(file + ".tl")
+                                       : small_model(file + ".tl", {{narrowed, "bf16"}})};
+  const Tape tape = compiler::compile(source.model);
+  for (const FunctionId id : tape.exported_functions()) {
+    VerifyRequest request{.function = id, .source = &source};
     for (const Symbol& symbol : tape.symbols) {
-      request.dimensions[symbol.name] = symbol.name == "length" ? 9 : 3;
+      request.dimensions[symbol.name] = symbol.name == "length" ? 9 : 2;
     }
-    request.tolerance.l2 = default_l2_tolerance(tape, false);
-    Engine cpu(open_back_end("cpu"));
-    const std::vector<Finding> findings = verify(tape, request, *another_engine(), cpu);
-    EXPECT_FALSE(findings.empty());
-    for (const Finding& finding : findings) {
-      EXPECT_TRUE(finding.comparison.passed)
-          << file << " " << name << " " << finding.tensor << ": " << finding.comparison.worst;
+    if (tape.functions[id].name == "generate" && tape.functions[id].inputs.size() == 4) {
+      request.inputs = {{"prompt", floats({2}, {4, 9})},
+                        {"count", floats({}, {3})},
+                        {"temperature", floats({}, {1})},
+                        {"top_k", floats({}, {5})}};
     }
+    const Verification result = verify(tape, request, device, cpu);
+    EXPECT_FALSE(result.findings.empty());
+    const auto wrong = std::ranges::find(result.findings, Verdict::Differs, &Finding::verdict);
+    EXPECT_TRUE(result.passed()) << result.function << ": " << join(conclusions(result), "\n")
+                                 << (wrong == result.findings.end()
+                                         ? ""
+                                         : wrong->tensor + " " + wrong->comparison.worst);
   }
 }
+
+std::vector<std::pair<std::string, std::string>> model_settings() {
+  std::vector<std::pair<std::string, std::string>> all;
+  for (const char* file : {"gpt2", "llama", "bert", "resnet"}) {
+    all.insert(all.end(), {{file, ""}, {file, "precision"}});
+  }
+  for (const char* file : {"gpt2_train", "mlp", "cnn", "char_lstm", "tabular"}) {
+    all.insert(all.end(), {{file, ""}, {file, "compute"}});
+  }
+  all.emplace_back("markov", "");
+  return all;
+}
+
+INSTANTIATE_TEST_SUITE_P(Of, EachModel,
+                         testing::Combine(testing::ValuesIn(model_settings()),
+                                          testing::Values("cpu", "cuda")),
+                         [](const auto& each) {
+                           return std::get<0>(each.param).first +
+                                  (std::get<0>(each.param).second.empty() ? "_f32_" : "_bf16_") +
+                                  std::get<1>(each.param);
+                         });
 
 TEST_P(Models, DecodingPreparesOnceAndAgreesWithTheWholeSequence) {
   for (const char* file : {"gpt2.tl", "llama.tl"}) {

@@ -1,34 +1,77 @@
 #include <algorithm>
-#include <chrono>
 #include <nlohmann/json.hpp>
 
 #include "tools/cli/loading.h"
-#include "tools/cli/output.h"
-#include "vm/program.h"
+#include "tools/cli/profile.h"
 
 namespace tape::cli {
 namespace {
 
-constexpr int kBatches = 15;
+constexpr std::size_t kBatches = 15;
+/// The 4th and the 12th of 15 samples hold the true median between them 96% of the time.
+constexpr std::size_t kIntervalRank = 3;
 constexpr double kBatchMicroseconds = 40'000;
 constexpr std::int64_t kLeastSteps = 3;
 
-template <typename Work>
-double microseconds_of(Work work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
-}
+/// Each batch starts from the same counters and positions, so that a cache does not fill up.
+class Timer {
+ public:
+  Timer(Engine& engine, const Tape& tape, Plan& plan) : engine_(engine), plan_(plan) {
+    for (const Buffer& buffer : tape.buffers) {
+      if (buffer.storage == BufferClass::State && !is_float(buffer.type)) {
+        counters_.emplace(buffer.name, engine.store().read(buffer.name));
+      }
+    }
+  }
 
-double microseconds_a_step(Engine& engine, Plan& plan, std::int64_t steps) {
-  return microseconds_of([&] {
-           for (std::int64_t step = 0; step < steps; ++step) {
-             plan.launch();
-           }
-           engine.synchronize();
-         }) /
-         static_cast<double>(steps);
-}
+  void reset() {
+    std::ranges::for_each(counters_,
+                          [&](const auto& entry) { engine_.store().write(entry.first, entry.second); });
+    engine_.synchronize();
+  }
+
+  double wall(std::int64_t steps) {
+    reset();
+    return microseconds_of([&] {
+             launch(steps);
+             engine_.synchronize();
+           }) /
+           static_cast<double>(steps);
+  }
+
+  double on_device(std::int64_t steps) {
+    reset();
+    return engine_.device().device_microseconds([&] { launch(steps); }) / static_cast<double>(steps);
+  }
+
+  std::int64_t steps_for_a_batch(double first_step) {
+    std::int64_t steps =
+        first_step > kBatchMicroseconds
+            ? kLeastSteps
+            : std::max(kLeastSteps, static_cast<std::int64_t>(kBatchMicroseconds / std::max(wall(1), 0.5)));
+    for (;; steps /= 2) {
+      try {
+        wall(steps);
+        return steps;
+      } catch (const Error& error) {
+        if (error.code() != ErrorCode::Fault || steps == 1) {
+          throw;
+        }
+      }
+    }
+  }
+
+ private:
+  void launch(std::int64_t steps) {
+    for (std::int64_t step = 0; step < steps; ++step) {
+      plan_.launch();
+    }
+  }
+
+  Engine& engine_;
+  Plan& plan_;
+  NamedTensors counters_;
+};
 
 /// The bytes of the inputs, outputs, weights and state that a step uses, each counted once.
 Bytes external_bytes(const Tape& tape, const Plan& plan) {
@@ -39,12 +82,50 @@ Bytes external_bytes(const Tape& tape, const Plan& plan) {
   return total;
 }
 
+std::vector<double> sorted(std::vector<double> samples) {
+  std::ranges::sort(samples);
+  return samples;
+}
+
+Json timings(Timer& timer) {
+  const double first = timer.wall(1);
+  const std::int64_t steps = timer.steps_for_a_batch(timer.wall(1));
+  std::vector<double> samples(kBatches);
+  std::ranges::generate(samples, [&] { return timer.wall(steps); });
+  std::vector<double> on_device(3);
+  std::ranges::generate(on_device, [&] { return timer.on_device(steps); });
+  const std::vector<double> ranked = sorted(samples);
+  return {{"median_us", ranked[kBatches / 2]},
+          {"interval_95_us", {ranked[kIntervalRank], ranked[kBatches - 1 - kIntervalRank]}},
+          {"kernel_us", sorted(on_device)[1]},
+          {"samples_us", samples},
+          {"steps_per_sample", steps},
+          {"first_step_us", first}};
+}
+
+void print_timings(const Json& json) {
+  const auto number = [&](const char* key) { return json[key].get<double>(); };
+  const auto text = [&](const char* key) { return json[key].get<std::string>(); };
+  print(fmt::format(
+      "{} on {} ({}){}\n  median {:.2f} us a step (95%: {:.2f} to {:.2f}), over {} batches of {} steps; "
+      "{:.2f} us on the device\n  prepare {:.1f} ms, first step {:.1f} ms\n",
+      text("function"), text("device"), text("device_name"),
+      join(json["dimensions"].items(), "",
+           [](const auto& item) { return fmt::format(", {} = {}", item.key(), item.value().dump()); }),
+      number("median_us"), json["interval_95_us"][0].get<double>(), json["interval_95_us"][1].get<double>(),
+      kBatches, number("steps_per_sample"), number("kernel_us"), number("prepare_us") / 1000,
+      number("first_step_us") / 1000));
+}
+
 }  // namespace
 
 ExitCode bench_command(const Options& options) {
   const Tape tape = load_tape(options);
   const FunctionId function = tape.function_named(options.function);
   const SymbolValues symbols = choose_symbols(tape, dimensions_of(options));
+  if (!options.output.empty()) {
+    check_writable(options.output);
+  }
   Engine engine(chosen_device(options), options.seed);
   register_kernels(engine, options);
   const TensorArchive weights = load_weights(options);
@@ -55,44 +136,42 @@ ExitCode bench_command(const Options& options) {
   } else {
     program.write_inputs(function, load_inputs(options.inputs, tape, tape.functions[function], layout));
   }
+  const Deadline deadline(engine, options.timeout);
   std::shared_ptr<Plan> plan;
   const double prepare = microseconds_of([&] { plan = program.prepare(function); });
-  const double first = microseconds_a_step(engine, *plan, 1);
-  const double rough = std::max(microseconds_a_step(engine, *plan, kLeastSteps), 0.1);
-  const std::int64_t steps = std::max(kLeastSteps, static_cast<std::int64_t>(kBatchMicroseconds / rough));
-  std::vector<double> samples(kBatches);
-  std::ranges::generate(samples, [&] { return microseconds_a_step(engine, *plan, steps); });
-  std::vector<double> sorted = samples;
-  std::ranges::sort(sorted);
-
   const DeviceInfo& device = engine.device().info();
-  Json dimensions = Json::object();
-  std::string sizes;
+  Json json = {{"version", 1},
+               {"tape_version", TAPE_VERSION},
+               {"function", tape.functions[function].name},
+               {"device", device.id},
+               {"device_name", device.name},
+               {"architecture", device.architecture},
+               {"driver", device.driver},
+               {"libraries", engine.device().libraries()},
+               {"dimensions", Json::object()},
+               {"tf32", options.tf32},
+               {"prepare_us", prepare},
+               {"tensor_bytes", external_bytes(tape, *plan)},
+               {"arena_bytes", plan->prepared().arena_bytes()}};
   for (SymbolId id = 0; id < symbols.size(); ++id) {
     if (plan->symbols()[id] != kUnbound) {
-      dimensions[tape.symbols[id].name] = plan->symbols()[id];
-      sizes += fmt::format(", {} = {}", tape.symbols[id].name, plan->symbols()[id]);
+      json["dimensions"][tape.symbols[id].name] = plan->symbols()[id];
     }
   }
+  Timer timer(engine, tape, *plan);
+  json.update(timings(timer));
+  const Profile profile = options.profile ? profile_of(tape, *plan, [&] { timer.reset(); }) : Profile();
+  if (options.profile) {
+    json["profile"] = profile_json(profile);
+  }
   if (options.json) {
-    print_json({{"function", tape.functions[function].name},
-                {"device", device.id},
-                {"device_name", device.name},
-                {"dimensions", dimensions},
-                {"tf32", options.tf32},
-                {"median_us", sorted[kBatches / 2]},
-                {"samples_us", samples},
-                {"steps_per_sample", steps},
-                {"prepare_us", prepare},
-                {"first_step_us", first},
-                {"tensor_bytes", external_bytes(tape, *plan)},
-                {"arena_bytes", plan->prepared().arena_bytes()}});
+    print_json(json);
   } else {
-    print(fmt::format(
-        "{} on {} ({}){}\n  median {:.2f} us a step, from {:.2f} to {:.2f}, over {} batches of {} steps\n"
-        "  prepare {:.1f} ms, first step {:.1f} ms\n",
-        tape.functions[function].name, device.id, device.name, sizes, sorted[kBatches / 2], sorted.front(),
-        sorted.back(), kBatches, steps, prepare / 1000, first / 1000));
+    print_timings(json);
+    print(options.profile ? profile_text(profile) : "");
+  }
+  if (!options.output.empty()) {
+    write_file(options.output, trace_json(profile).dump(-1, ' ', false, Json::error_handler_t::replace));
   }
   return kDone;
 }

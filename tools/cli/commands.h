@@ -26,6 +26,7 @@ struct Options {
   bool tf32 = false;
   int threads = 0;
   Strings disabled;
+  double timeout = 0;
 
   std::string weights;
   bool no_weights = false;
@@ -50,6 +51,13 @@ struct Options {
   std::optional<double> rtol;
   std::optional<double> atol;
 
+  int steps = 0;
+  std::string report;
+  std::string reproducer;
+  std::string dump;
+  Strings selected;
+  std::int64_t cases = 100;
+  bool profile = false;
   bool dot = false;
 };
 
@@ -57,6 +65,7 @@ ExitCode compile_command(const Options& options);
 ExitCode run_command(const Options& options);
 ExitCode train_command(const Options& options);
 ExitCode verify_command(const Options& options);
+ExitCode fuzz_command(const Options& options);
 ExitCode bench_command(const Options& options);
 ExitCode inspect_command(const Options& options);
 ExitCode disassemble_command(const Options& options);

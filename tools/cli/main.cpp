@@ -90,6 +90,7 @@ class CommandLine {
     repeated(app, "-i,--input", options_.inputs, "[NAME=]FILE",
              "An input: .npy, .npz, safetensors, CSV or IDX");
     add_columns(app);
+    app.add_option("--timeout", options_.timeout, "Stop after this many seconds")->check(CLI::PositiveNumber);
     add_weights(app);
     add_kernels(app);
   }
@@ -181,11 +182,34 @@ class CommandLine {
         .add_option_function<double>(
             "--atol", [this](double value) { options_.atol = value; }, "Absolute tolerance for each element")
         ->check(CLI::NonNegativeNumber);
+    verify
+        .add_option("--steps", options_.steps,
+                    "Calls in a row (default: 3 if the function writes state, else 1)")
+        ->check(CLI::Range(1, 1 << 20));
+    verify.add_option("--report", options_.report, "Write an HTML report")->type_name("FILE");
+    verify
+        .add_option("--reproducer", options_.reproducer,
+                    "Write the first command at fault, with its inputs, for `tape verify`")
+        ->type_name("FILE");
+    CLI::Option* dump = verify.add_option("--dump", options_.dump, "Write the device's intermediate tensors")
+                            ->type_name("FILE");
+    repeated(verify, "--select", options_.selected, "WHAT",
+             "Dump only this op, [FILE:]LINE, or buffer as `tape dis` labels it")
+        ->needs(dump);
     add_source_flags(verify);
     add_dimensions(verify, "A dimension's size in made-up inputs (default: 64)");
 
+    command("fuzz", "Verify seeded random programs, and shrink any that fail", fuzz_command, nullptr)
+        .add_option("--cases", options_.cases, "How many (default: 100)")
+        ->check(CLI::Range(1, 1 << 30));
+
     CLI::App& bench = command("bench", "Time a function", bench_command);
     add_call_flags(bench);
+    CLI::Option* profile =
+        bench.add_flag("--profile", options_.profile, "Give the time of each command and source line");
+    bench.add_option("-o,--output", options_.output, "Write the profile as a trace that Perfetto opens")
+        ->type_name("FILE")
+        ->needs(profile);
     add_dimensions(bench, "A dimension's size in made-up inputs (default: 64)");
 
     CLI::App& inspect =

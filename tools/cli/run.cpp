@@ -21,6 +21,7 @@ ExitCode run_command(const Options& options) {
   Engine engine(chosen_device(options), options.seed);
   register_kernels(engine, options);
   Program program(engine, tape, weights.tensors);
+  const Deadline deadline(engine, options.timeout);
   const NamedTensors outputs = options.batch > 0
                                    ? Batches(tape, id, inputs, options.batch).outputs_for_all(engine, program)
                                    : program.run(id, inputs);

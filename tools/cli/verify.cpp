@@ -1,100 +1,141 @@
-#include "tools/verify/verify.h"
-
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "ops/devices.h"
-#include "schema/tape_file.h"
-#include "schema/tensor_files/tensor_file.h"
 #include "tools/cli/loading.h"
 #include "tools/cli/output.h"
-#include "vm/validator.h"
+#include "tools/verify/report.h"
+#include "tools/verify/subject.h"
 
 namespace tape::cli {
 namespace {
 
-class Report {
- public:
-  void add(const std::string& function, const Finding& finding) {
-    const Comparison& result = finding.comparison;
-    failures_ += result.passed ? 0 : 1;
-    rows_.push_back({result.passed ? "ok" : "DIFFERS", function, finding.tensor,
-                     finding.actual + " against " + finding.expected,
-                     fmt::format("relative L2 {:.1e}", result.relative_l2),
-                     result.passed ? "" : result.worst});
-    checks_.push_back({{"function", function},
-                       {"tensor", finding.tensor},
-                       {"actual", finding.actual},
-                       {"expected", finding.expected},
-                       {"passed", result.passed},
-                       {"relative_l2", result.relative_l2},
-                       {"largest_error", result.largest_error},
-                       {"worst", result.worst}});
+constexpr std::size_t kMostRows = 12;
+
+/// A long list keeps only the rows that say most: those that differ, and then those with the largest errors.
+void print_findings(const Verification& verification) {
+  std::vector<Finding> findings = verification.findings;
+  if (findings.size() > kMostRows) {
+    std::ranges::stable_sort(findings, std::greater(), [](const Finding& each) {
+      return std::pair(each.verdict, each.comparison.relative_l2);
+    });
+    findings.erase(findings.begin() + kMostRows, findings.end());
   }
-
-  ExitCode finish(bool as_json) const {
-    if (as_json) {
-      print_json({{"passed", failures_ == 0}, {"checks", checks_}});
-    } else {
-      print(aligned_table(rows_));
-      print(failures_ == 0 ? fmt::format("verified: all {} checks agree\n", rows_.size())
-                           : fmt::format("{} of {} checks differ\n", failures_, rows_.size()));
-    }
-    return failures_ == 0 ? kDone : kResultsDiffer;
+  std::vector<Strings> rows;
+  for (const Finding& each : findings) {
+    rows.push_back({each.verdict == Verdict::Agrees   ? "ok"
+                    : each.verdict == Verdict::Drifts ? "drifts"
+                                                      : "DIFFERS",
+                    verification.function, fmt::format("step {}", each.step), each.tensor,
+                    each.actual + " against " + each.expected,
+                    fmt::format("relative L2 {:.1e}", each.comparison.relative_l2),
+                    each.verdict == Verdict::Agrees ? "" : each.comparison.worst});
   }
+  print(aligned_table(rows));
+  if (findings.size() < verification.findings.size()) {
+    print(fmt::format("    and {} smaller differences; --json lists all\n",
+                      verification.findings.size() - findings.size()));
+  }
+  for (const std::string& line : conclusions(verification)) {
+    print(fmt::format("{}: {}\n", verification.function, line));
+  }
+}
 
- private:
-  std::vector<Strings> rows_;
-  Json checks_ = Json::array();
-  int failures_ = 0;
-};
+void print_summary(const std::vector<Verification>& all) {
+  std::size_t results = 0;
+  std::size_t commands = 0;
+  for (const Verification& each : all) {
+    print_findings(each);
+    results += each.findings.size();
+    commands += each.stepped.commands.size();
+  }
+  const auto failed = std::ssize(all) - std::ranges::count_if(all, &Verification::passed);
+  print(failed == 0 ? fmt::format("verified: {} results and {} commands\n", results, commands)
+                    : fmt::format("{} of {} functions differ\n", failed, all.size()));
+}
 
-void clear(TensorStore& store) {
-  while (!store.tensors().empty()) {
-    store.erase(std::string(store.tensors().begin()->first));
+/// Each of --select is a buffer's label, an op, a line or a FILE:LINE.
+bool is_selected(const Strings& selected, const Location& location, BufferId id) {
+  const std::string place = fmt::format("/{}:{}", location.file, location.line);
+  return selected.empty() || std::ranges::any_of(selected, [&](const std::string& item) {
+           return item == fmt::format("b{}", id) || item == location.op || place.ends_with("/" + item) ||
+                  place.ends_with(":" + item);
+         });
+}
+
+void write_files(const std::vector<Verification>& all, const Options& options) {
+  if (!options.report.empty()) {
+    write_file(options.report, report_html(all));
+  }
+  NamedTensors kept;
+  std::ranges::for_each(all, [&](const Verification& each) {
+    kept.insert(each.stepped.kept.begin(), each.stepped.kept.end());
+  });
+  if (!options.dump.empty() && kept.empty()) {
+    fail(ErrorCode::BadInput, "--select matches no tensor that a command writes; `tape inspect` lists them");
+  }
+  if (!options.dump.empty()) {
+    write_tensors(options.dump, {kept});
+  }
+  const auto failed =
+      std::ranges::find_if(all, [](const Verification& each) { return each.reproducer.has_value(); });
+  if (failed != all.end() && !options.reproducer.empty()) {
+    write_call(options.reproducer, *failed->reproducer);
+    say(fmt::format("`tape verify {}` repeats the fault", options.reproducer));
+  } else if (failed != all.end()) {
+    say("--reproducer FILE saves the fault in a file that runs by itself");
   }
 }
 
 }  // namespace
 
 ExitCode verify_command(const Options& options) {
-  const bool is_source = !options.path.ends_with(".tape") && !looks_like_tape(read_file(options.path).bytes);
-  if (!is_source && !(options.settings.empty() && options.constants.empty() && options.config.empty())) {
-    fail(ErrorCode::BadInput, "--set, --const and --config apply to a source, and {} is a tape",
+  for (const std::string& path : {options.report, options.reproducer}) {
+    if (!path.empty()) {
+      check_writable(path);
+    }
+  }
+  const Subject subject = Subject::read(options.path, [&] {
+    return Source{load_source(options, {}), compile_options(options)};
+  });
+  if (!subject.source && !(options.settings.empty() && options.constants.empty() && options.config.empty())) {
+    fail(ErrorCode::BadInput, "--set, --const and --config apply to a source, and {} is not one",
          options.path);
   }
-  const compiler::Model model = is_source ? load_source(options, {}) : compiler::Model();
-  const Tape tape = is_source ? compiler::compile(model, compile_options(options)) : load_tape(options);
-  validate(tape);
-  VerifyRequest request{
-      .dimensions = dimensions_of(options),
-      .weights = is_source ? NamedTensors() : load_weights(options).tensors,
-      .expected = options.expected.empty() ? NamedTensors() : read_tensors(options.expected).tensors,
-      .model = is_source ? &model : nullptr};
-  const bool all_functions = options.function.empty() && options.inputs.empty() && options.expected.empty();
-  const std::vector<FunctionId> functions =
-      all_functions ? tape.exported_functions() : std::vector{tape.function_named(options.function)};
-
+  const TensorArchive weights = load_weights(options);
+  TableLayout layout(weights.metadata, options.columns);
   Engine device(chosen_device(options), options.seed);
   register_kernels(device, options);
-  // With no other device, the CPU's widest code on all threads is checked against its plainest on one.
-  const bool only_cpu = device.device().info().id == "cpu";
-  Engine cpu(open_device("cpu", only_cpu ? DeviceOptions{.threads = 1, .wide_vectors = false}
-                                         : device_options(options)),
-             options.seed);
-  request.tolerance = {default_l2_tolerance(tape, options.tf32 && !only_cpu), options.rtol, options.atol};
-  Report report;
-  for (const FunctionId id : functions) {
-    request.function = id;
-    const Function& function = tape.functions[request.function];
-    TableLayout layout(load_weights(options).metadata, options.columns);
-    request.inputs = load_inputs(options.inputs, tape, function, layout);
-    for (const Finding& finding : verify(tape, request, device, cpu)) {
-      report.add(function.name, finding);
-    }
-    clear(device.store());
-    clear(cpu.store());
+  Engine cpu(open_checker(device.device(), options.threads), options.seed);
+  VerifyRequest request{
+      .dimensions = dimensions_of(options),
+      .weights = weights.tensors,
+      .expected = options.expected.empty() ? NamedTensors() : read_tensors(options.expected).tensors,
+      .rtol = options.rtol,
+      .atol = options.atol,
+      .steps = options.steps,
+      .stepper = {options.tf32 && device.device().info().id != "cpu"}};
+  if (!options.dump.empty()) {
+    check_tensor_output(options.dump, 1);
+    request.stepper.keeps = [&](const Location& location, BufferId id) {
+      return is_selected(options.selected, location, id);
+    };
   }
-  return report.finish(options.json);
+  const Deadline device_deadline(device, options.timeout);
+  const Deadline cpu_deadline(cpu, options.timeout);
+  std::vector<Verification> all;
+  for (const FunctionId id :
+       subject.functions(options.function, options.inputs.empty() && options.expected.empty())) {
+    request.inputs = load_inputs(options.inputs, subject.tape, subject.tape.functions[id], layout);
+    all.push_back(verify(subject.tape, subject.completed(request, id), device, cpu));
+    all.back().stepped.values.clear();
+  }
+  if (options.json) {
+    print_json(report_json(all));
+  } else {
+    print_summary(all);
+  }
+  write_files(all, options);
+  return std::ranges::all_of(all, &Verification::passed) ? kDone : kResultsDiffer;
 }
 
 }  // namespace tape::cli

@@ -26,8 +26,9 @@ HostTensor sample_integers(const Buffer& input, const SymbolValues& symbols, std
 
 }  // namespace
 
-void write_sample_inputs(Engine& engine, const Tape& tape, FunctionId function, const SymbolValues& symbols) {
-  std::uint64_t position = kFirstWord;
+void write_sample_inputs(Engine& engine, const Tape& tape, FunctionId function, const SymbolValues& symbols,
+                         int round) {
+  std::uint64_t position = kFirstWord + (static_cast<std::uint64_t>(round) << 44U);
   for (const BufferId id : tape.functions[function].inputs) {
     const Buffer& input = tape.buffers[id];
     const Shape shape = evaluate(input.shape, symbols);

@@ -34,6 +34,20 @@ inline std::vector<std::byte> compile(const std::string& path, tape_compile_opti
   return bytes;
 }
 
+struct VerifyReport {
+  bool passed;
+  std::string json;
+};
+
+/// `options.struct_size` need not be set.
+inline VerifyReport verify_file(const std::string& path, tape_verify_options options = {}) {
+  std::vector<std::byte> bytes;
+  std::int32_t passed = 0;
+  options.struct_size = sizeof options;
+  detail::check_compiler(tape_verify(path.c_str(), &options, &passed, detail::append_bytes, &bytes));
+  return {passed != 0, {reinterpret_cast<const char*>(bytes.data()), bytes.size()}};
+}
+
 class Operand;
 
 /// A tensor, a number, a list, a function or a module. It is valid for as long as its builder is.

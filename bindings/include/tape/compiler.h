@@ -32,6 +32,30 @@ typedef struct {
 tape_status tape_compile(const char* path, const tape_compile_options* options, tape_writer writer,
                          void* context);
 
+typedef struct {
+  size_t struct_size;   /* sizeof(tape_verify_options). In any other field, 0 is the default */
+  const char* device;   /* "auto" by default */
+  const char* function; /* all of them by default, if there are no inputs */
+  /* These three are safetensors files, with tensors by name. Inputs are made up if there are none. */
+  const char* inputs;
+  const char* expected;
+  const char* weights;
+  const char* const* dimensions;      /* "NAME=SIZE" for made-up inputs, ending in null */
+  const tape_compile_options* source; /* for a source */
+  const char* html_report;            /* these two are files to write */
+  const char* reproducer;
+  uint64_t seed;
+  double rtol; /* if either is above 0, every element must meet both */
+  double atol;
+  int32_t steps;
+  int32_t tf32;
+} tape_verify_options;
+
+/* As `tape verify`, on a source, a tape or a recorded call. Results that differ are no error: they set
+ * *passed to 0. `writer`, unless null, takes the report as JSON. `options` may be null. */
+tape_status tape_verify(const char* path, const tape_verify_options* options, int32_t* passed,
+                        tape_writer writer, void* context);
+
 typedef struct tape_builder_handle* tape_builder;
 /* Anything that a .tl program can hold. It belongs to one builder, and is never 0. */
 typedef uint32_t tape_value;

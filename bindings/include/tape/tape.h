@@ -88,6 +88,7 @@ typedef struct {
   /* Given a line for each call to this API and to the device. It must not call Tape. */
   void (*trace)(void* context, const char* line);
   void* trace_context;
+  int64_t time_limit_ms; /* after this long, tape_program_run and tape_engine_synchronize cancel */
 } tape_engine_options;
 
 /* `device` is "auto", "cpu" or "cuda[:N]". `options` may be null. */
@@ -110,7 +111,8 @@ tape_status tape_engine_describe(tape_engine engine, const tape_engine_info** in
 tape_status tape_engine_set_stream(tape_engine engine, void* stream);
 /* Waits for all work, and reports a fault in any run since the last wait. */
 tape_status tape_engine_synchronize(tape_engine engine);
-/* Ends the loop that is running, or the next one. It does not wait for its turn. */
+/* Ends the current run, or the next, with TAPE_CANCELLED: at once on the CPU, and at the next turn of a loop
+ * on a GPU. State may be partly updated. It does not wait for its turn. */
 tape_status tape_engine_cancel(tape_engine engine);
 
 /* Page-locked host memory, for TAPE_ASYNC. Disposing of the engine frees it. */
@@ -206,6 +208,10 @@ tape_status tape_program_memory(tape_program program, const char* function, cons
 /* Prepares for the shapes that the inputs now have, unless it recently did; makes the outputs; runs; waits.
  */
 tape_status tape_program_run(tape_program program, const char* function);
+
+/* Saves the call that tape_program_run would now make, with the tape, inputs, weights and state, as one file
+ * that `tape verify` and tape_verify() replay. It runs nothing. */
+tape_status tape_program_record(tape_program program, const char* function, const char* path);
 
 /* -------------------------------------------------------------------------------------- Executables */
 

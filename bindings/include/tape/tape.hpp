@@ -117,6 +117,9 @@ class Program : public detail::Owner<tape_program, tape_program_destroy> {
   using Owner::Owner;
 
   void run(const std::string& function = "") { check(tape_program_run(handle(), function.c_str())); }
+  void record(const std::string& function, const std::string& path) const {
+    check(tape_program_record(handle(), function.c_str(), path.c_str()));
+  }
   Executable prepare(const std::string& function = "") {
     return Executable(detail::get<tape_executable>(tape_executable_prepare, handle(), function.c_str()));
   }

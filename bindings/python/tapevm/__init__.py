@@ -4,6 +4,7 @@ from ._engine import Device, Engine, Signature, devices
 from ._native import Error, version
 from ._tape import Tape, compile, load
 from ._tensor import Tensor, TensorType
+from ._verify import verify
 
 __version__ = version()
 __all__ = [
@@ -17,4 +18,5 @@ __all__ = [
     "compile",
     "devices",
     "load",
+    "verify",
 ]

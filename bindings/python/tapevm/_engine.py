@@ -1,5 +1,6 @@
 """Devices and engines."""
 
+import math
 import os
 import threading
 import weakref
@@ -57,8 +58,9 @@ class Engine:
         memory_limit: int = 0,
         threads: int = 0,
         tf32: bool = False,
+        time_limit: float = 0,
     ) -> None:
-        self._start(_native.Engine(device, seed, memory_limit, threads, tf32))
+        self._start(_native.Engine(device, seed, memory_limit, threads, tf32, math.ceil(1000 * time_limit)))
 
     def _start(self, native: _native.Engine) -> None:
         self._native = native
@@ -109,6 +111,23 @@ class Engine:
         An input is anything with DLPack, or that NumPy takes. A dense array of the right type on the engine's
         device is read where it lies.
         """
+        with self._calling(tape, function, inputs) as (program, name, signature):
+            program.run(name)
+            return {key: self._export(key) for key in signature.outputs}
+
+    def record(self, path: StrPath, tape: Tape, function: str | None = None, /, **inputs: Any) -> None:
+        """Saves the call that `run` would now make, state included, for `verify`. It runs nothing."""
+        with self._calling(tape, function, inputs) as (program, name, _):
+            program.record(name, os.fspath(path))
+
+    def cancel(self) -> None:
+        """From another thread, makes the current run, or the next, raise an Error."""
+        self._native.cancel()
+
+    @contextmanager
+    def _calling(
+        self, tape: Tape, function: str | None, inputs: dict[str, Any]
+    ) -> Iterator[tuple[_native.Program, str, Signature]]:
         with self._lock:
             functions = self.load(tape)
             name = next(iter(functions)) if function is None and len(functions) == 1 else function
@@ -122,8 +141,7 @@ class Engine:
             with self._passing(*inputs, *signature.outputs):
                 for key, array in inputs.items():
                     self._bind(key, array, signature.inputs[key].dtype)
-                self._loaded[tape].program.run(name)
-                return {key: self._export(key) for key in signature.outputs}
+                yield self._loaded[tape].program, name, signature
 
     def tensors(self) -> dict[str, TensorType]:
         with self._lock:

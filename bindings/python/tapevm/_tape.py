@@ -29,6 +29,13 @@ class Tape:
             draft.unlink(missing_ok=True)
 
 
+def assignments(values: Mapping[str, object] | None) -> list[str]:
+    return [
+        f"{name}={value if isinstance(value, str) else json.dumps(value)}"
+        for name, value in (values or {}).items()
+    ]
+
+
 def load(path: StrPath) -> Tape:
     """The tape in a file, which is mapped and checked when an engine first uses it."""
     return Tape(Path(path).resolve(strict=True))
@@ -48,11 +55,7 @@ def compile(
     Each of `settings` must name a `const`, and each of `bounds` a `dim`. Keys of `config` that name no
     constant are passed over. A folder of `weights` supplies its config.json by default.
     """
-    values = [
-        f"{name}={value if isinstance(value, str) else json.dumps(value)}"
-        for name, value in (settings or {}).items()
-    ]
-    limits = [f"{name}={value}" for name, value in (bounds or {}).items()]
+    values, limits = assignments(settings), assignments(bounds)
     return Tape(
         _native.compile(
             os.fspath(path),

@@ -1,0 +1,60 @@
+#include <nlohmann/json.hpp>
+
+#include "bindings/c/sources.h"
+#include "ops/devices.h"
+#include "tools/verify/report.h"
+#include "tools/verify/subject.h"
+
+using namespace tape;
+using namespace tape::api;
+
+namespace {
+
+std::vector<Verification> verify_all(const char* path, const tape_verify_options& options) {
+  const Subject subject = Subject::read(path, [&] { return source_from(path, options.source); });
+  Engine device(open_device(options.device == nullptr ? "auto" : options.device, {.tf32 = options.tf32 != 0}),
+                options.seed);
+  Engine cpu(open_checker(device.device()), options.seed);
+  const auto if_set = [](double tolerance) {
+    return tolerance > 0 ? std::optional(tolerance) : std::nullopt;
+  };
+  const VerifyRequest request{.inputs = tensors_from(options.inputs),
+                              .dimensions = parse_dimensions(strings_from(options.dimensions), "a dimension"),
+                              .weights = tensors_from(options.weights),
+                              .expected = tensors_from(options.expected),
+                              .rtol = if_set(options.rtol),
+                              .atol = if_set(options.atol),
+                              .steps = options.steps,
+                              .stepper = {options.tf32 != 0 && device.device().info().id != "cpu"}};
+  std::vector<Verification> all;
+  for (const FunctionId id : subject.functions(options.function == nullptr ? "" : options.function,
+                                               request.inputs.empty() && request.expected.empty())) {
+    all.push_back(verify(subject.tape, subject.completed(request, id), device, cpu));
+  }
+  return all;
+}
+
+}  // namespace
+
+tape_status tape_verify(const char* path, const tape_verify_options* options, int32_t* passed,
+                        tape_writer writer, void* context) {
+  clear(passed);
+  return guarded([&] {
+    required(passed, "passed");
+    const tape_verify_options chosen = options_from(options);
+    const std::vector<Verification> all = verify_all(required(path, "path"), chosen);
+    if (chosen.html_report != nullptr) {
+      write_file(chosen.html_report, report_html(all));
+    }
+    const auto failed =
+        std::ranges::find_if(all, [](const Verification& each) { return each.reproducer.has_value(); });
+    if (chosen.reproducer != nullptr && failed != all.end()) {
+      write_call(chosen.reproducer, *failed->reproducer);
+    }
+    const std::string json = report_json(all).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+    if (writer != nullptr && writer(context, json.data(), json.size()) != 0) {
+      fail(ErrorCode::Cancelled, "the writer stopped the call");
+    }
+    *passed = std::ranges::all_of(all, &Verification::passed) ? 1 : 0;
+  });
+}

@@ -1,0 +1,70 @@
+#include "tools/fuzz/fuzz.h"
+
+#include <algorithm>
+
+#include "compiler/language/front_end.h"
+#include "tools/verify/report.h"
+
+namespace tape::fuzz {
+namespace {
+
+/// Each has one output in place of several, an earlier value as its output, or an input in place of a line.
+std::vector<RandomProgram> smaller_than(const RandomProgram& program) {
+  std::vector<RandomProgram> candidates;
+  for (std::size_t index = 0; index < program.definitions.size(); ++index) {
+    const Definition& each = program.definitions[index];
+    if (!each.code.empty() && program.outputs != std::vector{each.number}) {
+      candidates.emplace_back(program).outputs = {each.number};
+    }
+    if (!each.code.empty() && !each.type.empty()) {
+      candidates.emplace_back(program).definitions[index] = {each.number, each.type};
+    }
+  }
+  for (std::size_t index = 0; program.outputs.size() > 2 && index < program.outputs.size(); ++index) {
+    std::erase(candidates.emplace_back(program).outputs, program.outputs[index]);
+  }
+  std::ranges::transform(candidates, candidates.begin(), &RandomProgram::pruned);
+  return candidates;
+}
+
+}  // namespace
+
+Trial try_program(const RandomProgram& program, Engine& device, Engine& cpu) try {
+  const Source source{compiler::trace_source("fuzz.tl", program.source())};
+  const Verification result = verify(compiler::compile(source.model),
+                                     {.dimensions = program.dimensions, .source = &source}, device, cpu);
+  if (result.passed()) {
+    return {Outcome::Agrees};
+  }
+  if (!result.faulty_command && result.faulty_pass.empty() && result.stepped.first_overflow) {
+    return {Outcome::Overflows};
+  }
+  std::vector<std::string> lines = conclusions(result);
+  if (const auto wrong = std::ranges::find(result.findings, Verdict::Differs, &Finding::verdict);
+      wrong != result.findings.end()) {
+    lines.push_back(
+        fmt::format("{} differs from the {}: {}", wrong->tensor, wrong->expected, wrong->comparison.worst));
+  }
+  return {Outcome::Fails, join(lines, "\n")};
+} catch (const Error& error) {
+  return error.code() == ErrorCode::Device ? throw error
+                                           : Trial{Outcome::Fails, std::string("error: ") + error.what()};
+}
+
+RandomProgram shrink(RandomProgram program, Engine& device, Engine& cpu) {
+  const auto kind_of = [&](const RandomProgram& candidate) {
+    const Trial trial = try_program(candidate, device, cpu);
+    return std::pair(trial.outcome, trial.problem.starts_with("error") ? trial.problem.substr(0, 12) : "");
+  };
+  const auto failure = kind_of(program);
+  while (true) {
+    const std::vector<RandomProgram> candidates = smaller_than(program);
+    const auto smaller = std::ranges::find(candidates, failure, kind_of);
+    if (smaller == candidates.end()) {
+      return program;
+    }
+    program = *smaller;
+  }
+}
+
+}  // namespace tape::fuzz

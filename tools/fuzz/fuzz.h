@@ -1,0 +1,27 @@
+// Verifies random programs, and shrinks those that fail.
+#pragma once
+
+#include "tools/fuzz/random_program.h"
+#include "vm/engine.h"
+
+namespace tape::fuzz {
+
+enum class Outcome : std::uint8_t {
+  Agrees,
+  /// The device agrees with the CPU, and a value outgrows its type, so the f64 reference has no say.
+  Overflows,
+  Fails,
+};
+
+struct Trial {
+  Outcome outcome;
+  /// What is wrong, for a failure.
+  std::string problem = {};
+};
+
+Trial try_program(const RandomProgram& program, Engine& device, Engine& cpu);
+
+/// A program with as few lines as it can find that still fails.
+RandomProgram shrink(RandomProgram program, Engine& device, Engine& cpu);
+
+}  // namespace tape::fuzz
