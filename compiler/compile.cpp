@@ -11,20 +11,20 @@ namespace tape::compiler {
 namespace {
 
 /// Follows each checked index back to the inputs that it is made of.
-void note_index_limits(GraphFunction& function) {
-  std::vector<std::optional<Size>> limits(function.graph.nodes.size());
+void note_index_limits(const Graph& graph, std::vector<Buffer>& inputs) {
+  std::vector<std::optional<Size>> limits(graph.nodes.size());
   const auto tighten = [](std::optional<Size>& limit, const Size& size) {
     limit = minimum(limit.value_or(size), size);
   };
   for (std::size_t id = limits.size(); id-- > 0;) {
-    const Node& node = function.graph.nodes[id];
+    const Node& node = graph.nodes[id];
     std::optional<Size>& limit = limits[id];
     if (node.op == Op::Check) {
       tighten(limit, node.sizes[0]);
     }
     if (limit && is_integer(node.type)) {
       if (node.op == Op::Input) {
-        tighten(function.inputs[node.numbers[0]].index_limit, *limit);
+        tighten(inputs[node.numbers[0]].index_limit, *limit);
       }
       std::ranges::for_each(node.inputs, [&](NodeId input) { tighten(limits[input], *limit); });
     }
@@ -68,7 +68,9 @@ class TapeBuilder {
 
   void add(const GraphFunction& source) {
     GraphFunction function = run_passes(source, options_.passes);
-    note_index_limits(function);
+    note_index_limits(function.graph, function.inputs);
+    // The passes drop the check of an index that selects nothing, and the reference does not.
+    note_index_limits(source.graph, function.inputs);
     FunctionBuffers frame{{}, variables_, {}};
     for (const Buffer& input : function.inputs) {
       frame.inputs.push_back(add_buffer(input));

@@ -131,12 +131,12 @@ enum class CompositeKind : std::uint8_t {
 std::string_view name_of(CompositeKind kind);
 
 struct Composite {
-  CompositeKind kind = CompositeKind::Convolution;
-  std::vector<View> inputs = {};
-  std::vector<View> outputs = {};
-  std::vector<std::int64_t> numbers = {};
-  double scale = 1;
-  Commands fallback = {};
+  CompositeKind kind;
+  std::vector<View> inputs;
+  std::vector<View> outputs;
+  std::vector<std::int64_t> numbers;
+  double scale;
+  Commands fallback;
 };
 
 using Operation = std::variant<Kernel, Matmul, If, While, Call, Composite>;

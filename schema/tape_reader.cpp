@@ -8,6 +8,13 @@
 namespace tape {
 namespace {
 
+// Anyone can mend a checksum, so a fuzzer must be able to get past it.
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+constexpr bool kChecksumCounts = false;
+#else
+constexpr bool kChecksumCounts = true;
+#endif
+
 using Numbers = flatbuffers::Vector<std::uint32_t>;
 
 /// Tables may be shared, so a small file could otherwise unfold into a huge tape.
@@ -277,7 +284,7 @@ Tape decode_tape(const SharedBytes& file) {
   }
   const format::File& root = checked_root(file.bytes);
   const flatbuffers::Vector<std::uint8_t>& program = *root.program();
-  if (crc32_z(0, program.data(), program.size()) != root.header()->checksum()) {
+  if (kChecksumCounts && crc32_z(0, program.data(), program.size()) != root.header()->checksum()) {
     fail(ErrorCode::BadTape, "the tape is damaged: its commands do not match their checksum");
   }
   if (!verifier_of(program.data(), program.size()).VerifyBuffer<format::Program>(nullptr)) {

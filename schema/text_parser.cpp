@@ -289,7 +289,7 @@ class Parser {
 
   Composite composite(int depth) {
     const auto views = [&] { return list("(", ")", [&] { return view(); }); };
-    Composite result{one_of(CompositeKind::AttentionGradient, "a kind of composite"), views()};
+    Composite result{one_of(CompositeKind::AttentionGradient, "a kind of composite"), views(), {}, {}, 1, {}};
     in_.expect("->");
     result.outputs = views();
     result.numbers = list("[", "]", [&] { return in_.number<std::int64_t>(); });

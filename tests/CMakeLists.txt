@@ -4,15 +4,17 @@ add_executable(tape_tests
   compiler/control_test.cpp compiler/fusion_test.cpp compiler/language_test.cpp
   models/models_test.cpp
   ops/disk_cache_test.cpp ops/known_values_test.cpp ops/layer_cases.cpp ops/op_cases.cpp ops/op_table_test.cpp
-  schema/size_test.cpp schema/tape_file_test.cpp schema/tensor_files_test.cpp
+  schema/frozen_test.cpp schema/size_test.cpp schema/tape_file_test.cpp schema/tensor_files_test.cpp
   support/allocation_counter.cpp support/harness.cpp
-  tools/cli_test.cpp tools/compare_test.cpp tools/docs_test.cpp tools/table_test.cpp
+  tools/cli_test.cpp tools/compare_test.cpp tools/docs_test.cpp tools/planted_faults_test.cpp
+  tools/table_test.cpp tools/verify_test.cpp
   vm/commands_test.cpp vm/composite_test.cpp vm/memory_plan_test.cpp vm/replay_test.cpp)
 set_source_files_properties(support/allocation_counter.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 tape_embed(tape_tests ../README.md ../docs/host-api.md ../docs/language.md ../docs/python.md ../docs/tape-format.md ../models/mlp.tl)
 # The tests' own code is mostly tables, and optimising it would only slow the build.
 target_compile_options(tape_tests PRIVATE -O0)
-target_compile_definitions(tape_tests PRIVATE TAPE_MODELS_DIR="${PROJECT_SOURCE_DIR}/models")
+target_compile_definitions(tape_tests PRIVATE TAPE_MODELS_DIR="${PROJECT_SOURCE_DIR}/models"
+  TAPE_FROZEN_DIR="${CMAKE_CURRENT_SOURCE_DIR}/frozen")
 if(TAPE_SANITIZE)
   target_compile_definitions(tape_tests PRIVATE TAPE_SANITIZED)
 endif()
@@ -44,3 +46,5 @@ add_test(NAME installed_tree COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/bindings/instal
   ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
 add_test(NAME flatc_reads_a_tape COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/schema/flatc_test.sh
   $<TARGET_FILE:tape_tool> $<TARGET_FILE:flatbuffers::flatc> ${PROJECT_SOURCE_DIR})
+
+add_subdirectory(fuzzers)

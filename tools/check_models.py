@@ -87,13 +87,13 @@ def inputs_for(model: Model) -> dict[str, Any]:
     return {"input_ids": tokens, "attention_mask": mask, "token_type_ids": tokens % 2}
 
 
-@torch.no_grad()
 def peer_output(model: Model, peer: Any, inputs: dict[str, Any]) -> Any:
     weight = next(peer.parameters())
     given = {
         name: x.to(weight) if x.is_floating_point() else x.to(weight.device) for name, x in inputs.items()
     }
-    result = peer(**given) if model.function == "encode" else peer(*given.values())
+    with torch.no_grad():
+        result = peer(**given) if model.function == "encode" else peer(*given.values())
     return result if model.function == "classify" else result[model.output]
 
 
@@ -190,7 +190,7 @@ def loss_gap(
     batches: list[dict[str, Any]],
     **settings: object,
 ) -> float:
-    """The largest relative difference between the two sides' losses, with AdamW and clipping to a norm of 1."""
+    """The largest relative difference between the two losses, with AdamW and clipping to a norm of 1."""
     with tempfile.TemporaryDirectory() as scratch:
         engine, tape = loaded(source, save(peer, Path(scratch)), device, lr=3e-3, **settings)
     optimizer, gaps = torch.optim.AdamW(peer.parameters(), lr=3e-3), []
@@ -201,7 +201,7 @@ def loss_gap(
         torch.nn.utils.clip_grad_norm_(peer.parameters(), 1.0)
         optimizer.step()
         gaps.append(abs(float(engine.run(tape, "train_step", **batch)["loss"].numpy()) / loss.item() - 1))
-    return max(gaps)
+    return float(max(gaps))
 
 
 def training(device: str) -> Iterator[Result]:

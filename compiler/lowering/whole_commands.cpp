@@ -114,7 +114,7 @@ class CommandMaker {
   }
 
   Operation composite() {
-    Composite result{.kind = node_.kind, .numbers = node_.numbers, .scale = node_.value.as<double>()};
+    Composite result{node_.kind, {}, {}, node_.numbers, node_.value.as<double>(), {}};
     GraphFunction fallback{.name = ""};
     fallback.graph.location = node_.location;
     std::vector<BufferId> buffers;

@@ -1,4 +1,7 @@
+#include <locale>
+
 #include "schema/tensor_files/tensor_file.h"
+#include "schema/text_form.h"
 #include "tests/support/harness.h"
 
 namespace tape::test {
@@ -51,6 +54,35 @@ TEST(TensorFiles, ReadsEachOrdinaryForm) {
   };
   for (const auto& [file, expected] : rows) {
     EXPECT_EQ(decoded(file), expected);
+  }
+}
+
+struct GermanNumbers : std::numpunct<char> {
+  char do_decimal_point() const override { return ','; }
+  char do_thousands_sep() const override { return '.'; }
+  std::string do_grouping() const override { return "\3"; }
+};
+
+TEST(TensorFiles, NumbersDoNotFollowTheLocale) {
+  const std::locale before = std::locale::global(std::locale(std::locale::classic(), new GermanNumbers));
+  const TemporaryFolder folder;
+  const HostTensor halves = floats({1000}, std::vector(1000, 0.5));
+  for (const char* name : {"x.npy", "x.npz", "x.safetensors", "x.csv"}) {
+    write_tensors(folder / name, {{{"x", halves}}});
+    EXPECT_EQ(text_of(read_tensors(folder / name).tensors.begin()->second), text_of(halves)) << name;
+  }
+  Engine engine(open_back_end("cpu"));
+  Program program(engine,
+                  parse_tape(print_tape(compile_source("export fn f() -> y { y = ones([1000]) * 0.5 }"))));
+  EXPECT_TRUE(same_bits(program.run(0, {}).at("y"), halves));
+  std::locale::global(before);
+}
+
+TEST(TensorFiles, ASquareMatrixIsNotTransposed) {
+  const TemporaryFolder folder;
+  for (const char* name : {"w.npy", "w.npz", "w.safetensors", "w.csv"}) {
+    write_tensors(folder / name, {{{"w", floats({2, 2}, {1, 2, 3, 4})}}});
+    EXPECT_EQ(text_of(read_tensors(folder / name).tensors.begin()->second), "[1, 2, 3, 4]") << name;
   }
 }
 

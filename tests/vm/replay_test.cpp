@@ -180,6 +180,34 @@ TEST_P(Replay, RunningOutOfMemoryLeavesTheEngineWorking) {
   EXPECT_EQ(text_of(run_source(engine(), "export fn f() -> y { y = arange(3) }").at("y")), "[0, 1, 2]");
 }
 
+TEST_P(Replay, AFailureOfAnyOneAllocationLeavesTheEngineWorking) {
+  const Tape tape = compile_source(std::string(mlp_source()));
+  const NamedTensors inputs = {{"images", uniform_tensor(DType::U8, {3, 28, 28}, 0, 255, 1)},
+                               {"labels", uniform_tensor(DType::U8, {3}, 0, 10, 2)}};
+  const auto state_after_a_step = [&](Engine& on) {
+    Program program(on, tape);
+    program.run(tape.function_named("train_step"), inputs);
+    return program.read_persistent();
+  };
+  const NamedTensors expected = state_after_a_step(engine());
+  int failures = 0;
+  for (int left = -1; left <= 0; ++failures) {
+    left = -1;
+    Engine flaky(with_tracing(engine().device().sibling(), [&](const std::string& call) {
+      if (call.starts_with("allocate") && --left == 0) {
+        fail(ErrorCode::OutOfMemory, "no room");
+      }
+    }));
+    left = failures + 1;
+    const bool failed = fails_with(ErrorCode::OutOfMemory, {"no room"}, [&] { state_after_a_step(flaky); });
+    ASSERT_EQ(failed, left <= 0);
+    for (const auto& [name, tensor] : failed ? state_after_a_step(flaky) : NamedTensors()) {
+      ASSERT_TRUE(same_bits(tensor, expected.at(name))) << name << " after allocation " << failures + 1;
+    }
+  }
+  EXPECT_GT(failures, 20);
+}
+
 /// This needs 9 GB on the device, so it runs only if $TAPE_LARGE_TESTS is set.
 TEST_P(Replay, OffsetsPass32Bits) {
   if (std::getenv("TAPE_LARGE_TESTS") == nullptr) {  // NOLINT(concurrency-mt-unsafe)

@@ -183,11 +183,16 @@ class Generator {
     const std::size_t before = program_.definitions.size();
     const compiler::Scope names = scope_;
     const std::size_t requirements = tracer_.graph().requirements.size();
+    const auto nodes = std::ssize(tracer_.graph().nodes);
     try {
       Definition definition = filled(line);
       interpreter_.execute(interpreter_.parse({"fuzz", definition.code}), scope_);
       const auto is_unmet = [&](const Requirement& each) { return each.size.evaluate(values_) < 0; };
-      if (std::ranges::any_of(tracer_.graph().requirements, is_unmet) || changes_its_state_type(definition)) {
+      const auto indexes_nothing = [&](const compiler::Node& node) {
+        return node.op == compiler::Op::Check && node.sizes[0].evaluate(values_) == 0;
+      };
+      if (std::any_of(tracer_.graph().nodes.begin() + nodes, tracer_.graph().nodes.end(), indexes_nothing) ||
+          std::ranges::any_of(tracer_.graph().requirements, is_unmet) || changes_its_state_type(definition)) {
         fail(ErrorCode::BadInput, "unsuitable");
       }
       add(std::move(definition));

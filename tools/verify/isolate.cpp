@@ -1,13 +1,16 @@
 #include "tools/verify/isolate.h"
 
 #include <algorithm>
+#include <utility>
+
+#include "ops/philox.h"
 
 namespace tape {
 namespace {
 
 Accesses visible_accesses(const Command& command) {
   if (const auto* composite = std::get_if<Composite>(&command.operation)) {
-    return accesses_of(Composite{composite->kind, composite->inputs, composite->outputs});
+    return accesses_of(Composite{composite->kind, composite->inputs, composite->outputs, {}, 1, {}});
   }
   Accesses accesses = command.accesses;
   if (const auto* matmul = std::get_if<Matmul>(&command.operation)) {
@@ -36,6 +39,28 @@ void widen(Commands& commands) {
 }
 
 std::string symbol_input(std::size_t symbol) { return fmt::format("$s{}", symbol); }
+
+/// Scales the result of each function that back ends may round differently by what `factor` gives.
+void perturb(Commands& commands, const std::function<double()>& factor) {
+  for (Command& command : commands) {
+    for (Kernel* kernel : kernels_of(command.operation)) {
+      std::vector<ValueId> renumbered;
+      for (Instruction& each : std::exchange(kernel->code, {})) {
+        std::ranges::for_each(each.arguments, [&](ValueId& argument) { argument = renumbered[argument]; });
+        ValueId value = kernel->add(each);
+        const bool is_inexact = (each.opcode >= Opcode::Exp && each.opcode <= Opcode::Sigmoid) ||
+                                each.opcode == Opcode::Power || each.opcode == Opcode::Atan2;
+        if (is_inexact && each.type == DType::F64) {
+          const ValueId scale =
+              kernel->add({Opcode::Constant, DType::F64, {}, Scalar::of(DType::F64, factor()).bits});
+          value = kernel->add({Opcode::Multiply, DType::F64, {value, scale}});
+        }
+        renumbered.push_back(value);
+      }
+    }
+    std::ranges::for_each(bodies_of(command.operation), [&](Commands* body) { perturb(*body, factor); });
+  }
+}
 
 }  // namespace
 
@@ -140,13 +165,17 @@ NamedTensors IsolatedCommand::arguments(const BufferValues& values) const {
   return tensors;
 }
 
-IsolatedCommand IsolatedCommand::widened() const {
+IsolatedCommand IsolatedCommand::widened(double jitter, std::uint64_t seed) const {
   IsolatedCommand wide = *this;
   for (Buffer& buffer : wide.tape_.buffers) {
     buffer.type = is_float(buffer.type) ? DType::F64 : buffer.type;
     buffer.fill.data = buffer.fill.data.converted(buffer.type);
   }
-  std::ranges::for_each(wide.tape_.functions, [](Function& function) { widen(function.commands); });
+  std::uint64_t position = 0;
+  for (Function& function : wide.tape_.functions) {
+    widen(function.commands);
+    perturb(function.commands, [&] { return 1 + jitter * (2.0 * uniform_draw(seed, position++) - 1); });
+  }
   return wide;
 }
 

@@ -22,8 +22,9 @@ class IsolatedCommand {
   /// What run() takes. It has the old contents of what is written too.
   NamedTensors arguments(const BufferValues& values) const;
 
-  /// The same, with every float as f64.
-  IsolatedCommand widened() const;
+  /// The same, with every float as f64, and the results of exp, tanh and the like off by a share of up to
+  /// `jitter`.
+  IsolatedCommand widened(double jitter, std::uint64_t seed) const;
 
   /// Gives what the command writes, and leaves the engine's tensors as they were.
   NamedTensors run(Engine& engine, const NamedTensors& arguments) const;

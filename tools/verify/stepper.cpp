@@ -174,13 +174,12 @@ class Stepper {
                        const NamedTensors& actual, const NamedTensors& expected) {
     const double epsilon = inner_epsilon(command, tape_, options_.tf32);
     const double jitter = epsilon * (epsilon > epsilon_of(DType::F32) ? 1 : 16);
-    std::optional<IsolatedCommand> wide;
     const auto tolerance = [&](DType type) {
       return with_room_for_sums(std::max(epsilon, epsilon_of(type)));
     };
     const std::vector<std::string> names = unexplained(actual, expected, tolerance, [&](std::uint64_t trial) {
-      wide = wide ? wide : alone.widened();
-      return unless_it_faults(*wide, in_f64(arguments, jitter, trial), {});
+      return unless_it_faults(alone.widened(std::min(jitter, 2 * epsilon_of(DType::F32)), trial),
+                              in_f64(arguments, jitter, trial), {});
     });
     return names.empty() ? ""
                          : fmt::format("in {}, {}", names[0].substr(1),

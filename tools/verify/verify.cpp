@@ -161,10 +161,17 @@ class Verifier {
     add_findings(actual, run_whole(on_cpu_, cpu_, request_.function, start_), cpu_label,
                  [&](const std::string& /*name*/) { return commands_agree; });
     if (request_.source != nullptr) {
+      NamedTensors start = start_;
+      // The tape leaves out a variable that cannot change a result, so any value will do.
+      for (const Buffer& variable : request_.source->model.variables) {
+        if (!start.contains(variable.name)) {
+          start.emplace(variable.name, HostTensor(variable.type, evaluate(variable.shape, symbols_)));
+        }
+      }
       NamedTensors all = actual;
-      all.insert(start_.begin(), start_.end());
+      all.insert(start.begin(), start.end());
       const SourceCheck check =
-          check_source(*request_.source, request_.function, symbols_, start_, all, tolerance_.l2, cpu_);
+          check_source(*request_.source, request_.function, symbols_, start, all, tolerance_.l2, cpu_);
       result_.faulty_pass = check.faulty_pass;
       add_findings(all, check.reference, "reference", [&](const std::string& name) {
         return commands_agree && check.faulty_pass.empty() && std::ranges::count(check.wrong, name) == 0;

@@ -50,7 +50,7 @@ def verify(
             subject.save(folder / "subject.tape")
             subject = folder / "subject.tape"
         arrays = [_saved(inputs, folder / "inputs"), _saved(expected, folder / "expected")]
-        texts = [device, function, *arrays, *map(os.fspath, [weights, html_report, reproducer])]
+        texts = [device, function, *arrays, *(os.fspath(path) for path in (weights, html_report, reproducer))]
         report = _native.verify(
             os.fspath(subject),
             texts,

@@ -157,3 +157,20 @@ def test_other_libraries_arrays(engine, name):
         pytest.skip("the library's arrays are on another device")
     y = engine.run(compiled(COUNTING), x=x)["y"]
     assert library.from_dlpack(y).tolist() == [[1, 2], [5, 8]]
+
+
+def test_a_recorded_call_is_verified_with_its_state(tmp_path):
+    tape = compiled(COUNTING)
+    x = np.array([[1, 0]], np.float32)
+    with tapevm.Engine() as engine:
+        engine.run(tape, x=x)
+        engine.record(tmp_path / "call", tape, x=x)
+    assert tapevm.verify(tmp_path / "call", expected={"y": np.array([[2, 3]], np.float32)})["passed"]
+    report = tapevm.verify(tape, inputs={"x": x}, expected={"y": np.array([[2, 3]], np.float32)})
+    assert [check["expected"] for check in report["checks"] if not check["passed"]] == ["expected"]
+
+
+def test_a_time_limit_ends_an_endless_loop():
+    tape = compiled("export fn f(x: f32[]) -> y {\n y = x\n while y > 0 { y = y + 1 }\n}")
+    with tapevm.Engine(time_limit=0.05) as engine, pytest.raises(tapevm.Error, match="cancel"):
+        engine.run(tape, x=np.array(1, np.float32))

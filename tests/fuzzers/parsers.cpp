@@ -1,0 +1,55 @@
+// libFuzzer's way into each reader of users' files. $TAPE_PARSER picks one. Refusing is right; crashing is
+// not.
+#include <cstdlib>
+
+#include "compiler/compile.h"
+#include "compiler/language/front_end.h"
+#include "ops/devices.h"
+#include "ops/monitored_device.h"
+#include "schema/tape_file.h"
+#include "schema/tensor_files/tensor_file.h"
+#include "schema/text_form.h"
+#include "tools/verify/sample_inputs.h"
+#include "vm/program.h"
+
+namespace tape {
+namespace {
+
+void run_if_valid(const Tape& tape) {
+  const auto monitor = std::make_shared<DeviceMonitor>();
+  monitor->memory_limit = 1U << 20U;
+  Engine engine(monitored(open_device("cpu", {.threads = 1}), monitor));
+  Program program(engine, tape);
+  for (const FunctionId function : tape.exported_functions()) {
+    const Deadline deadline(engine, 0.05);
+    write_sample_inputs(engine, tape, function, choose_symbols(tape, {}, 3));
+    program.prepare(function)->launch();
+    engine.synchronize();
+  }
+}
+
+void read_with(std::string_view parser, const std::string& file) {
+  if (parser == "tape") {
+    run_if_valid(decode_tape(SharedBytes::from(file)));
+  } else if (parser == "text") {
+    run_if_valid(parse_tape(file));
+  } else if (parser == "source") {
+    compiler::compile(compiler::trace_source("fuzz.tl", file));
+  } else {
+    decode_tensors(SharedBytes::from(file));
+  }
+}
+
+}  // namespace
+}  // namespace tape
+
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
+  static const char* const kParser = std::getenv("TAPE_PARSER");  // NOLINT(concurrency-mt-unsafe)
+  try {
+    tape::read_with(kParser == nullptr ? "tape" : kParser, std::string(data, size));
+  } catch (const tape::Error&) {
+    return 0;
+  }
+  return 0;
+}

@@ -1,0 +1,57 @@
+// What `tape verify`, `tape fuzz` and `tape bench --profile` tell a user.
+#include "tests/tools/tool.h"
+
+namespace tape::test {
+namespace {
+
+class Examining : public Cli {};
+TAPE_ON_EACH_BACK_END(Examining);
+
+TEST_P(Examining, RandomProgramsAgree) {
+  const nlohmann::json report =
+      Tool().json(fmt::format("fuzz --cases {}{}", GetParam() == "cuda" ? 20 : 500, on_device()));
+  EXPECT_EQ(report["failures"], nlohmann::json::array());
+}
+
+TEST_P(Examining, TheFirstOverflowAndNanAreFoundAndTensorsDumped) {
+  const Tool tool;
+  tool.folder.write("<b>&.tl", R"(export fn f(x: f32[2, 2]) -> y {
+    big = exp(x * 30)
+    p = big @ x
+    d = p - p * 2
+    y = d @ x })");
+  const Outcome outcome = tool.run("verify '<b>&.tl' -i x.csv --report r.html --json" + on_device());
+  EXPECT_EQ(outcome.code, 1);
+  const nlohmann::json report = nlohmann::json::parse(outcome.out)["functions"][0];
+  EXPECT_EQ(report["first_overflow"], 0);
+  EXPECT_TRUE(report["commands"][report["first_nan"].get<int>()]["location"].get<std::string>().starts_with(
+      "<b>&.tl:3"));
+  EXPECT_NE(tool.text("r.html").find("<svg"), std::string::npos);
+  EXPECT_NE(tool.text("r.html").find("&#60;b&#62;&#38;.tl"), std::string::npos);
+  EXPECT_EQ(tool.text("r.html").find("<b>&"), std::string::npos);
+
+  tool.json("verify f.tape -i x.csv --dump d.npz --select f.tl:3" + on_device());
+  EXPECT_EQ(text_of(read_tensors(tool.folder / "d.npz").tensors.rbegin()->second), "[210, 480]");
+}
+
+TEST_P(Examining, AProfileGivesCommandsLinesAndATrace) {
+  const Tool tool;
+  const nlohmann::json report = tool.json("bench f.tape --profile -o trace.json" + on_device());
+  EXPECT_EQ(report["version"], 1);
+  EXPECT_LE(report["interval_95_us"][0], report["median_us"]);
+  EXPECT_TRUE(report["profile"]["commands"][0]["location"].get<std::string>().starts_with("f.tl:3"));
+  EXPECT_EQ(report["profile"]["commands"][0]["bytes"], 4 * (8 + 2 + 4));
+  EXPECT_EQ(nlohmann::json::parse(tool.text("trace.json"))["traceEvents"][0]["ph"], "X");
+}
+
+TEST_P(Examining, ATimeLimitEndsAnEndlessLoop) {
+  const Tool tool;
+  tool.folder.write("loop.tl", "export fn f(x: f32[2, 2]) -> y {\n y = x\n while max(y) > 0 { y += 1 }\n}");
+  const Outcome outcome = tool.shell(
+      "tape compile loop.tl -o loop.tape && tape run loop.tape -i x.csv --timeout 0.1" + on_device());
+  EXPECT_NE(outcome.code, 0);
+  EXPECT_NE(outcome.err.find("cancel"), std::string::npos) << outcome.err;
+}
+
+}  // namespace
+}  // namespace tape::test
