@@ -220,6 +220,16 @@ class Graph final : public CudnnGraph {
   std::int64_t workspace_ = 0;
 };
 
+/// Versions 9.14 and 9.19 misread a bias that repeats along the queries. Version 9.14 also reaches out of
+/// bounds unless the lengths fill its tiles.
+bool gets_gradient_wrong(const CudnnProblem& attention) {
+  const std::int64_t queries = attention.tensors[0].shape[1];
+  const std::int64_t keys = attention.tensors[1].shape[1];
+  const auto bias = AttentionSettings::of(attention.numbers).bias;
+  return (bias && (attention.tensors[*bias].strides[2] == 0 || attention.tensors[*bias].strides[3] == 0)) ||
+         (cudnn().cudnnGetVersion() < 91900 && (queries % 128 != 0 || keys % 128 != 0));
+}
+
 class Library final : public CudnnLibrary {
  public:
   Library(Owned<cudnnHandle_t> handle, std::shared_ptr<Context> context, bool tf32)
@@ -233,10 +243,7 @@ class Library final : public CudnnLibrary {
     }
     const Shape& queries = problem.tensors[0].shape;
     const std::int64_t keys = problem.tensors[1].shape[1];
-    // Version 9.14 gives wrong gradients, and reaches out of bounds, unless the lengths fill its tiles. 9.19
-    // does not.
-    if (problem.kind == CompositeKind::AttentionGradient && cudnn().cudnnGetVersion() < 91900 &&
-        (queries[1] % 128 != 0 || keys % 128 != 0)) {
+    if (problem.kind == CompositeKind::AttentionGradient && gets_gradient_wrong(problem)) {
       return nullptr;
     }
     if (problem.sizes_vary) {

@@ -97,6 +97,8 @@ std::vector<OpCase> attention_cases() {
       {"square_attention", "x: T[1, 2, 128, 32], i: u8[128]",
        "scaled_dot_product_attention(x, flip(x, 2), x * x) + scaled_dot_product_attention(x, x, x, i > 1)",
        Large, 128},
+      {"whole_tiles_masked_attention", "x: T[2, 2, 128, 32], i: u8[128, 128]",
+       "scaled_dot_product_attention(x, flip(x, 2), x, i > 1)", Large, 128},
       {"second_gradient_of_attention", "x: T[3, 8], y: T[5, 8]",
        "grad(sum(square(scaled_dot_product_attention(x, y, y))), x)", Floats, 8, -1, 1},
       {"rotary", "x: T[2, n, 8]",

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times Tape beside PyTorch and JAX on one CUDA GPU, and prints a Markdown table.
 
-Each tape is compiled from its source, checked with `tape verify` (without TF32), and timed with `tape bench`.
+Each tape is compiled from its source, checked with `tape verify`, and timed with `tape bench`.
 peers.py defines the workloads and times the peers.
 """
 
@@ -49,9 +49,7 @@ def measure_tape(tool: Path, workload: Workload) -> dict[str, Any]:
         tape = Path(folder) / "workload.tape"
         output_of(tool, "compile", workload.source, "-o", tape, "--json", *workload.compile_flags)
         call = (str(tape), workload.function, "--device", "cuda", "--json", *workload.run_flags)
-        # TF32's rounding moves activations across the edge of a ReLU, which changes whole gradients.
-        exact = [flag for flag in call if flag != "--tf32"]
-        verified = json.loads(output_of(tool, "verify", *exact, allowed=(0, 1)))["passed"]
+        verified = json.loads(output_of(tool, "verify", *call, allowed=(0, 1)))["passed"]
         return {"verified": verified, **json.loads(output_of(tool, "bench", *call))}
 
 
