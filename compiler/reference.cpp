@@ -77,7 +77,10 @@ struct Jitter {
       return;
     }
     const double share = epsilon_of(node.type) * (is_narrow_float(node.type) ? 1 : 16);
-    const double least = node.type == DType::F16 ? 0x1p-24 : 0;
+    // The logarithm of a rounded sum near 1 is off by a fixed amount, however small it is.
+    const bool is_log_of_sum = node.op == Op::LogSoftmax || node.op == Op::CrossEntropy;
+    const double least =
+        (node.type == DType::F16 ? 0x1p-24 : 0) + (is_log_of_sum ? epsilon_of(compute_type(node.type)) : 0);
     for (Cell& value : std::span(array.data(), array.size())) {
       const double draw = 2.0 * uniform_draw(seed, position++) - 1;
       value = real(value) == 0 ? value : cell(real(value) * (1 + draw * share) + draw * least);

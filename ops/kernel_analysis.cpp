@@ -47,6 +47,24 @@ std::optional<ValueId> limit_of(const Kernel& kernel, const KernelAnalysis::Pass
   return shared ? limit : std::nullopt;
 }
 
+/// The `needed` element values and those that they are made of, in order, with the stores last.
+std::vector<ValueId> element_values_for(const Kernel& kernel, const KernelAnalysis& analysis,
+                                        std::vector<bool> needed) {
+  std::vector<ValueId> values;
+  for (auto value = static_cast<ValueId>(kernel.code.size()); value-- > 0;) {
+    if (needed[value] && analysis.is_element(value)) {
+      values.push_back(value);
+      for (const ValueId argument : kernel.code[value].arguments) {
+        needed[argument] = true;
+      }
+    }
+  }
+  std::ranges::reverse(values);
+  std::ranges::stable_partition(values,
+                                [&](ValueId value) { return kernel.code[value].opcode != Opcode::Store; });
+  return values;
+}
+
 }  // namespace
 
 KernelAnalysis::KernelAnalysis(const Kernel& kernel) : outer_rank(kernel.outer.size()) {
@@ -85,17 +103,7 @@ KernelAnalysis::KernelAnalysis(const Kernel& kernel) : outer_rank(kernel.outer.s
   }
 
   for (std::size_t pass = 0; pass < passes.size(); ++pass) {
-    std::vector<ValueId>& values = passes[pass].element_values;
-    for (auto value = static_cast<ValueId>(code.size()); value-- > 0;) {
-      if (needed[pass][value] && is_element(value)) {
-        values.push_back(value);
-        for (const ValueId argument : code[value].arguments) {
-          needed[pass][argument] = true;
-        }
-      }
-    }
-    std::ranges::reverse(values);
-    std::ranges::stable_partition(values, [&](ValueId value) { return code[value].opcode != Opcode::Store; });
+    passes[pass].element_values = element_values_for(kernel, *this, needed[pass]);
     const std::optional<ValueId> limit = limit_of(kernel, passes[pass]);
     passes[pass].limit = limit && !is_element(*limit) ? limit : std::nullopt;
   }

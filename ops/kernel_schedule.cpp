@@ -70,12 +70,14 @@ class Scheduler {
   }
 
   /// Weighs the operands that move along the inner axes or by subscripts, since they make up nearly all the
-  /// traffic.
+  /// traffic. One that all rows share counts for little.
   Bytes contiguous_bytes(std::size_t axis) const {
     Bytes total = 0;
     for (const View& operand : kernel_.operands) {
       const bool moves = product_of(std::span(operand.shape).subspan(kernel_.outer.size())) != 1;
-      total += moves && contiguous(operand, axis) ? width(operand) : 0;
+      const bool shared = product_of(std::span(operand.shape).first(kernel_.outer.size())) == 1 &&
+                          operand.shape.size() == kernel_.rank();
+      total += moves && contiguous(operand, axis) ? width(operand) * (shared ? 1 : 16) : 0;
     }
     return total;
   }

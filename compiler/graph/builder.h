@@ -108,7 +108,7 @@ Value normalize(Value value, double epsilon, bool centred);
 /// One loss for each label. Classes lie along the last axis of `logits`.
 Value cross_entropy(Value logits, Value labels);
 Value arg_extreme(Opcode reduction, Value value, std::int64_t axis);
-Value einsum(std::string_view equation, Values operands);
+Value einsum(std::string_view equation, const Values& operands);
 
 // The shapes and numbers of these are the tape's.
 

@@ -115,7 +115,7 @@ void match_sizes(std::vector<Lettered>& terms) {
 
 }  // namespace
 
-Value einsum(std::string_view equation, Values operands) {
+Value einsum(std::string_view equation, const Values& operands) {
   std::string text = filtered(std::string(equation), " ", false);
   const std::size_t arrow = text.find("->");
   std::string rest = text.substr(0, arrow);

@@ -1,6 +1,7 @@
 // The builtins behind the library's indexing, convolution and attention.
 #include "compiler/graph/builder.h"
 #include "compiler/language/builtins.h"
+#include "compiler/language/operators.h"
 
 namespace tape::compiler {
 namespace {
@@ -55,6 +56,15 @@ Object attended(const Arguments& in) {
                                {in[3].to_real(), in[4].to_bool(), optional(5), optional(6)}));
 }
 
+Object sliced_along(const Arguments& in) {
+  const auto bound = [&](std::size_t index) {
+    return in[index].is<None>() ? std::nullopt : std::optional(in[index].to_size());
+  };
+  Objects indices(checked_axis(in[1].to_integer(), in.tensor(0).rank()), {Range{}});
+  indices.push_back({Range{bound(2), bound(3), in[4].to_integer()}});
+  return apply_index(in.tracer, make_tensor(in.tensor(0)), indices);
+}
+
 Windows windows_from(const Arguments& in) {
   return {in[1].to_integer(), in[3].to_integer(), in[4].to_integer()};
 }
@@ -90,6 +100,7 @@ std::vector<Builtin> indexing_and_layer_builtins() {
        }},
       {"einsum", "equation, *operands", contraction},
       {"_convolve", "x, weight, numbers, transposed_shape = none", convolved},
+      {"_slice", "x, axis, start, stop, step", sliced_along},
       {"_attend", "queries, keys, values, scale, causal, bias, lengths", attended},
   };
 }

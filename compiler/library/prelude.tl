@@ -64,7 +64,7 @@ fn flatten(x, start_dim = 0, end_dim = -1) {
   return reshape(x, x.shape[:_axis(start_dim, x.ndim)] + [-1] + x.shape[_axis(end_dim, x.ndim) + 1:])
 }
 
-fn _along(x, axis, start, stop, step = 1) { return swapaxes(swapaxes(x, 0, axis)[start:stop:step], 0, axis) }
+fn _along(x, axis, start, stop, step = 1) { return _slice(x, axis, start, stop, step) }
 fn flip(x, axis) { return _along(x, axis, none, none, -1) }
 
 # `sizes` is the size of each part, or a list of them.

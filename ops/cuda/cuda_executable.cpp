@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
+#include "ops/cuda/decode_attention.h"
 #include "ops/cuda/kernel_launcher.h"
 #include "ops/cuda/user_module.h"
 #include "ops/dependencies.h"
 #include "ops/fallbacks.h"
 #include "ops/kernel_analysis.h"
+#include "ops/vector_product.h"
 
 namespace tape::cuda {
 namespace {
@@ -159,7 +161,10 @@ class CudaExecutable final : public Executable {
       return;
     }
     if (const auto* composite = std::get_if<Composite>(&command.operation)) {
-      add_step(resources_.cudnn.prepare(*composite, block), command.accesses, false, block);
+      add_step(is_decode_attention(*composite, block)
+                   ? decode_attention(*composite, block, *resources_.context)
+                   : resources_.cudnn.prepare(*composite, block),
+               command.accesses, false, block);
       return;
     }
     const auto* matmul = std::get_if<Matmul>(&command.operation);
@@ -169,6 +174,10 @@ class CudaExecutable final : public Executable {
     }
     if (matmul->prologue) {
       add_kernel(*matmul->prologue, block);
+    }
+    if (const std::optional<Kernel> whole = vector_product(*matmul, block)) {
+      add_kernel(*whole, block);
+      return;
     }
     if (add_folded(*matmul, block)) {
       return;

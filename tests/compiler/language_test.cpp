@@ -214,6 +214,12 @@ TEST(Errors, NameTheCause) {
   EXPECT_TRUE(fails_with(ErrorCode::BadSource, {"no `export fn`"}, [] { result_of(""); }));
 }
 
+TEST(Errors, AnEmptyImageIsNotPooled) {
+  EXPECT_TRUE(fails_with(ErrorCode::BadSource, {"height and a width"}, [] {
+    compile_source("export fn f(x: f32[1, 1, 3, 0]) -> y { y = max_pool2d(x, 2, 1, 1) }");
+  }));
+}
+
 TEST(Errors, AConditionOnASymbolIsCheckedWhenPreparing) {
   Engine engine(open_back_end("cpu"));
   EXPECT_TRUE(

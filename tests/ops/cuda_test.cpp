@@ -5,6 +5,7 @@
 #include "compiler/language/front_end.h"
 #include "ops/cuda/control_graph.h"
 #include "ops/cuda/cuda_dialect.h"
+#include "ops/cuda/decode_attention.h"
 #include "ops/cuda/kernel_compiler.h"
 #include "ops/cuda/library_epilogue.h"
 #include "ops/cuda/toolkit.h"
@@ -82,6 +83,8 @@ TEST(CudaKernels, TrainingDrawsAndWideIndicesCompileForOldAndNewGpus) {
 TEST(CudaKernels, TheFixedOnesCompile) {
   expect_compiles({cuda::lengths_source()});
   expect_compiles({cuda::condition_source()});
+  expect_compiles({cuda::decode_attention_source(DType::BF16, 64)});
+  expect_compiles({cuda::decode_attention_source(DType::F32, 256)});
 }
 
 TEST(CudaKernels, AHundredPromptLengthsNeedAtMostEightVariantsOfEach) {

@@ -20,6 +20,8 @@ std::unique_ptr<Device> open_back_end(const std::string& name, DeviceOptions opt
     options.wide_vectors = name == "cpu";
     return open_device("cpu", options);
   }
+  options.graphs =
+      options.graphs && std::getenv("TAPE_NO_GRAPHS") == nullptr;  // NOLINT(concurrency-mt-unsafe)
   try {
     // One device stays open, since starting a GPU takes far longer than most tests.
     static const std::unique_ptr<Device> kKeptOpen = open_device(name);

@@ -34,6 +34,13 @@ TEST_P(Examining, TheFirstOverflowAndNanAreFoundAndTensorsDumped) {
   EXPECT_EQ(text_of(read_tensors(tool.folder / "d.npz").tensors.rbegin()->second), "[210, 480]");
 }
 
+TEST_P(Examining, ALossTooSmallForItsTypeIsNoFault) {
+  const Tool tool;
+  tool.folder.write("loss.tl",
+                    "export fn f(x: f32[2, 2]) -> y { y = cross_entropy(x * 20, tensor([1, 1])) }");
+  EXPECT_EQ(tool.json("verify loss.tl -i x.csv" + on_device())["checks"][1]["verdict"], "drifts");
+}
+
 TEST_P(Examining, AProfileGivesCommandsLinesAndATrace) {
   const Tool tool;
   const nlohmann::json report = tool.json("bench f.tape --profile -o trace.json" + on_device());
