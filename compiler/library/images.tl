@@ -57,7 +57,7 @@ fn _patches(x, kernel_size, stride, padding, dilation, ceil_mode, value, overhan
   x = _channels_last(x)
   for axis, size, step, margin, gap in zip([1, 2], _pair(kernel_size), _pair(stride), _pair(padding), _pair(dilation)) {
     length, span = x.shape[axis], gap * (size - 1) + 1
-    assert length >= 1, "an image must have a height and a width of 1 or more"
+    assert length != 0, "an image must have a height and a width of 1 or more"
     x = pad(x, _resized([(0, 0)] * x.ndim, axis, (margin, margin)), value)
     if ceil_mode {
       last = minimum((length + 2 * margin - span + step - 1) // step, (length + margin - 1) // step)

@@ -106,7 +106,7 @@ std::vector<OpCase> attention_cases() {
       {"vector_products", "x: T[1, 40], y: T[24, 40], z: T[16, 24]", "linear(tanh(linear(x, y) + 1), z)",
        Floats, 40},
       {"rotated_vector_product", "x: T[1, 40], y: T[32, 40]",
-       "rotary(split_heads(linear(x, y), 2), tensor([3]), rotary_frequencies(16, 100.0))", Floats, 40},
+       "rotary(split_heads(linear(x, y), 2), tensor([3]), T(arange(8)) / 8)", Floats, 40},
       {"second_gradient_of_attention", "x: T[3, 8], y: T[5, 8]",
        "grad(sum(square(scaled_dot_product_attention(x, y, y))), x)", Floats, 8, -1, 1},
       {"rotary", "x: T[2, n, 8]",
