@@ -11,7 +11,7 @@ class Frozen : public Cli {
  protected:
   static std::string path_of(const std::string& name) { return TAPE_FROZEN_DIR "/1/" + name; }
 };
-TAPE_ON_EACH_BACK_END(Frozen);
+TAPE_ON_EACH_DEVICE(Frozen);
 
 TEST_P(Frozen, TapesDoWhatTheirSourcesSay) {
   for (const std::string name : {"commands", "trainer"}) {

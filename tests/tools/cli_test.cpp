@@ -69,8 +69,7 @@ TEST_P(Cli, BenchReportsAMedian) {
   EXPECT_EQ(report["dimensions"]["n"], 3);
 }
 
-INSTANTIATE_TEST_SUITE_P(On, Cli, testing::Values("cpu", "cuda"),
-                         [](const auto& each) { return each.param; });
+TAPE_ON_EACH_DEVICE(Cli);
 
 TEST(Tool, DisassemblyCanBeEditedAndAssembled) {
   const Tool tool;

@@ -5,7 +5,7 @@ namespace tape::test {
 namespace {
 
 class Examining : public Cli {};
-TAPE_ON_EACH_BACK_END(Examining);
+TAPE_ON_EACH_DEVICE(Examining);
 
 TEST_P(Examining, RandomProgramsAgree) {
   const nlohmann::json report =
