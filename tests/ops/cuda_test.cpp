@@ -10,6 +10,7 @@
 #include "ops/cuda/library_epilogue.h"
 #include "ops/cuda/toolkit.h"
 #include "ops/fallbacks.h"
+#include "ops/vector_product.h"
 #include "tests/ops/op_cases.h"
 
 namespace tape::test {
@@ -19,21 +20,26 @@ constexpr GpuLimits kH100 = {132, 1024};
 
 void add_sources(const Commands& commands, const Block& block, std::vector<std::string>& sources,
                  bool products = true) {
+  const auto add = [&](const Kernel& kernel) {
+    for (const PrintedKernel& printed :
+         print_kernel(kernel, block, schedule_kernel(kernel, block, kH100), cuda::dialect()).kernels) {
+      sources.push_back(cuda::source_of(printed));
+    }
+  };
   for (const Command& command : commands) {
     for (const Commands* body : bodies_of(command.operation)) {
       add_sources(*body, block, sources, products);
     }
+    const auto* whole = std::get_if<Matmul>(&command.operation);
+    if (const auto fused = whole != nullptr ? vector_product(*whole, block) : std::nullopt) {
+      add(*fused);
+    }
     for (const Command& part : bodies_of(command.operation).empty() ? parts_of(command) : Commands()) {
       const auto* matmul = std::get_if<Matmul>(&part.operation);
-      if (matmul != nullptr && !products) {
-        continue;
-      }
-      const Kernel kernel = matmul != nullptr
-                                ? product_as_kernel(*matmul, block.buffers[matmul->left.buffer].type)
-                                : std::get<Kernel>(part.operation);
-      for (const PrintedKernel& printed :
-           print_kernel(kernel, block, schedule_kernel(kernel, block, kH100), cuda::dialect()).kernels) {
-        sources.push_back(cuda::source_of(printed));
+      if (matmul == nullptr) {
+        add(std::get<Kernel>(part.operation));
+      } else if (products) {
+        add(product_as_kernel(*matmul, block.buffers[matmul->left.buffer].type));
       }
     }
   }
