@@ -3,6 +3,8 @@ project(tape VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TAPE_TESTS "Build the tests" ON)
 option(TAPE_CUDA "Build the CUDA back end, if the toolkit is there" ON)
+option(TAPE_OPENCL "Build the OpenCL back end, if its headers are there" ON)
+option(TAPE_WEBGPU "Build the WebGPU back end, if the headers of wgpu-native are there" ON)
 option(TAPE_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" OFF)
 set(TAPE_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
 

@@ -21,3 +21,22 @@ if(recent_cuda)
 elseif(TAPE_CUDA)
   message(NOTICE "Building without the CUDA back end: no CUDA Toolkit of version 12.4 or later was found.")
 endif()
+
+add_subdirectory(portable)
+
+find_path(TAPE_OPENCL_INCLUDE_DIR CL/cl.h)
+if(TAPE_OPENCL AND TAPE_OPENCL_INCLUDE_DIR)
+  add_subdirectory(opencl)
+  target_link_libraries(tape_devices PRIVATE tape_opencl)
+elseif(TAPE_OPENCL)
+  message(NOTICE "Building without the OpenCL back end: CL/cl.h was not found.")
+endif()
+
+find_path(TAPE_WEBGPU_INCLUDE_DIR wgpu.h PATH_SUFFIXES include include/webgpu webgpu
+  HINTS ENV WGPU_NATIVE_ROOT ${PROJECT_SOURCE_DIR}/build/webgpu NO_CMAKE_FIND_ROOT_PATH)
+if(TAPE_WEBGPU AND TAPE_WEBGPU_INCLUDE_DIR)
+  add_subdirectory(webgpu)
+  target_link_libraries(tape_devices PRIVATE tape_webgpu)
+elseif(TAPE_WEBGPU)
+  message(NOTICE "Building without the WebGPU back end: the headers of wgpu-native were not found.")
+endif()

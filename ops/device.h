@@ -48,6 +48,10 @@ struct DeviceInfo {
   /// The same whatever the order of the devices.
   std::string uuid = {};
   int ordinal = 0;
+  /// Whether it only imitates a GPU, on the CPU.
+  bool software = false;
+  /// A device without it refuses each command that has an f64 value.
+  bool has_f64 = true;
 };
 
 /// Opaque device memory. It may outlive its device object.
@@ -55,8 +59,10 @@ class Memory {
  public:
   virtual ~Memory() = default;
   virtual Bytes size() const = 0;
-  /// In the device's address space, for hosts that share it and for telling whether it has moved.
+  /// Tells whether it has moved, or overlaps another. A device without pointers makes it up.
   virtual void* address() const = 0;
+  /// What a host that shares it is given: a pointer, or the device's own kind of buffer.
+  virtual void* handle() const { return address(); }
 };
 
 /// Memory on a device that has plain pointers. `start` owns it.
@@ -100,6 +106,10 @@ struct Block {
   Commands commands;
   /// A Call here runs a user's kernel, and its `function` is an index into these.
   const UserLaunch* user_launches = nullptr;
+  /// The tape's, for naming a command that the device refuses. It may be empty.
+  std::span<const Location> locations = {};
+  /// By BufferId: how many commands of the whole function name the buffer. It is empty if that is unknown.
+  std::span<const std::uint32_t> uses = {};
 };
 
 /// One piece of a block as the back end really runs it. Steps of one lane run in order; across lanes,
@@ -186,7 +196,7 @@ class Device {
   virtual std::unique_ptr<Device> sibling() = 0;
 
   virtual std::shared_ptr<Memory> allocate(Bytes size) = 0;
-  /// The caller's device memory, aligned to 16 bytes, which `start` keeps alive.
+  /// The caller's device memory, aligned to 16 bytes. `start` is its handle, and keeps it alive.
   virtual std::shared_ptr<Memory> adopt(std::shared_ptr<void> start, Bytes size) = 0;
   /// Host memory that transfers can use without waiting.
   virtual std::shared_ptr<void> allocate_pinned(Bytes size) = 0;

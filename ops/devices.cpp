@@ -7,6 +7,12 @@
 #ifdef TAPE_HAS_CUDA
 #include "ops/cuda/cuda_device.h"
 #endif
+#ifdef TAPE_HAS_OPENCL
+#include "ops/opencl/opencl_device.h"
+#endif
+#ifdef TAPE_HAS_WEBGPU
+#include "ops/webgpu/webgpu_device.h"
+#endif
 
 namespace tape {
 namespace {
@@ -35,8 +41,16 @@ std::vector<BackEnd> back_ends() {
 #else
       {"cuda"},
 #endif
+#ifdef TAPE_HAS_OPENCL
+      {"opencl", opencl::list_devices, opencl::open_device},
+#else
       {"opencl"},
+#endif
+#ifdef TAPE_HAS_WEBGPU
+      {"webgpu", webgpu::list_devices, webgpu::open_device},
+#else
       {"webgpu"},
+#endif
       {"cpu", [] { return std::vector{cpu::describe_device()}; },
        [](int /*ordinal*/, const DeviceOptions& options) { return cpu::open_device(options); }},
   };
@@ -45,7 +59,7 @@ std::vector<BackEnd> back_ends() {
 std::unique_ptr<Device> open_best(const DeviceOptions& options) {
   for (const BackEnd& back_end : back_ends()) {
     for (int ordinal = 0; const DeviceInfo& device : back_end.devices()) {
-      if (device.problem.empty()) {
+      if (device.problem.empty() && !device.software) {
         return back_end.open(ordinal, options);
       }
       ++ordinal;

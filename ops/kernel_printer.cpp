@@ -81,17 +81,27 @@ class Printer {
                      start, end, step));
   }
 
-  void open_fixed_loop(const std::string& name, int count) {
-    open_loop(name, "0", std::to_string(count), "1", count);
+  /// The arrays that such a loop indexes stay in registers only if it is unrolled.
+  void fixed_loop(const std::string& name, int count, const std::function<void()>& body) {
+    if (!dialect_.loop_constant(name, 0)) {
+      open_loop(name, "0", std::to_string(count), "1", count);
+      body();
+      close();
+      return;
+    }
+    for (int turn = 0; turn < count; ++turn) {
+      open("");
+      statement(*dialect_.loop_constant(name, turn));
+      body();
+      close();
+    }
   }
 
   void for_lanes(bool lanes, const std::string& text) {
     if (lanes) {
-      open_fixed_loop("lane", schedule_.vector);
-    }
-    line(text);
-    if (lanes) {
-      close();
+      fixed_loop("lane", schedule_.vector, [&] { line(text); });
+    } else {
+      line(text);
     }
   }
 
@@ -103,6 +113,9 @@ class Printer {
     if (is_new) {
       added.name = entry->second;
       printed_.parameters.push_back(std::move(added));
+    } else {
+      KernelParameter& old = *std::ranges::find(printed_.parameters, entry->second, &KernelParameter::name);
+      old.narrowest = std::min(old.narrowest, added.narrowest);
     }
     return entry->second;
   }
@@ -122,12 +135,16 @@ class Printer {
                          parameter(splits_, 0, {Kind::Number, "splits", schedule_.splits}));
   }
 
-  std::string fault() { return parameter(faults_, 0, {Kind::Fault, "fault"}); }
+  std::string fault() {
+    return parameter(faults_, 0,
+                     {Kind::Fault, "fault", 0, DType::U32, can_fault(kernel_), sizeof(FaultRecord)});
+  }
 
-  std::string pointer(BufferId buffer) {
-    return parameter(buffers_, buffer,
-                     {Kind::Buffer, "buffer", buffer, block_.buffers[buffer].type,
-                      accesses(kernel_, Opcode::Store, buffer)});
+  std::string pointer(BufferId id, int elements) {
+    const Buffer& buffer = block_.buffers[id];
+    return parameter(buffers_, id,
+                     {Kind::Buffer, "buffer", id, buffer.type, accesses(kernel_, Opcode::Store, id),
+                      bytes_of(buffer.type, evaluate(buffer.shape, block_.symbols)), elements});
   }
 
   std::string partials(ValueId reduction) {
@@ -135,7 +152,7 @@ class Printer {
                                        [](const Instruction& other) { return is_reduction(other.opcode); });
     return parameter(partials_, reduction,
                      {Kind::Workspace, "partials", earlier * schedule_.partial_bytes,
-                      compute_type(type_of(reduction)), true});
+                      compute_type(type_of(reduction)), true, schedule_.partial_bytes});
   }
 
   // ---------------------------------------------------------------------------------------- Values
@@ -202,8 +219,8 @@ class Printer {
     for (std::size_t axis = 0; axis < operand.shape.size(); ++axis) {
       if (axis >= kernel_.rank()) {
         const ValueId subscript = subscripts[axis - kernel_.rank()];
-        conditions.push_back(dialect_.cast(DType::U64, type_of(subscript), name(subscript)) + " < " +
-                             number(operand.shape[axis], DType::U64));
+        conditions.push_back(dialect_.below(dialect_.cast(DType::U64, type_of(subscript), name(subscript)),
+                                            number(operand.shape[axis], DType::U64)));
         terms.push_back(dialect_.cast(index_type_, type_of(subscript), name(subscript)) + " * " +
                         index(operand.strides[axis]));
       } else if (operand.shape[axis] != 1) {
@@ -216,7 +233,8 @@ class Printer {
     if (stores && block_.buffers[operand.buffer].storage == BufferClass::State) {
       conditions.emplace_back("healthy");
     }
-    return {pointer(operand.buffer), join(terms, " + "), join(conditions, " && "), whole_vector};
+    return {pointer(operand.buffer, whole_vector ? schedule_.vector : 1), join(terms, " + "),
+            join(conditions, " && "), whole_vector};
   }
 
   static std::string guarded(const Access& access, const std::string& text) {
@@ -230,7 +248,8 @@ class Printer {
                 fmt::format("{} = {};", name(value), dialect_.literal(Scalar::of(type_of(value), 0))));
     }
     if (from.whole_vector) {
-      line(guarded(from, dialect_.load_vector(array_name(value), from.pointer, from.offset)));
+      line(guarded(from, dialect_.load_vector(type_of(value), schedule_.vector, array_name(value),
+                                              from.pointer, from.offset)));
     } else {
       for_lanes(
           has_lanes(value),
@@ -248,7 +267,8 @@ class Printer {
     }
     statement(dialect_.declare(type_of(value), fmt::format("v{}", store), {schedule_.vector}));
     for_lanes(true, fmt::format("v{}[lane] = {};", store, name(value)));
-    line(guarded(to, dialect_.store_vector(to.pointer, to.offset, fmt::format("v{}", store))));
+    line(guarded(to, dialect_.store_vector(type_of(value), schedule_.vector, to.pointer, to.offset,
+                                           fmt::format("v{}", store))));
   }
 
   std::string expression(ValueId value) {
@@ -366,6 +386,15 @@ class Printer {
     const int threads = schedule_.row_threads;
     const std::string count = vectors_to_visit(pass);
     std::vector<ValueId> values = pass.element_values;
+    const auto visit_and_close = [&] {
+      define_positions(kernel_.inner, kernel_.outer.size(), "element");
+      instructions(values);
+      for (const ValueId reduction : pass.reductions) {
+        for_lanes(has_lanes(reduction) || (schedule_.along_rows && schedule_.vector > 1),
+                  combined(reduction, name(kernel_.code[reduction].arguments[0])));
+      }
+      close();
+    };
     if (schedule_.held > 0) {
       std::erase_if(values, [&](ValueId value) { return computed_[value]; });
       for (const ValueId value : values) {
@@ -374,27 +403,22 @@ class Printer {
           declare(value);
         }
       }
-      open_fixed_loop("visit", schedule_.held);
-      define_index("element", fmt::format("visit * {} + part", threads));
       const bool exact =
           product_of(kernel_.inner) == std::int64_t{schedule_.held} * threads * schedule_.vector;
-      open(exact ? "" : fmt::format("if (element < {})", count));
-    } else if (schedule_.splits > 1) {
+      fixed_loop("visit", schedule_.held, [&] {
+        define_index("element", fmt::format("visit * {} + part", threads));
+        open(exact ? "" : fmt::format("if (element < {})", count));
+        visit_and_close();
+      });
+      return;
+    }
+    if (schedule_.splits > 1) {
       open_loop("element", fmt::format("split * {} + part", threads), count,
                 fmt::format("{} * {}", splits(), threads), 4);
     } else {
       open_loop("element", "part", count, std::to_string(threads), 4);
     }
-    define_positions(kernel_.inner, kernel_.outer.size(), "element");
-    instructions(values);
-    for (const ValueId reduction : pass.reductions) {
-      for_lanes(has_lanes(reduction) || (schedule_.along_rows && schedule_.vector > 1),
-                combined(reduction, name(kernel_.code[reduction].arguments[0])));
-    }
-    close();
-    if (schedule_.held > 0) {
-      close();
-    }
+    visit_and_close();
   }
 
   std::string partial_offset(ValueId reduction, const std::string& split) {

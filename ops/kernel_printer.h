@@ -21,6 +21,9 @@ struct KernelParameter {
   std::int64_t value = 0;
   DType type = DType::I64;
   bool written = false;
+  /// The size of the memory, and the fewest elements that any one access to it moves.
+  Bytes bytes = 0;
+  int narrowest = 1;
 };
 
 struct PrintedKernel {
@@ -28,6 +31,8 @@ struct PrintedKernel {
   std::vector<KernelParameter> parameters;
   std::int64_t groups = 0;
   int group_threads = 0;
+  /// A declaration of memory that the group shares, which the dialect puts before the body.
+  std::string shared = {};
 };
 
 /// What differs between the languages. Each function gives an expression or a statement without its
@@ -45,13 +50,17 @@ class Dialect {
   virtual std::string load(DType type, Text pointer, Text offset) const = 0;
   virtual std::string store(DType type, Text pointer, Text offset, Text value) const = 0;
   /// These move a whole array, at an offset aligned to its size or to 16 bytes.
-  virtual std::string load_vector(Text array, Text pointer, Text offset) const = 0;
-  virtual std::string store_vector(Text pointer, Text offset, Text array) const = 0;
+  virtual std::string load_vector(DType type, int count, Text array, Text pointer, Text offset) const = 0;
+  virtual std::string store_vector(DType type, int count, Text pointer, Text offset, Text array) const = 0;
   /// Joins `value` over the threads that share a row, and gives each of them the result.
   virtual std::string across_threads(Opcode combiner, DType type, Text value,
                                      const KernelSchedule& schedule) const = 0;
   /// A line that asks for the next loop to be unrolled `times` times.
   virtual std::string unroll(int times) const = 0;
+  /// In a language that cannot unroll, what defines the constant `name` in each copy of a loop's body.
+  virtual std::optional<std::string> loop_constant(Text /*name*/, int /*value*/) const { return {}; }
+  /// Compares two U64 values.
+  virtual std::string below(Text value, Text limit) const { return value + " < " + limit; }
 };
 
 struct PrintedLaunches {

@@ -17,7 +17,7 @@ struct ModuleCode {
 
 struct ModuleInfo {
   std::string name;
-  /// PTX on CUDA. Empty if the module was loaded from a binary.
+  /// PTX, on CUDA. Empty if the module was loaded from a binary.
   std::string intermediate = {};
   std::string binary = {};
   std::string target = {};
@@ -51,6 +51,8 @@ inline LaunchShape one_thread_each(const Shape& shape) {
 struct KernelArgument {
   Placement place = {};
   std::vector<std::byte> value = {};
+  /// The size of the tensor at `place`.
+  Bytes bytes = 0;
 };
 
 /// It keeps its module loaded.

@@ -8,7 +8,8 @@ using namespace tape::api;
 
 namespace {
 
-constexpr std::uint8_t kBoolCode = 6;  // Headers before DLPack 0.8 lack kDLBool.
+constexpr std::uint8_t kBoolCode = 6;                          // Headers before DLPack 0.8 lack kDLBool.
+constexpr auto kWebGpuDevice = static_cast<DLDeviceType>(15);  // Those before 0.7 lack kDLWebGPU.
 constexpr Bytes kRequiredAlignment = 16;
 
 DLDataType dlpack_type(DType type) {
@@ -32,7 +33,11 @@ DType type_from(DLDataType given) {
 }
 
 DLDevice dlpack_device(const DeviceInfo& device) {
-  return {device.id.starts_with("cuda") ? kDLCUDA : kDLCPU, device.ordinal};
+  return {device.id.starts_with("cuda")     ? kDLCUDA
+          : device.id.starts_with("opencl") ? kDLOpenCL
+          : device.id.starts_with("webgpu") ? kWebGpuDevice
+                                            : kDLCPU,
+          device.ordinal};
 }
 
 /// The elements from the lowest that a strided tensor touches to the highest, counted from its first.
@@ -76,10 +81,17 @@ bool bind_tensor(Engine& engine, const char* name, const std::shared_ptr<DLManag
   }
   const Reach reach(given, shape);
   const Bytes width = bytes_of(type);
-  std::byte* lowest =
-      static_cast<std::byte*>(required(given.data, "data")) + given.byte_offset + reach.lowest * width;
-  const Bytes skew =
-      is_here ? static_cast<Bytes>(std::bit_cast<std::uintptr_t>(lowest) % kRequiredAlignment) : 0;
+  const Bytes start = static_cast<Bytes>(given.byte_offset) + reach.lowest * width;
+  std::byte* lowest = static_cast<std::byte*>(required(given.data, "data")) + start;
+  // There `data` is a buffer's handle, so only its start can be named.
+  const bool is_handle = is_here && (own.device_type == kDLOpenCL || own.device_type == kWebGpuDevice);
+  const Bytes skew = is_handle ? start
+                     : is_here
+                         ? static_cast<Bytes>(std::bit_cast<std::uintptr_t>(lowest) % kRequiredAlignment)
+                         : 0;
+  if (skew < 0) {
+    fail(ErrorCode::BadInput, "'{}' starts before its buffer", name);
+  }
   if (skew % width != 0) {
     fail(ErrorCode::BadInput, "'{}' is not aligned to the size of its elements", name);
   }
@@ -132,7 +144,7 @@ tape_status tape_tensor_export(tape_engine engine, const char* name, DLManagedTe
     required(tensor, "tensor");
     const DeviceTensor& stored = host.engine->store().get(required(name, "name"));
     auto* exported = new Exported{{}, stored, evaluate(row_major_strides(sizes_of(stored.shape)))};
-    exported->managed = {{stored.memory->address(), dlpack_device(host.engine->device().info()),
+    exported->managed = {{stored.memory->handle(), dlpack_device(host.engine->device().info()),
                           static_cast<int>(stored.shape.size()), dlpack_type(stored.type),
                           exported->tensor.shape.data(), exported->strides.data(), 0},
                          exported,

@@ -52,11 +52,13 @@ class CudaDialect final : public Dialect {
     return fmt::format("narrow({}[{}], {})", pointer, offset, value);
   }
 
-  std::string load_vector(Text array, Text pointer, Text offset) const override {
+  std::string load_vector(DType /*type*/, int /*count*/, Text array, Text pointer,
+                          Text offset) const override {
     return fmt::format("load_vector({}, {} + ({}))", array, pointer, offset);
   }
 
-  std::string store_vector(Text pointer, Text offset, Text array) const override {
+  std::string store_vector(DType /*type*/, int /*count*/, Text pointer, Text offset,
+                           Text array) const override {
     return fmt::format("store_vector({} + ({}), {})", pointer, offset, array);
   }
 
