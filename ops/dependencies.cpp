@@ -4,6 +4,23 @@
 
 namespace tape {
 
+bool conflict(const Accesses& first, const Accesses& second) {
+  const auto meet = [](const std::vector<BufferId>& some, const std::vector<BufferId>& others) {
+    return std::ranges::find_first_of(some, others) != some.end();
+  };
+  return meet(first.writes, second.reads) || meet(first.reads, second.writes) ||
+         meet(first.writes, second.writes);
+}
+
+void add_to(Accesses& accesses, const Accesses& more) {
+  for (const auto set : {&Accesses::reads, &Accesses::writes}) {
+    std::vector<BufferId>& all = accesses.*set;
+    all.insert(all.end(), (more.*set).begin(), (more.*set).end());
+    std::ranges::sort(all);
+    all.erase(std::unique(all.begin(), all.end()), all.end());
+  }
+}
+
 std::vector<std::uint32_t> DependencyTracker::add(const Accesses& accesses, bool faults) {
   const std::uint32_t self = count_++;
   std::vector<std::uint32_t> before;

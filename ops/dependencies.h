@@ -7,6 +7,12 @@
 
 namespace tape {
 
+/// Whether one writes a buffer that the other uses. The sets need not be sorted.
+bool conflict(const Accesses& first, const Accesses& second);
+
+/// `more` need not be sorted.
+void add_to(Accesses& accesses, const Accesses& more);
+
 class DependencyTracker {
  public:
   explicit DependencyTracker(std::span<const Buffer> buffers) : buffers_(buffers) {}

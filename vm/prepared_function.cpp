@@ -16,7 +16,10 @@ class PreparedFunction::Builder {
 
   void build(const Function& function) {
     result_.buffers_ = tape_.buffers;
-    result_.segments_ = segments(expanded(function.commands));
+    Commands commands = expanded(function.commands);
+    uses_.resize(result_.buffers_.size());
+    count_uses(commands);
+    result_.segments_ = segments(std::move(commands));
     plan();
   }
 
@@ -94,6 +97,19 @@ class PreparedFunction::Builder {
     return commands;
   }
 
+  void count_uses(const Commands& commands) {
+    for (const Command& command : commands) {
+      for (const Commands* body : bodies_of(command.operation)) {
+        count_uses(*body);
+      }
+      std::vector<BufferId> named;
+      std::ranges::set_union(command.accesses.reads, command.accesses.writes, std::back_inserter(named));
+      for (const BufferId id : named) {
+        uses_[id] += is_control(command.operation) ? 0 : 1;
+      }
+    }
+  }
+
   /// Adds a step that follows all earlier ones and precedes all later ones.
   std::uint32_t barrier(std::vector<BufferId> reads = {}) {
     std::vector<Step>& steps = result_.steps_;
@@ -112,7 +128,8 @@ class PreparedFunction::Builder {
 
   Segment straight_run(Commands commands) {
     std::vector<Step>& steps = result_.steps_;
-    Block block{result_.buffers_, symbols_, std::move(commands), user_launches_.data()};
+    Block block{result_.buffers_,      symbols_,        std::move(commands),
+                user_launches_.data(), tape_.locations, uses_};
     Segment segment{result_.engine_.device().prepare(block), static_cast<std::uint32_t>(steps.size()),
                     std::move(block.commands)};
     for (Step step : segment.executable->steps()) {
@@ -205,6 +222,7 @@ class PreparedFunction::Builder {
   const Tape& tape_;
   const SymbolValues& symbols_;
   std::vector<UserLaunch> user_launches_;
+  std::vector<std::uint32_t> uses_;
   std::uint32_t last_barrier_ = 0;
   std::vector<std::pair<std::uint32_t, std::uint32_t>> loops_;
 };

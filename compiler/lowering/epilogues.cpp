@@ -1,6 +1,7 @@
 #include "compiler/lowering/epilogues.h"
 
 #include <algorithm>
+#include <set>
 
 #include "ops/dependencies.h"
 #include "ops/kernel_analysis.h"
@@ -40,6 +41,48 @@ Commands attach_epilogues(Commands commands, const std::vector<Buffer>& buffers,
     }
   }
   return result;
+}
+
+void overwrite_products(Commands& commands, const std::vector<Buffer>& buffers, BufferId first_own) {
+  std::map<BufferId, std::size_t> last_use;
+  std::map<BufferId, int> writers;
+  std::set<BufferId> products;
+  for (std::size_t index = 0; index < commands.size(); ++index) {
+    const Command& command = commands[index];
+    std::ranges::for_each(command.accesses.reads, [&](BufferId id) { last_use[id] = index; });
+    std::ranges::for_each(command.accesses.writes, [&](BufferId id) { ++writers[id]; });
+    if (const auto* matmul = std::get_if<Matmul>(&command.operation);
+        matmul != nullptr && !matmul->epilogue) {
+      products.insert(matmul->product.buffer);
+    }
+  }
+  std::map<BufferId, BufferId> renamed;
+  for (std::size_t index = 0; index < commands.size(); ++index) {
+    const Command& command = commands[index];
+    const auto* kernel = std::get_if<Kernel>(&command.operation);
+    if (kernel == nullptr || !kernel->inner.empty() || command.accesses.writes.size() != 1) {
+      continue;
+    }
+    const BufferId result = command.accesses.writes[0];
+    const auto is_own = [&](BufferId id) {
+      return id >= first_own && writers[id] == 1 &&
+             std::ranges::count(kernel->operands, id, &View::buffer) == 1;
+    };
+    const auto spare = std::ranges::find_if(command.accesses.reads, [&](BufferId id) {
+      const View whole = View::dense(id, kernel->outer);
+      return products.contains(id) && last_use[id] == index && is_own(id) && is_own(result) &&
+             buffers[id].type == buffers[result].type &&
+             product_of(buffers[id].shape) == product_of(buffers[result].shape) &&
+             std::ranges::count(kernel->operands, whole) == 1 &&
+             std::ranges::count(kernel->operands, View::dense(result, kernel->outer)) == 1;
+    });
+    if (spare != command.accesses.reads.end()) {
+      renamed.emplace(*spare, result);
+    }
+  }
+  for (Command& command : commands) {
+    rename_buffers(command, [&](BufferId id) { return renamed.contains(id) ? renamed.at(id) : id; });
+  }
 }
 
 }  // namespace tape::compiler

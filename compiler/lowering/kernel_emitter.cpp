@@ -274,6 +274,45 @@ class Emitter {
   std::optional<AxisSplit> wanted_split_;
 };
 
+/// Whether `axis` and the one before it can be one.
+bool joins_previous(const Kernel& kernel, std::size_t axis) {
+  const auto walks_as_one = [&](const View& view) {
+    const bool still = view.shape[axis - 1] == 1 && view.shape[axis] == 1;
+    return still ||
+           (view.shape[axis - 1] == kernel.extent(axis - 1) && view.shape[axis] == kernel.extent(axis) &&
+            view.strides[axis - 1] == view.strides[axis] * view.shape[axis]);
+  };
+  const auto counts_along_one = [&](const Instruction& each) {
+    return each.opcode == Opcode::Index && (each.immediate == axis || each.immediate == axis - 1);
+  };
+  return axis != kernel.outer.size() && std::ranges::all_of(kernel.operands, walks_as_one) &&
+         std::ranges::none_of(kernel.code, counts_along_one);
+}
+
+void join_previous(Sizes& extents, std::size_t axis) {
+  extents[axis] = extents[axis - 1] * extents[axis];
+  extents.erase(extents.begin() + static_cast<std::ptrdiff_t>(axis) - 1);
+}
+
+/// A view may ask for a split that the finished kernel does not need, and that costs a division.
+Kernel with_joined_axes(Kernel kernel) {
+  for (std::size_t axis = kernel.rank(); axis-- > 1;) {
+    if (!joins_previous(kernel, axis)) {
+      continue;
+    }
+    for (View& view : kernel.operands) {
+      join_previous(view.shape, axis);
+      view.strides.erase(view.strides.begin() + static_cast<std::ptrdiff_t>(axis) - 1);
+    }
+    for (Instruction& each : kernel.code) {
+      each.immediate -= each.opcode == Opcode::Index && each.immediate > axis ? 1 : 0;
+    }
+    const bool is_outer = axis < kernel.outer.size();
+    join_previous(is_outer ? kernel.outer : kernel.inner, is_outer ? axis : axis - kernel.outer.size());
+  }
+  return kernel;
+}
+
 }  // namespace
 
 Space space_of(const Graph& graph, NodeId root) {
@@ -311,7 +350,7 @@ std::optional<Kernel> emit_kernel(const Graph& graph, const Roots& roots, Space 
     Kernel kernel = emitter.emit(stored);
     const std::optional<AxisSplit>& split = emitter.wanted_split();
     if (!split || space.size() == kMaxKernelAxes) {
-      return emitter.members_align() ? std::optional(std::move(kernel)) : std::nullopt;
+      return emitter.members_align() ? std::optional(with_joined_axes(std::move(kernel))) : std::nullopt;
     }
     const auto axis = space.begin() + split->axis;
     const SpaceAxis outer{exact_quotient(axis->extent, split->inner).value_or(0), axis->reduced};

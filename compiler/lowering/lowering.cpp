@@ -52,7 +52,11 @@ class Lowering {
     for (Command& command : commands) {
       lower_bodies(command);
     }
-    return fuse_ ? attach_epilogues(std::move(commands), buffers_, first_own) : commands;
+    if (fuse_) {
+      commands = attach_epilogues(std::move(commands), buffers_, first_own);
+      overwrite_products(commands, buffers_, first_own);
+    }
+    return commands;
   }
 
  private:

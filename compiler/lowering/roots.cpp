@@ -15,15 +15,21 @@ constexpr int kMaxRepeatedWork = 9;
 constexpr int kMaxSharedWork = 32;
 /// These bound the size of a kernel that has one root.
 constexpr int kMaxWork = 160;
-constexpr int kMaxLoads = 12;
+constexpr std::size_t kMaxLoads = 12;
+
+/// A load is known by the last node that moved it, and its number there.
+using Load = std::pair<NodeId, std::size_t>;
 
 /// What it takes to compute one element of a node from memory.
 struct Cost {
   int work = 0;
-  int loads = 0;
-  /// Loads that are not repeated by a broadcast.
-  int full_loads = 0;
+  /// The different loads, each of which is true unless a broadcast repeats it.
+  std::map<Load, bool> loads = {};
   bool checks = false;
+
+  auto full_loads() const {
+    return std::ranges::count_if(loads, [](const auto& load) { return load.second; });
+  }
 };
 
 int own_work(const Node& node) {
@@ -88,6 +94,8 @@ class Chooser {
     bool padded = false;
     /// Whether a Scatter needs it. A Check must then come first, so that a fault stops the store.
     bool scattered = false;
+    /// Whether windows slide over it once it is padded. It is stored first, so that the padding never is.
+    bool windowed = false;
   };
 
   std::vector<Uses> count_uses() const {
@@ -101,6 +109,8 @@ class Chooser {
         uses[input].scattered |= node.op == Op::Scatter || (uses[id].scattered && !roots_.is_root[id]);
         uses[input].repeated |= node.op == Op::Broadcast || node.op == Op::Reindex || is_table ||
                                 (passes_on && uses[id].repeated);
+        uses[input].windowed |= (node.op == Op::Pad && uses[id].repeated) ||
+                                ((passes_on || node.op == Op::Pad) && uses[id].windowed);
         uses[input].padded |=
             node.op == Op::Pad || node.op == Op::Concat || node.op == Op::SegmentSum || is_table;
       }
@@ -108,28 +118,37 @@ class Chooser {
     return uses;
   }
 
+  static Cost cost_of(const Node& node, NodeId id, const std::vector<Cost>& costs) {
+    Cost cost{own_work(node), {}, node.op == Op::Check};
+    const bool moves = node.op > Op::Detach && node.op != Op::Reshape;
+    for (const NodeId input : std::set(node.inputs.begin(), node.inputs.end())) {
+      cost.work += costs[input].work;
+      cost.checks = cost.checks || costs[input].checks;
+      for (const auto& [load, full] : costs[input].loads) {
+        cost.loads[moves ? Load{id, cost.loads.size()} : load] = full && node.op != Op::Broadcast;
+      }
+    }
+    return cost;
+  }
+
   void weigh() {
     const std::vector<Uses> uses = count_uses();
     std::vector<Cost> costs(graph_.nodes.size());
     for (NodeId id = 0; id < costs.size(); ++id) {
       const Node& node = graph_.nodes[id];
-      Cost cost{own_work(node), 0, 0, node.op == Op::Check};
-      for (const NodeId input : std::set(node.inputs.begin(), node.inputs.end())) {
-        const Cost& part = costs[input];
-        cost = {cost.work + part.work, cost.loads + part.loads,
-                node.op == Op::Broadcast ? 0 : cost.full_loads + part.full_loads, cost.checks || part.checks};
-      }
+      const Cost cost = cost_of(node, id, costs);
       const bool computes = !node.is_view() && !node.inputs.empty();
       // A number made only of sizes is worked out once by each thread, which costs less than a launch.
-      const bool is_number = cost.loads == 0 && node.count() == 1;
+      const bool is_number = cost.loads.empty() && node.count() == 1;
       const bool wasteful =
+          (uses[id].windowed && node.op != Op::Pad && cost.loads.size() > 1) ||
           (uses[id].repeated && cost.work > (is_number ? kMaxSharedWork : kMaxRepeatedWork)) ||
-          (uses[id].count > 1 && (cost.full_loads > 1 || cost.work > kMaxSharedWork));
-      if ((computes && (wasteful || !fuse_)) || cost.work > kMaxWork || cost.loads > kMaxLoads ||
+          (uses[id].count > 1 && (cost.full_loads() > 1 || cost.work > kMaxSharedWork));
+      if ((computes && (wasteful || !fuse_)) || cost.work > kMaxWork || cost.loads.size() > kMaxLoads ||
           (cost.checks && uses[id].padded) || (node.op == Op::Check && uses[id].scattered)) {
         roots_.is_root[id] = true;
       }
-      costs[id] = roots_.is_root[id] || node.is_stored() ? Cost{0, 1, 1} : cost;
+      costs[id] = roots_.is_root[id] || node.is_stored() ? Cost{0, {{{id, 0}, true}}} : cost;
     }
   }
 

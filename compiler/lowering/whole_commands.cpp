@@ -4,6 +4,7 @@
 #include <numeric>
 #include <set>
 
+#include "compiler/graph/builder.h"
 #include "compiler/lowering/position.h"
 #include "compiler/passes/layer_composites.h"
 #include "ops/composites.h"
@@ -175,6 +176,21 @@ void drop_unused_totals(Graph& graph) {
   }
 }
 
+/// Tensor cores cannot copy less than four bytes of a pixel at a time, so an odd number of narrow channels,
+/// as in an RGB image, gets one more of zeros.
+void even_out_channels(Graph& graph, Node& convolution) {
+  for (NodeId& input : convolution.inputs) {
+    const Value value = graph.at(input);
+    const Size& channels = value.shape()[3];
+    if (is_narrow_float(value.type()) && channels.is_constant() && channels.constant() % 2 == 1 &&
+        ConvolutionSettings::of(convolution.numbers).groups == 1) {
+      input = pad(value, Sizes(4, 0), Axes(4, 1), with_size(value.shape(), 3, channels + 1),
+                  Scalar::of(value.type(), 0))
+                  .id();
+    }
+  }
+}
+
 }  // namespace
 
 NodeId under_reshapes(const Graph& graph, NodeId id) {
@@ -189,6 +205,9 @@ GraphFunction with_command_buffers(GraphFunction function) {
   return rewritten(function, [](Graph& graph, Node node) {
     if (node.op == Op::Result) {
       return graph.at(node.inputs[0] + 1 + node.numbers[0]);
+    }
+    if (node.op == Op::Library && node.kind == CompositeKind::Convolution) {
+      even_out_channels(graph, node);
     }
     for (std::size_t index = 0; index < node.inputs.size(); ++index) {
       // A call takes buffers of exactly its shapes. Other users of a literal are better off with the number.

@@ -1,9 +1,9 @@
 #include "ops/cuda/cuda_device.h"
 
 #include "ops/cuda/control_graph.h"
-#include "ops/cuda/decode_attention.h"
 #include "ops/cuda/kernel_compiler.h"
 #include "ops/cuda/random.h"
+#include "ops/cuda/step_plan.h"
 #include "ops/cuda/user_module.h"
 
 namespace tape::cuda {
@@ -119,7 +119,8 @@ class CudaDevice final : public Device {
     return prepare_block(block, resources_);
   }
   bool supports(const Composite& composite, const Block& block) override {
-    return is_decode_attention(composite, block) || resources_.cudnn.prepare(composite, block) != nullptr;
+    return is_generated(composite, block, resources_.target()) ||
+           resources_.cudnn.prepare(composite, block) != nullptr;
   }
   std::unique_ptr<Executable> join(const ControlFlow& flow) override {
     return join_control(flow, resources_);

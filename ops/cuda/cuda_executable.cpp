@@ -2,33 +2,26 @@
 
 #include <algorithm>
 
-#include "ops/cuda/decode_attention.h"
-#include "ops/cuda/kernel_launcher.h"
+#include "ops/cuda/step_plan.h"
 #include "ops/cuda/user_module.h"
-#include "ops/dependencies.h"
-#include "ops/fallbacks.h"
-#include "ops/kernel_analysis.h"
-#include "ops/vector_product.h"
 
 namespace tape::cuda {
 namespace {
-
-constexpr std::uint32_t kLanes = 6;
-/// A step that touches less than this takes only a few microseconds, mostly waiting.
-constexpr Bytes kSmallStepBytes = 8 << 20;
 
 class CudaExecutable final : public Executable {
  public:
   CudaExecutable(const Block& block, Resources& resources) : resources_(resources) {
     const Context::Scope scope(*resources_.context);
-    for (const Command& command : block.commands) {
-      add(command, block);
-      ++commands_;
-    }
-    KernelLauncher::load(kernels_, *resources_.context);
-    if (resources_.options.graphs) {
-      assign_lanes(steps_, traits_, block.buffers, kLanes);
-    }
+    const Libraries libraries{
+        [&](const Matmul& matmul, const LibraryEpilogue& epilogue) {
+          return resources.blas.prepare(matmul, epilogue, block);
+        },
+        [&](const Composite& composite) { return resources.cudnn.prepare(composite, block); },
+        [&](const Call& call) { return user_launcher(call, block); }};
+    PlannedSteps planned = plan_steps(block, resources.target(), libraries, resources.options.graphs);
+    steps_ = std::move(planned.steps);
+    launchers_ = std::move(planned.launchers);
+    load_kernels();
   }
 
   std::span<const Step> steps() const override { return steps_; }
@@ -81,7 +74,7 @@ class CudaExecutable final : public Executable {
                                               CU_EVENT_RECORD_EXTERNAL),
               "record a graph");
         if (index < steps_.size()) {
-          launchers_[index]->enqueue(resources_.lanes[0].get());
+          launchers_[index]->enqueue_alone(resources_.lanes[0].get());
         }
       }
     });
@@ -121,75 +114,16 @@ class CudaExecutable final : public Executable {
   }
 
  private:
-  void add_step(std::unique_ptr<Launcher> launcher, const Accesses& accesses, bool faults,
-                const Block& block) {
-    Bytes touched = 0;
-    for (const std::vector<BufferId>* set : {&accesses.reads, &accesses.writes}) {
-      for (const BufferId id : *set) {
-        touched += std::min(kSmallStepBytes, bytes_of(block.buffers[id].type,
-                                                      evaluate(block.buffers[id].shape, block.symbols)));
-      }
+  void load_kernels() {
+    std::vector<std::string> sources;
+    std::vector<std::size_t> starts;
+    for (const std::unique_ptr<Launcher>& launcher : launchers_) {
+      starts.push_back(sources.size());
+      std::ranges::move(launcher->take_sources(), std::back_inserter(sources));
     }
-    steps_.push_back({accesses, launcher->workspace(), 0, {}, commands_});
-    traits_.push_back({faults, touched < kSmallStepBytes});
-    launchers_.push_back(std::move(launcher));
-  }
-
-  void add_kernel(const Kernel& kernel, const Block& block) {
-    auto launcher = std::make_unique<KernelLauncher>(kernel, block, resources_.context->limits());
-    kernels_.push_back(launcher.get());
-    add_step(std::move(launcher), accesses_of(kernel), can_fault(kernel), block);
-  }
-
-  bool add_folded(const Matmul& matmul, const Block& block) {
-    const std::optional<LibraryEpilogue> epilogue = match_epilogue(matmul, block);
-    std::unique_ptr<Launcher> launcher =
-        epilogue ? resources_.blas.prepare(matmul, *epilogue, block) : nullptr;
-    if (!launcher) {
-      return false;
-    }
-    Accesses accesses = accesses_of(Matmul{matmul.left, matmul.right, matmul.product, {}, matmul.epilogue});
-    std::erase(accesses.reads, matmul.product.buffer);
-    std::erase(accesses.writes, matmul.product.buffer);
-    add_step(std::move(launcher), accesses, false, block);
-    return true;
-  }
-
-  void add(const Command& command, const Block& block) {
-    if (const auto* call = std::get_if<Call>(&command.operation)) {
-      add_step(user_launcher(*call, block), command.accesses, false, block);
-      return;
-    }
-    if (const auto* composite = std::get_if<Composite>(&command.operation)) {
-      add_step(is_decode_attention(*composite, block)
-                   ? decode_attention(*composite, block, *resources_.context)
-                   : resources_.cudnn.prepare(*composite, block),
-               command.accesses, false, block);
-      return;
-    }
-    const auto* matmul = std::get_if<Matmul>(&command.operation);
-    if (matmul == nullptr) {
-      add_kernel(std::get<Kernel>(command.operation), block);
-      return;
-    }
-    if (matmul->prologue) {
-      add_kernel(*matmul->prologue, block);
-    }
-    if (const std::optional<Kernel> whole = vector_product(*matmul, block)) {
-      add_kernel(*whole, block);
-      return;
-    }
-    if (add_folded(*matmul, block)) {
-      return;
-    }
-    if (std::unique_ptr<Launcher> launcher = resources_.blas.prepare(*matmul, {matmul->product}, block)) {
-      add_step(std::move(launcher), accesses_of(Matmul{matmul->left, matmul->right, matmul->product}), false,
-               block);
-    } else {
-      add_kernel(product_as_kernel(*matmul, block.buffers[matmul->product.buffer].type), block);
-    }
-    if (matmul->epilogue) {
-      add_kernel(*matmul->epilogue, block);
+    const std::vector<CUfunction> functions = resources_.context->load_kernels(sources);
+    for (std::size_t step = 0; step < launchers_.size(); ++step) {
+      launchers_[step]->use_functions(std::span(functions).subspan(starts[step]));
     }
   }
 
@@ -220,11 +154,8 @@ class CudaExecutable final : public Executable {
   }
 
   Resources& resources_;
-  std::uint32_t commands_ = 0;
   std::vector<Step> steps_;
-  std::vector<StepTraits> traits_;
   std::vector<std::unique_ptr<Launcher>> launchers_;
-  std::vector<KernelLauncher*> kernels_;
   Owned<CUgraphExec> graph_;
 };
 

@@ -1,14 +1,17 @@
-// A block as launches, recorded into one CUDA graph whose independent small steps are parallel branches.
+// A block as launches, recorded into one CUDA graph.
 #pragma once
 
 #include "ops/cuda/blas.h"
 #include "ops/cuda/cudnn.h"
+#include "ops/cuda/part.h"
 
 namespace tape::cuda {
 
 /// What a device lends to its executables.
 struct Resources {
   Resources(std::shared_ptr<Context> opened, const DeviceOptions& chosen);
+
+  Target target() const { return {context->limits(), context->architecture(), options.tf32}; }
 
   std::shared_ptr<Context> context;
   DeviceOptions options;

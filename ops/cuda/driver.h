@@ -48,6 +48,7 @@ struct Driver {
   TAPE_IMPORT(cuInit);
   TAPE_IMPORT(cuLaunchCooperativeKernel);
   TAPE_IMPORT(cuLaunchKernel);
+  TAPE_IMPORT(cuLaunchKernelEx);
   TAPE_IMPORT(cuLinkAddData);
   TAPE_IMPORT(cuLinkComplete);
   TAPE_IMPORT(cuLinkCreate);

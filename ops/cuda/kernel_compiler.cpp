@@ -92,10 +92,13 @@ std::string compiler_version() {
 std::vector<std::string> compile_kernels(const std::vector<std::string>& sources, int architecture,
                                          const DiskCache& cache) {
   // Without contraction, a value computed in two kernels has the same bits in both, and on the CPU.
-  const std::vector<std::string> options = {fmt::format("--gpu-architecture=sm_{}", architecture),
-                                            "--std=c++17", "--fmad=false", "--disable-warnings"};
+  const std::vector<std::string> options = {
+      fmt::format("--gpu-architecture=sm_{}{}", architecture, architecture == 90 ? "a" : ""), "--std=c++17",
+      "--fmad=false", "--disable-warnings"};
   const std::string preamble =
-      fmt::format("// NVRTC {} {}\n{}", compiler_version(), join(options, " "), prelude());
+      fmt::format("// NVRTC {} {}\n{}", compiler_version(), join(options, " "), prelude()) +
+#include "part.cuh.inc"
+      ;
   std::vector<std::string> binaries(sources.size());
   std::vector<std::size_t> missing;
   for (std::size_t index = 0; index < sources.size(); ++index) {

@@ -28,18 +28,18 @@ KernelLauncher::KernelLauncher(const Kernel& kernel, const Block& block, const G
   }
 }
 
-void KernelLauncher::load(std::span<KernelLauncher* const> launchers, Context& context) {
-  std::vector<Launch*> launches;
+std::vector<std::string> KernelLauncher::take_sources() {
   std::vector<std::string> sources;
-  for (KernelLauncher* launcher : launchers) {
-    for (Launch& launch : launcher->launches_) {
-      launches.push_back(&launch);
-      sources.push_back(source_of(launch.printed));
-      launch.printed.body = std::string();
-    }
+  for (Launch& launch : launches_) {
+    sources.push_back(source_of(launch.printed));
+    launch.printed.body = std::string();
   }
-  for (std::size_t index = 0; CUfunction function : context.load_kernels(sources)) {
-    launches[index++]->function = function;
+  return sources;
+}
+
+void KernelLauncher::use_functions(std::span<const CUfunction> functions) {
+  for (std::size_t index = 0; index < launches_.size(); ++index) {
+    launches_[index].function = functions[index];
   }
 }
 

@@ -10,8 +10,8 @@ class KernelLauncher final : public Launcher {
  public:
   KernelLauncher(const Kernel& kernel, const Block& block, const GpuLimits& limits);
 
-  /// Compiles and loads the kernels of all `launchers` together. This must come before enqueue().
-  static void load(std::span<KernelLauncher* const> launchers, Context& context);
+  std::vector<std::string> take_sources() override;
+  void use_functions(std::span<const CUfunction> functions) override;
 
   Bytes workspace() const override { return workspace_; }
   void bind(const Bindings& bindings, Placement workspace) override;

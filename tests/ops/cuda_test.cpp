@@ -5,50 +5,69 @@
 #include "compiler/language/front_end.h"
 #include "ops/cuda/control_graph.h"
 #include "ops/cuda/cuda_dialect.h"
-#include "ops/cuda/decode_attention.h"
+#include "ops/cuda/cudnn.h"
 #include "ops/cuda/kernel_compiler.h"
-#include "ops/cuda/library_epilogue.h"
+#include "ops/cuda/step_plan.h"
 #include "ops/cuda/toolkit.h"
-#include "ops/fallbacks.h"
-#include "ops/vector_product.h"
 #include "tests/ops/op_cases.h"
+#include "tools/verify/compare.h"
 
 namespace tape::test {
 namespace {
 
-constexpr GpuLimits kH100 = {132, 1024};
+constexpr cuda::Target kH100 = {{132, 1024}, 90};
+constexpr cuda::Target kH100WithTf32 = {kH100.limits, 90, true};
+constexpr cuda::Target kT4 = {{40, 1024}, 75};
 
-void add_sources(const Commands& commands, const Block& block, std::vector<std::string>& sources,
-                 bool products = true) {
-  const auto add = [&](const Kernel& kernel) {
-    for (const PrintedKernel& printed :
-         print_kernel(kernel, block, schedule_kernel(kernel, block, kH100), cuda::dialect()).kernels) {
-      sources.push_back(cuda::source_of(printed));
-    }
-  };
+class StandInLibrary final : public cuda::Launcher {
+ public:
+  Bytes workspace() const override { return 0; }
+  void bind(const Bindings& /*bindings*/, Placement /*workspace*/) override {}
+  void enqueue(CUstream /*stream*/) override {}
+};
+
+/// Without a library, every product is generated.
+struct Planning {
+  cuda::Target target = kH100;
+  bool has_library = false;
+};
+
+/// Puts what branches, loops and composites that are not generated hold in their place.
+void add_straight(const Commands& commands, Block& block, const cuda::Target& target) {
   for (const Command& command : commands) {
+    const auto* composite = std::get_if<Composite>(&command.operation);
+    if (bodies_of(command.operation).empty() ||
+        (composite != nullptr && cuda::is_generated(*composite, block, target))) {
+      block.commands.push_back(command);
+      continue;
+    }
     for (const Commands* body : bodies_of(command.operation)) {
-      add_sources(*body, block, sources, products);
-    }
-    const auto* whole = std::get_if<Matmul>(&command.operation);
-    if (const auto fused = whole != nullptr ? vector_product(*whole, block) : std::nullopt) {
-      add(*fused);
-    }
-    for (const Command& part : bodies_of(command.operation).empty() ? parts_of(command) : Commands()) {
-      const auto* matmul = std::get_if<Matmul>(&part.operation);
-      if (matmul == nullptr) {
-        add(std::get<Kernel>(part.operation));
-      } else if (products) {
-        add(product_as_kernel(*matmul, block.buffers[matmul->left.buffer].type));
-      }
+      add_straight(*body, block, target);
     }
   }
 }
 
-std::vector<std::string> sources_of(const Tape& tape, const SymbolValues& symbols) {
+cuda::PlannedSteps plan_of(const Commands& commands, const Tape& tape, const SymbolValues& symbols,
+                           const Planning& planning) {
+  Block block{tape.buffers, symbols, {}};
+  add_straight(commands, block, planning.target);
+  const auto product = [&](const Matmul&, const cuda::LibraryEpilogue&) {
+    return planning.has_library ? std::make_unique<StandInLibrary>() : nullptr;
+  };
+  return cuda::plan_steps(block, planning.target, {product, {}, {}}, true);
+}
+
+void add_sources(const cuda::PlannedSteps& planned, std::vector<std::string>& sources) {
+  for (const auto& launcher : planned.launchers) {
+    std::ranges::move(launcher->take_sources(), std::back_inserter(sources));
+  }
+}
+
+std::vector<std::string> sources_of(const Tape& tape, const SymbolValues& symbols,
+                                    const Planning& planning = {}) {
   std::vector<std::string> sources;
   for (const Function& function : tape.functions) {
-    add_sources(function.commands, {tape.buffers, symbols, {}}, sources);
+    add_sources(plan_of(function.commands, tape, symbols, planning), sources);
   }
   return sources;
 }
@@ -78,19 +97,20 @@ INSTANTIATE_TEST_SUITE_P(Each, Nvrtc, testing::ValuesIn(op_cases()),
                          [](const auto& each) { return each.param.name; });
 
 TEST(CudaKernels, TrainingDrawsAndWideIndicesCompileForOldAndNewGpus) {
-  std::vector<std::string> sources = sources_of(compile_source(std::string(mlp_source())), {128});
+  const Tape mlp = compile_source(std::string(mlp_source()));
   const Tape other =
       compile_source("export fn f(x: bf16[4194305, 512]) -> y { y = softmax(x + randn(512, dtype = bf16)) }");
-  std::ranges::move(sources_of(other, {}), std::back_inserter(sources));
-  expect_compiles(sources, 75);
-  expect_compiles(sources, 90);
+  for (const cuda::Target& target : {kT4, kH100WithTf32}) {
+    std::vector<std::string> sources = sources_of(mlp, {128}, {target});
+    std::ranges::move(sources_of(mlp, {1}, {target, true}), std::back_inserter(sources));
+    std::ranges::move(sources_of(other, {}, {target}), std::back_inserter(sources));
+    expect_compiles(sources, target.architecture);
+  }
 }
 
 TEST(CudaKernels, TheFixedOnesCompile) {
   expect_compiles({cuda::lengths_source()});
   expect_compiles({cuda::condition_source()});
-  expect_compiles({cuda::decode_attention_source(DType::BF16, 64)});
-  expect_compiles({cuda::decode_attention_source(DType::F32, 256)});
 }
 
 TEST(CudaKernels, AHundredPromptLengthsNeedAtMostEightVariantsOfEach) {
@@ -100,8 +120,7 @@ TEST(CudaKernels, AHundredPromptLengthsNeedAtMostEightVariantsOfEach) {
     std::map<std::size_t, std::set<std::string>> variants;
     for (std::int64_t length = 1; length <= 2048; length += length < 50 ? 1 : 39) {
       std::vector<std::string> sources;
-      // Products run on cuBLASLt.
-      add_sources({command}, {tape.buffers, {1, length}, {}}, sources, false);
+      add_sources(plan_of({command}, tape, {1, length}, {kH100, true}), sources);
       for (std::size_t index = 0; index < sources.size(); ++index) {
         variants[index].insert(sources[index]);
       }
@@ -120,6 +139,109 @@ TEST(CudaKernels, AHundredLengthsNeedFewVariants) {
   }
   EXPECT_LE(variants.size(), 8U);
 }
+
+std::size_t launches_of(const std::string& model, const std::map<std::string, std::string>& settings,
+                        const std::string& function, const SymbolValues& symbols) {
+  const Tape tape =
+      compiler::compile(compiler::trace_file(model_path(model), {{settings.begin(), settings.end()}}));
+  return plan_of(tape.functions[tape.function_named(function)].commands, tape, symbols, {kH100, true})
+      .steps.size();
+}
+
+TEST(CudaPlan, ALayerTakesFewLaunches) {
+  const auto layer = [](const std::string& model, const std::string& layers, const std::string& function) {
+    const auto launches = [&](const std::string& count) {
+      return launches_of(model, {{layers, count}, {"precision", "bf16"}}, function, {1, 128});
+    };
+    return launches("3") - launches("2");
+  };
+  EXPECT_EQ(layer("llama.tl", "num_hidden_layers", "decode"), 5U);
+  EXPECT_EQ(layer("gpt2.tl", "n_layer", "decode"), 5U);
+  EXPECT_EQ(layer("bert.tl", "num_hidden_layers", "encode_unpadded"), 7U);
+}
+
+/// Small whole numbers make every sum exact in each type and in any order, so a GPU must give the CPU's
+/// values.
+struct ExactCase {
+  std::string name;
+  std::string inputs;
+  std::string expression;
+
+  Tape tape(std::string_view type) const {
+    return compile_source(fmt::format("T = {}\ndim n <= 99999\nexport fn f({}) -> result {{ result = {} }}",
+                                      type, inputs, expression));
+  }
+};
+
+std::ostream& operator<<(std::ostream& out, const ExactCase& row) { return out << row.expression; }
+
+constexpr std::int64_t kExactLength = 75;
+
+std::vector<ExactCase> exact_cases() {
+  const std::string convolved = "relu(conv2d(x, y, z, {}))";
+  return {
+      {"split_depth", "x: T[n, 2312], y: T[40, 2312], z: T[40]", "relu(linear(x, y, z))"},
+      {"residual", "x: T[3, n, 200], y: T[200, 200], z: T[200]", "linear(x, y, z) * 2 + x"},
+      {"many_tiles", "x: T[4100, 328], y: T[520, 328], z: T[4100, 520]", "linear(x, y) - z"},
+      {"odd_sizes", "x: T[n, 26], y: T[11, 26], z: T[n, 1]", "f32(linear(x, y)) * z"},
+      {"both_transposed", "x: T[n, 70], y: T[n, 36]", "x.T @ y"},
+      {"transposed_result", "x: T[n, 64], y: T[48, 64]", "(linear(x, y) + 1).T + 1"},
+      {"three_projections", "x: T[n, 64], y: T[3, 64, 64]",
+       "stack([relu(linear(x, y[i])) for i in range(3)]).sum(0)"},
+      {"deep_convolution", "x: T[1, 256, 7, 7], y: T[72, 256, 3, 3], z: T[72]",
+       fmt::format(fmt::runtime(convolved), "1, 1")},
+      {"rgb_convolution", "x: T[4, 3, n, 90], y: T[64, 3, 7, 7], z: T[64]",
+       fmt::format(fmt::runtime(convolved), "2, 3")},
+      {"dilated_convolution", "x: T[9, 24, 50, n], y: T[136, 24, 2, 3], z: T[136]",
+       fmt::format(fmt::runtime(convolved), "(1, 2), (2, 1), (3, 2)")},
+      {"convolution_used_twice", "x: T[2, 16, 9, 9], y: T[16, 16, 1, 1]",
+       "fn(c) { return conv2d(c, y) + conv2d(relu(c), y) }(conv2d(x, y))"},
+      {"long_vector", "x: T[1, 8200], y: T[1100, 8200]", "linear(x, y)"},
+      {"many_points", "x: T[1, 72], y: T[50001, 72]", "linear(x - max(x), y) + 1"},
+      {"gate", "x: T[1, 576], y: T[2, 200, 576]",
+       "fn(v) { return relu(linear(v, y[0])) - linear(v, y[1]) }(x * max(x))"},
+      {"vector_by_columns", "x: T[1, 1000], y: T[1000, 200], z: T[200]",
+       "fn(v) { return v @ y + z }(x * max(x))"},
+  };
+}
+
+class Exact : public testing::TestWithParam<ExactCase> {};
+
+TEST_P(Exact, CompilesWithNvrtc) {
+  std::vector<std::string> sources =
+      sources_of(GetParam().tape("f32"), {kExactLength}, {kH100WithTf32, true});
+  std::ranges::move(sources_of(GetParam().tape("f16"), {kExactLength}, {kH100, true}),
+                    std::back_inserter(sources));
+  expect_compiles(sources);
+}
+
+TEST_P(Exact, GivesTheCpusValuesOn_cuda) {
+  std::unique_ptr<Device> device = open_back_end("cuda", {.tf32 = true});
+  if (!device) {
+    GTEST_SKIP();
+  }
+  Engine gpu(std::move(device));
+  Engine cpu(open_back_end("cpu"));
+  for (const char* type : {"f32", "f16"}) {
+    const Tape tape = GetParam().tape(type);
+    NamedTensors inputs;
+    for (const BufferId id : tape.functions[0].inputs) {
+      const Buffer& input = tape.buffers[id];
+      HostTensor tensor = uniform_tensor(input.type, evaluate(input.shape, {kExactLength}), -1.4, 1.4, id);
+      for (std::int64_t index = 0; index < tensor.count(); ++index) {
+        tensor.set(index, Scalar::of(input.type, std::round(tensor.at(index).as<double>())));
+      }
+      inputs.emplace(input.name, std::move(tensor));
+    }
+    Program program(gpu, tape);
+    const Comparison result = compare(run_poisoned(gpu, program, inputs).at("result"),
+                                      Program(cpu, tape).run(0, inputs).at("result"), {.atol = 0});
+    EXPECT_TRUE(result.passed) << type << ": " << result.worst;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, Exact, testing::ValuesIn(exact_cases()),
+                         [](const auto& each) { return each.param.name; });
 
 TEST(CudaKernels, OnlyEpiloguesThatTheLibraryHasAreFolded) {
   const auto folded = [](const std::string& expression) {

@@ -1,0 +1,81 @@
+// A small f32 product in TF32, where latency decides. Operands go straight from memory to registers. `kShares`
+// warps share the depth of a tile, each taking `kSteps` steps of 16, and the others take further columns.
+//
+// It follows tile_ending.cuh, and left_of(words, first_row) and right_of(words, first_column), which give a Matrix.
+
+constexpr int kWarpColumns = kColumns / (kThreads / 32 / kShares);
+
+// The instructions would cut an f32 short, which biases every sum. This adds half of the last place that they keep.
+TAPE_INLINE u32 for_tf32(f32 value) {
+  return __float_as_uint(fmaf(__uint_as_float(__float_as_uint(value) & 0xff800000u), 0x1p-11f, value));
+}
+
+// The order within a step does not matter, so a thread takes four neighbours. Past the depth they are zeros.
+template <class Source> TAPE_INLINE void load_four(f32 (&values)[4], const Source& matrix, i32 line, i32 at) {
+  const f32* const start = matrix.start + min(matrix.first + line, matrix.lines - 1) * matrix.line_stride;
+#pragma unroll
+  for (f32& value : values) value = 0;
+  if constexpr (Source::kBytes == 16) {
+    if (at < matrix.depth) load_vector(values, start + at);
+  } else {
+#pragma unroll
+    for (int lane = 0; lane < 4; ++lane) {
+      if (at + lane < matrix.depth) values[lane] = start[(at + lane) * matrix.depth_stride];
+    }
+  }
+}
+
+template <int Eights, class Source> TAPE_INLINE void load_steps(f32 (&all)[kSteps][Eights][4], const Source& matrix, i32 line, i32 at) {
+#pragma unroll
+  for (int step = 0; step < kSteps; ++step) {
+#pragma unroll
+    for (int eight = 0; eight < Eights; ++eight) load_four(all[step][eight], matrix, line + 8 * eight, at + step * kShares * 16);
+  }
+}
+
+TAPE_INLINE void run(const u64* words, i32 group, bool settled) {
+  const u32 column_tiles = (columns(words) + kColumns - 1) / kColumns;
+  const i32 first_row = group / column_tiles * kOwnRows, first_column = group % column_tiles * kColumns;
+  const i32 share = threadIdx.x / 32 % kShares, own_column = threadIdx.x / 32 / kShares * kWarpColumns;
+  const i32 line = threadIdx.x % 32 / 4, first_depth = share * 16 + threadIdx.x % 4 * 4;
+  const auto left = left_of(words, first_row);
+  const auto right = right_of(words, first_column + own_column);
+  f32 lefts[kSteps][kOwnRows / 8][4], rights[kSteps][kWarpColumns / 8][4];
+
+  warm(words, group);
+  if (!settled) follow();
+  load_steps(rights, right, line, first_depth);
+  follow();
+  load_steps(lefts, left, line, first_depth);
+  Ending ending{words, first_row, first_column};
+  ending.fetch_operands();
+
+  f32 sums[kOwnRows / 16][kWarpColumns / 8][4] = {};
+#pragma unroll
+  for (int half = 0; half < 2 * kSteps; ++half) {
+#pragma unroll
+    for (int tile = 0; tile < kOwnRows / 16 * (kWarpColumns / 8); ++tile) {
+      const int down = tile / (kWarpColumns / 8), eight = tile % (kWarpColumns / 8), lane = half % 2 * 2;
+      const f32(&upper)[4] = lefts[half / 2][2 * down];
+      const f32(&lower)[4] = lefts[half / 2][2 * down + 1];
+      const f32(&other)[4] = rights[half / 2][eight];
+      f32(&own)[4] = sums[down][eight];
+      asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+          : "+f"(own[0]), "+f"(own[1]), "+f"(own[2]), "+f"(own[3])
+          : "r"(for_tf32(upper[lane])), "r"(for_tf32(lower[lane])), "r"(for_tf32(upper[lane + 1])), "r"(for_tf32(lower[lane + 1])),
+            "r"(for_tf32(other[lane])), "r"(for_tf32(other[lane + 1])));
+    }
+  }
+
+  f32* const partials = (f32*)block_memory;
+#pragma unroll
+  for (int down = 0; down < kOwnRows / 8; ++down) {
+#pragma unroll
+    for (int eight = 0; eight < kWarpColumns / 8; ++eight) {
+      const f32 pair[2] = {sums[down / 2][eight][down % 2 * 2], sums[down / 2][eight][down % 2 * 2 + 1]};
+      store_vector(partials + (share * kOwnRows + 8 * down + line) * kPitch + own_column + 8 * eight + threadIdx.x % 4 * 2, pair);
+    }
+  }
+  __syncthreads();
+  ending.run(partials);
+}
