@@ -18,6 +18,7 @@ set_source_files_properties(library/library.cpp PROPERTIES SKIP_UNITY_BUILD_INCL
 tape_embed(tape_compiler
   library/images.tl library/indexing.tl library/layers.tl library/nn.tl library/optim.tl library/prelude.tl)
 target_link_libraries(tape_compiler PUBLIC tape_ops PRIVATE nlohmann_json::nlohmann_json)
+add_subdirectory(onnx)
 
 tape_library(tape_reference reference.cpp reference_indexing.cpp reference_layers.cpp reference_scalars.cpp)
 

@@ -48,3 +48,4 @@ add_test(NAME flatc_reads_a_tape COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/schema/f
   $<TARGET_FILE:tape_tool> $<TARGET_FILE:flatbuffers::flatc> ${PROJECT_SOURCE_DIR})
 
 add_subdirectory(fuzzers)
+add_subdirectory(onnx)

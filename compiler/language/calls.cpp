@@ -118,12 +118,12 @@ Object Interpreter::call(const Object& callee, Passed passed, const Place& place
   }
   const auto* instance = callee.as<Instance>();
   const Object* forward = instance == nullptr ? nullptr : instance->fields->find_here("forward");
-  if (forward == nullptr || !forward->is<Closure>()) {
+  if (forward == nullptr || !(forward->is<Closure>() || forward->is<const Builtin*>())) {
     move_to(place);
     fail(ErrorCode::BadInput, "{} cannot be called{}", describe(callee),
          instance == nullptr ? "" : ", as it has no fn forward");
   }
-  return call(*forward->as<Closure>(), std::move(passed), place);
+  return call(*forward, std::move(passed), place);
 }
 
 Object Interpreter::call(const Closure& closure, Passed passed, const Place& place) {

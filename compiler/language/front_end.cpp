@@ -6,6 +6,7 @@
 #include "compiler/language/exports.h"
 #include "compiler/language/settings.h"
 #include "compiler/library/library.h"
+#include "compiler/onnx/entry_points.h"
 #include "schema/file.h"
 
 namespace tape::compiler {
@@ -98,7 +99,11 @@ class FrontEnd {
     const std::string path =
         (fs::path(file.place.source->name).parent_path() / (by_name ? file.text + ".tl" : file.text))
             .string();
-    return {Instance{nullptr, &load({path, std::string(read_file(path).text())}, false)}};
+    const SharedBytes bytes = read_file(path);
+    if (looks_like_onnx(path, bytes)) {
+      return onnx_module(interpreter_, tracer_, path, bytes);
+    }
+    return {Instance{nullptr, &load({path, std::string(bytes.text())}, false)}};
   }
 
   Object dimension(const Statement& statement, Scope& scope) {
@@ -160,7 +165,11 @@ Model trace_source(const std::string& name, std::string text, const SourceOption
 }
 
 Model trace_file(const std::string& path, const SourceOptions& options) {
-  return trace_source(path, std::string(read_file(path).text()), options);
+  return trace_file(path, read_file(path), options);
+}
+
+Model trace_file(const std::string& path, const SharedBytes& file, const SourceOptions& options) {
+  return looks_like_onnx(path, file) ? trace_onnx(path, file, options) : trace_source(path, std::string(file.text()), options);
 }
 
 }  // namespace tape::compiler

@@ -18,6 +18,9 @@ struct SourceOptions {
 
 /// `name` appears in errors and on the tape, and imports are found beside it.
 Model trace_source(const std::string& name, std::string text, const SourceOptions& options = {});
+/// The file is a .tl source or an ONNX model.
 Model trace_file(const std::string& path, const SourceOptions& options = {});
+/// Likewise, for one that has been read.
+Model trace_file(const std::string& path, const SharedBytes& file, const SourceOptions& options);
 
 }  // namespace tape::compiler

@@ -46,6 +46,15 @@ Interpreter::Interpreter(Tracer& tracer, Declare declare) : tracer_(tracer), dec
   }
 }
 
+Object Interpreter::define(Builtin builtin, std::optional<Definition> signature) {
+  if (!signature) {
+    signature = *parse({"<builtins>", fmt::format("fn f({}) {{}}", builtin.parameters), true})[0].parts[1].definition;
+  }
+  const auto& [function, definition] = defined_.emplace_back(std::move(builtin), std::move(*signature));
+  signatures_[&function] = &definition;
+  return {&function};
+}
+
 const Statements& Interpreter::parse(Source source) {
   if (source.text.starts_with("\xef\xbb\xbf")) {
     source.text.erase(0, 3);

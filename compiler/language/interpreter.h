@@ -12,6 +12,11 @@ class Interpreter {
   /// Runs the statements that only a file's top level has: import, const, dim and export.
   using Declare = std::function<void(const Statement&, Scope&)>;
 
+  struct Passed {
+    Objects unnamed;
+    std::vector<std::pair<std::string, Object>> named = {};
+  };
+
   Interpreter(Tracer& tracer, Declare declare);
 
   /// Runs the files of the library that every program sees.
@@ -26,6 +31,10 @@ class Interpreter {
   /// Gives the value of a `return`, if one ran.
   std::optional<Object> execute(std::span<const Statement> statements, Scope& scope);
   Object evaluate(const Expression& expression, Scope& scope);
+  Object call(const Object& callee, Passed passed, const Place& place);
+
+  /// A further builtin, which has no name in any scope. `signature` stands in for its own list of parameters.
+  Object define(Builtin builtin, std::optional<Definition> signature = {});
 
   /// Says where the work that follows comes from, for errors and for the nodes that it adds.
   void move_to(const Place& place, std::string_view op = "");
@@ -38,10 +47,6 @@ class Interpreter {
   struct Frame {
     Place caller;
     std::string_view name;
-  };
-  struct Passed {
-    Objects unnamed;
-    std::vector<std::pair<std::string, Object>> named = {};
   };
 
   /// Takes the first of `statements`, and any others that a branch at run time needs.
@@ -61,7 +66,6 @@ class Interpreter {
 
   Object attribute(const Object& object, const Expression& expression);
   Object call(const Expression& expression, Scope& scope);
-  Object call(const Object& callee, Passed passed, const Place& place);
   Object call(const Closure& closure, Passed passed, const Place& place);
   Objects match(const Definition& definition, Passed passed, Scope& scope);
 
@@ -70,6 +74,7 @@ class Interpreter {
   std::deque<Source> sources_;
   std::deque<Statements> trees_;
   std::deque<Scope> scopes_;
+  std::deque<std::pair<Builtin, Definition>> defined_;
   std::map<const Builtin*, const Definition*> signatures_;
   // These are left as they are when an error is thrown, for report().
   std::vector<Frame> frames_;

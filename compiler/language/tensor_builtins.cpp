@@ -1,4 +1,6 @@
 // The builtins behind the library's indexing, convolution and attention.
+#include <algorithm>
+
 #include "compiler/graph/builder.h"
 #include "compiler/language/builtins.h"
 #include "compiler/language/operators.h"
@@ -33,7 +35,10 @@ Object contraction(const Arguments& in) {
     fail_expected("an equation", in[0]);
   }
   Values operands;
-  for (const Object& operand : in[1].to_list()) {
+  const Objects& given = in[1].to_list();
+  // As in PyTorch, the operands may come as one list.
+  const bool listed = given.size() == 1 && given[0].is<List>() && std::ranges::any_of(given[0].to_list(), &Object::is<Tensor>);
+  for (const Object& operand : listed ? given[0].to_list() : given) {
     operands.push_back(in.tracer.autocast(in.tracer.to_value(operand)));
   }
   return make_tensor(einsum(to_string(in[0]), operands));

@@ -95,6 +95,9 @@ void for_each_variable(const Object& object, const Path& path, std::set<const Sc
 }  // namespace
 
 void Tracer::set_location(const Place& place, std::string_view op) {
+  if (pinned_) {
+    return;
+  }
   const auto [entry, added] =
       locations_.try_emplace({place.source, place.offset, std::string(op)}, model_.locations.size());
   if (added) {
@@ -102,6 +105,17 @@ void Tracer::set_location(const Place& place, std::string_view op) {
     model_.locations.back().op = op;
   }
   graph_.location = entry->second;
+}
+
+std::optional<LocationId> Tracer::pin_location(Location location) {
+  graph_.location = static_cast<LocationId>(model_.locations.size());
+  model_.locations.push_back(std::move(location));
+  return std::exchange(pinned_, graph_.location);
+}
+
+void Tracer::unpin_location(std::optional<LocationId> outer) {
+  pinned_ = outer;
+  graph_.location = outer.value_or(graph_.location);
 }
 
 Value Tracer::to_value(const Object& object, std::optional<DType> type) {
@@ -173,6 +187,12 @@ Tensor Tracer::declare(Value first, const Declaration& declaration) {
                                              declaration.role != Declaration::Role::State},
                                             declaration);
   return {variables_[variable].at_entry, variable, true};
+}
+
+Tensor Tracer::declare(const HostTensor& first, const Declaration& declaration) {
+  Tensor declared = declare(zeros(graph_, {first.type(), sizes_of(first.shape())}), declaration);
+  model_.variables.back().fill = {FillKind::Data, first};
+  return declared;
 }
 
 void Tracer::assign(std::size_t variable, const Object& object) {

@@ -15,6 +15,9 @@ class Tracer {
 
   /// Marks the nodes that follow.
   void set_location(const Place& place, std::string_view op);
+  /// Marks them whatever set_location() says, until what this gives is passed to unpin_location().
+  std::optional<LocationId> pin_location(Location location);
+  void unpin_location(std::optional<LocationId> outer);
 
   /// A tensor, a number or nested lists of those. Numbers become `type`, or else bool, i64 or f32.
   Value to_value(const Object& object, std::optional<DType> type = {});
@@ -30,6 +33,8 @@ class Tracer {
   };
 
   Tensor declare(Value first, const Declaration& declaration);
+  /// The tensor's bytes are shared, and not copied.
+  Tensor declare(const HostTensor& first, const Declaration& declaration);
   void assign(std::size_t variable, const Object& object);
   /// The value that a variable has now, or any other object as it is.
   Object snapshot(Object object) const;
@@ -73,6 +78,7 @@ class Tracer {
   Model model_;
   std::vector<Variable> variables_;
   std::map<std::tuple<const Source*, std::uint32_t, std::string>, LocationId> locations_;
+  std::optional<LocationId> pinned_;
   bool in_function_ = false;
   bool training_ = false;
   std::optional<DType> autocast_;

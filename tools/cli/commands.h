@@ -70,6 +70,7 @@ ExitCode bench_command(const Options& options);
 ExitCode inspect_command(const Options& options);
 ExitCode disassemble_command(const Options& options);
 ExitCode assemble_command(const Options& options);
+ExitCode ops_command(const Options& options);
 ExitCode devices_command(const Options& options);
 
 }  // namespace tape::cli

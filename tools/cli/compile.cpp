@@ -1,7 +1,8 @@
-// The commands that write or print tapes: compile, dis and asm.
+// The commands that write or print tapes: compile, dis and asm. Also ops, which says what can be imported.
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
+#include "compiler/onnx/entry_points.h"
 #include "schema/tape_file.h"
 #include "schema/text_form.h"
 #include "tools/cli/loading.h"
@@ -43,6 +44,16 @@ ExitCode compile_command(const Options& options) {
   check_output(options);
   const compiler::Model model = load_source(options, dimensions_of(options));
   return save(compiler::compile(model, compile_options(options)), options);
+}
+
+ExitCode ops_command(const Options& options) {
+  const Strings ops = compiler::supported_onnx_ops();
+  if (options.json) {
+    print_json({{"ops", ops}});
+  } else {
+    print(join(ops, "\n") + "\n");
+  }
+  return kDone;
 }
 
 ExitCode disassemble_command(const Options& options) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "compiler/onnx/model.h"
+#include "schema/file.h"
 #include "vm/symbols.h"
 
 namespace tape::cli {
@@ -41,7 +43,7 @@ class InputBinder {
       if (bind_columns(mark == std::string::npos ? "" : argument.substr(0, mark), path)) {
         continue;
       }
-      TensorArchive archive = read_tensors(path);
+      TensorArchive archive = read_input_file(path);
       const std::string file = fs::path(path).filename().string();
       const std::string name =
           mark != std::string::npos ? argument.substr(0, mark) : file.substr(0, file.find('.'));
@@ -123,6 +125,14 @@ class InputBinder {
 };
 
 }  // namespace
+
+TensorArchive read_input_file(const std::string& path) {
+  if (!path.ends_with(".pb")) {
+    return read_tensors(path);
+  }
+  const SharedBytes file = read_file(path);
+  return {.tensors = {with_context(path, [&] { return onnx::decode_tensor(file, path); })}};
+}
 
 const HostTensor& tensor_named(const TensorArchive& archive, const std::string& name,
                                const std::string& path) {

@@ -5,6 +5,9 @@
 
 namespace tape::cli {
 
+/// Any tensor file, or a tensor of ONNX's if the name ends in .pb.
+TensorArchive read_input_file(const std::string& path);
+
 /// The archive's only tensor, or the one called `name`.
 const HostTensor& tensor_named(const TensorArchive& archive, const std::string& name,
                                const std::string& path);

@@ -57,13 +57,13 @@ compiler::Model load_source(const Options& options, const Dimensions& bounds) {
     source.config = model_config(options.weights);
   }
   for (const auto& [name, path] : parse_assignments(options.constants, "--const")) {
-    source.constant_inputs.emplace(name, tensor_named(read_tensors(path), name, path));
+    source.constant_inputs.emplace(name, tensor_named(read_input_file(path), name, path));
   }
   const SharedBytes file = read_file(options.path);
   if (looks_like_tape(file.bytes)) {
     fail(ErrorCode::BadInput, "{} is already a tape", options.path);
   }
-  return compiler::trace_source(options.path, std::string(file.text()), source);
+  return compiler::trace_file(options.path, file, source);
 }
 
 compiler::CompileOptions compile_options(const Options& options) {

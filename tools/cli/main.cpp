@@ -81,14 +81,18 @@ class CommandLine {
   void add_source_flags(CLI::App& app) {
     app.add_option("--config", options_.config, "A JSON file, or JSON text, whose keys set constants")
         ->type_name("JSON");
-    repeated(app, "--set", options_.settings, "NAME=VALUE", "Sets a constant");
+    repeated(app, "--set", options_.settings, "NAME=VALUE", "Sets a constant, or fixes an ONNX model's dimension");
+    app.add_option_function<std::string>(
+           "--precision", [this](const std::string& type) { options_.settings.push_back("precision=" + type); },
+           "Runs an f32 ONNX model in f16 or bf16; short for --set precision=TYPE")
+        ->type_name("TYPE");
     repeated(app, "--const", options_.constants, "INPUT=FILE", "Replaces an input by a constant");
   }
 
   void add_call_flags(CLI::App& app) {
     app.add_option("FUNCTION", options_.function, "May be left out if there is only one")->type_name("");
     repeated(app, "-i,--input", options_.inputs, "[NAME=]FILE",
-             "An input: .npy, .npz, safetensors, CSV or IDX");
+             "An input: .npy, .npz, safetensors, CSV, IDX or ONNX's .pb");
     add_columns(app);
     app.add_option("--timeout", options_.timeout, "Stop after this many seconds")->check(CLI::PositiveNumber);
     add_weights(app);
@@ -110,13 +114,15 @@ class CommandLine {
   }
 
   void add_compiling_commands() {
-    CLI::App& compile = command("compile", "Compile a .tl source to a tape", compile_command, "SOURCE");
+    CLI::App& compile = command("compile", "Compile a .tl source or an ONNX model to a tape", compile_command, "SOURCE");
     compile.add_option("-o,--output", options_.output, "The tape to write")->required()->type_name("FILE");
     add_weights(compile);
     compile.add_flag("--no-weights", options_.no_weights,
                      "Leave the parameters out; --weights supplies them at run time");
     add_source_flags(compile);
     add_dimensions(compile, "Sets a dimension's upper bound");
+
+    command("ops", "List the ONNX ops that compile supports", ops_command, nullptr);
 
     CLI::App& dis = command("dis", "Print a tape as editable text", disassemble_command);
     dis.add_option("-o,--output", options_.output, "The file to write (default: stdout)")->type_name("FILE");

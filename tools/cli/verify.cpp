@@ -109,7 +109,7 @@ ExitCode verify_command(const Options& options) {
   VerifyRequest request{
       .dimensions = dimensions_of(options),
       .weights = weights.tensors,
-      .expected = options.expected.empty() ? NamedTensors() : read_tensors(options.expected).tensors,
+      .expected = options.expected.empty() ? NamedTensors() : read_input_file(options.expected).tensors,
       .rtol = options.rtol,
       .atol = options.atol,
       .steps = options.steps,

@@ -1,0 +1,205 @@
+# Ops that read between the elements of a tensor.
+
+# The weight of an element that lies `distance` away.
+fn _tap_weight(distance, mode, a) {
+  d = abs(distance)
+  if mode == "linear" { return maximum(1 - d, 0) }
+  return where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, where(d < 2, ((a * d - 5 * a) * d + 8 * a) * d - 4 * a, 0))
+}
+
+# ----------------------------------------------------------------------------------------- Resize
+
+# Where each of `size` results lies among `length` elements. With no `scale`, that is their ratio.
+fn _resize_positions(length, size, scale, transformation, start, end, dtype) {
+  x = arange(size, dtype = dtype)
+  width = tensor(size, dtype) if scale == none else tensor(length, dtype) * scale
+  fn unscaled(y) { return y * length / size if scale == none else y / scale }
+  if transformation == "asymmetric" { return unscaled(x) }
+  if transformation == "tf_half_pixel_for_nn" { return unscaled(x + 0.5) }
+  if transformation == "align_corners" { return where(width > 1, x * (length - 1) / (width - 1), 0) }
+  if transformation == "tf_crop_and_resize" {
+    return where(width > 1, start * (length - 1) + x * (end - start) * (length - 1) / (width - 1), (start + end) * (length - 1) / 2)
+  }
+  centred = unscaled(x + 0.5) - 0.5
+  if transformation == "pytorch_half_pixel" { return where(tensor(size) > 1, centred, 0) }
+  return centred + length * (1 - size / width) / 2 if transformation == "half_pixel_symmetric" else centred
+}
+
+fn _nearest(positions, rounding) {
+  _one_of(rounding, ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"], "nearest_mode")
+  if rounding in ["floor", "ceil"] { return floor(positions) if rounding == "floor" else ceil(positions) }
+  return ceil(positions - 0.5) if rounding == "round_prefer_floor" else floor(positions + 0.5)
+}
+
+fn _at_edges(x, axis, places) { return index_select(x, axis, clamp(i64(places), 0, x.shape[axis] - 1)) }
+
+# A `stretch` below 1 widens the filter, against aliasing.
+fn _filtered(x, axis, positions, mode, a, stretch, exclude_outside) {
+  first = int(floor((-1 if mode == "linear" else -2) / stretch)) + 1
+  assert first > -4096, "the scale " + stretch + " is too small to filter"
+  places = [floor(positions) + offset for offset in range(first, 2 - first)]
+  weights = [_tap_weight((place - positions) * stretch, mode, a) for place in places]
+  if exclude_outside != 0 { weights = [where((place >= 0) & (place < x.shape[axis]), weight, 0) for place, weight in zip(places, weights)] }
+  if exclude_outside != 0 or stretch != 1 {
+    total = _joined(add, weights)
+    weights = [weight / total for weight in weights]
+  }
+  return _joined(add, [_at_edges(x, axis, place) * _lying_along(weight, axis, x.ndim) for place, weight in zip(places, weights)])
+}
+
+# The size and the scale along each axis.
+fn _resize_targets(lengths, scales, sizes, policy) {
+  _one_of(policy, ["stretch", "not_larger", "not_smaller"], "keep_aspect_ratio_policy")
+  if sizes == none or sizes.size == 0 {
+    scales = _known(scales)
+    assert scales != none and len(scales) == len(lengths), "it needs a scale or a size for each of " + len(lengths) + " axes"
+    for scale in scales { assert _is_fixed(scale) and scale > 0, "the scales " + scales + " must be fixed and above 0" }
+    return [(length if scale == 1 else _number(i64(f32(length) * scale)), scale) for length, scale in zip(lengths, scales)]
+  }
+  if policy == "stretch" { return [(size, none) for size in _known(sizes)] }
+  scale = _number(_joined(minimum if policy == "not_larger" else maximum, [f32(size) / length for size, length in zip(_known(sizes), lengths)]))
+  return [(_number(i64(f32(length) * scale + 0.5)), scale) for length in lengths]
+}
+
+fn Resize_11(X, Roi = none, Scales = none, Sizes = none, antialias = 0, axes = none, coordinate_transformation_mode = "half_pixel",
+             cubic_coeff_a = -0.75, exclude_outside = 0, extrapolation_value = 0.0, keep_aspect_ratio_policy = "stretch",
+             mode = "nearest", nearest_mode = "round_prefer_floor") {
+  transformation = coordinate_transformation_mode
+  _one_of(mode, ["nearest", "linear", "cubic"], "the mode")
+  _one_of(transformation, ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
+                           "tf_half_pixel_for_nn", "tf_crop_and_resize"], "coordinate_transformation_mode")
+  crops, dtype = transformation == "tf_crop_and_resize", f64 if X.dtype == f64 else f32
+  axes = _axes_of(_or(axes, range(X.ndim)), X.ndim)
+  y, inside = X, tensor(true)
+  for number, axis, target in zip(range(len(axes)), axes, _resize_targets([X.shape[axis] for axis in axes], Scales, Sizes, keep_aspect_ratio_policy)) {
+    length, size, scale = [X.shape[axis]] + target
+    _require(size, "a size must not be negative")
+    if crops or size != length or not (scale in [none, 1]) {
+      start, end = (tensor(Roi[number], dtype), tensor(Roi[number + len(axes)], dtype)) if crops else (0, 1)
+      positions = _resize_positions(length, size, scale, transformation, start, end, dtype)
+      if crops { inside = inside & _lying_along((positions >= 0) & (positions <= length - 1), axis, X.ndim) }
+      if mode == "nearest" {
+        rounding = ("ceil" if scale < 1 else "floor") if nearest_mode == none else nearest_mode
+        y = _at_edges(y, axis, _nearest(positions, rounding))
+      } else {
+        stretch = 1 if antialias == 0 else minimum(_or(scale, _number(f64(size) / length)), 1.0)
+        y = _filtered(tensor(y, dtype), axis, positions, mode, cubic_coeff_a, stretch, exclude_outside)
+      }
+    }
+  }
+  if crops { y = where(inside, y, _as(extrapolation_value, y)) }
+  return _as(round(y) if is_floating_point(y) and not is_floating_point(X) else y, X)
+}
+
+# These round up where they shrink, and down where they grow.
+fn Resize_10(X, Scales, mode = "nearest") {
+  return Resize_11(X, none, Scales, coordinate_transformation_mode = "asymmetric", mode = mode, nearest_mode = none)
+}
+
+fn Upsample(X, Scales = none, mode = "nearest", scales = none) { return Resize_10(X, _or(Scales, scales), "linear" if mode == "bilinear" else mode) }
+
+# -------------------------------------------------------------------------------- Sampling at points
+
+# The weighted elements around each point. x is [batch, channels, lengths...], and `points` has one [batch, 1, count] of
+# positions for each length. place(position, length) moves an element's position inside; any that stay outside are 0.
+fn _taps(x, points, mode, place) {
+  taps = [(0, 1, true)]
+  for positions, length in zip(points, x.shape[2:]) {
+    spots = [round(positions)] if mode == "nearest" else [floor(positions) + offset for offset in ([0, 1] if mode == "linear" else [-1, 0, 1, 2])]
+    more = []
+    for spot in spots {
+      weight = 1 if mode == "nearest" else _tap_weight(spot - positions, mode, -0.75)
+      moved = place(spot, length)
+      more += [(tap[0] * length + clamp(i64(moved), 0, length - 1), tap[1] * weight, (moved >= 0) & (moved < length) & tap[2]) for tap in taps]
+    }
+    taps = more
+  }
+  rows = reshape(_wide(x), x.shape[:2] + [_product(x.shape[2:])])
+  return [where(inside, _gather(rows, 2, index) * weight, 0) for index, weight, inside in taps]
+}
+
+fn _unmoved(position, length) { return position }
+fn _within(position, length) { return clamp(position, 0, length - 1) }
+
+fn GridSample(X, Grid, align_corners = 0, mode = "linear", padding_mode = "zeros") {
+  mode = "linear" if mode == "bilinear" else "cubic" if mode == "bicubic" else mode
+  _one_of(mode, ["nearest", "linear", "cubic"], "the mode")
+  _one_of(padding_mode, ["zeros", "border", "reflection"], "padding_mode")
+  fn reflected(position, length) {
+    low, span = (0, maximum(length - 1, 1)) if align_corners != 0 else (-0.5, length)
+    return _within(low + span - abs((position - low) % (2 * span) - span), length)
+  }
+  place = _unmoved if padding_mode == "zeros" else _within if padding_mode == "border" else reflected
+  lengths, shape = X.shape[2:], Grid.shape[1:-1]
+  grid = reshape(_wide(_fit(Grid, [len(X)] + shape + [len(lengths)])), len(X), 1, _product(shape), len(lengths))
+  points = []
+  for axis, length in enumerate(lengths) {
+    unit = grid[..., len(lengths) - 1 - axis] + 1
+    positions = unit / 2 * (length - 1) if align_corners != 0 else (unit * length - 1) / 2
+    points += [positions if mode == "cubic" else place(positions, length)]
+  }
+  return _as(reshape(_joined(add, _taps(X, points, mode, place)), X.shape[:2] + shape), X)
+}
+
+fn AffineGrid(Theta, Sizes, align_corners = 0) {
+  lengths, theta = _known(Sizes)[2:], _wide(Theta)
+  theta = reshape(_fit(theta, [len(theta), len(lengths), len(lengths) + 1]), [len(theta)] + [1] * len(lengths) + [len(lengths), len(lengths) + 1])
+  grid = theta[..., -1]
+  for axis, length in enumerate(lengths) {
+    _require(length, "a size must not be negative")
+    steps = arange(length, dtype = theta.dtype) * 2
+    steps = steps / maximum(length - 1, 1) - 1 if align_corners != 0 else (steps + 1) / length - 1
+    grid += theta[..., len(lengths) - 1 - axis] * _lying_along(steps, axis + 1, grid.ndim)
+  }
+  return _as(grid, Theta)
+}
+
+fn RoiAlign(X, Rois, Batches, mode = "avg", output_height = 1, output_width = 1, sampling_ratio = 0, spatial_scale = 1.0) {
+  return RoiAlign_16(X, Rois, Batches, "output_half_pixel", mode, output_height, output_width, sampling_ratio, spatial_scale)
+}
+
+fn RoiAlign_16(X, Rois, Batches, coordinate_transformation_mode = "half_pixel", mode = "avg", output_height = 1, output_width = 1,
+               sampling_ratio = 0, spatial_scale = 1.0) {
+  _one_of(mode, ["avg", "max"], "the mode")
+  _one_of(coordinate_transformation_mode, ["half_pixel", "output_half_pixel"], "coordinate_transformation_mode")
+  assert sampling_ratio > 0, "a sampling_ratio of 0, which varies with each region, is not supported"
+  centred, count = coordinate_transformation_mode == "half_pixel", len(Rois)
+  corners = _wide(_fit(Rois, [count, 4])) * spatial_scale - (0.5 if centred else 0)
+  shape = [count, output_height, sampling_ratio, output_width, sampling_ratio]
+  fn along(column, bins) {
+    start, extent = corners[:, column, none], corners[:, column + 2, none] - corners[:, column, none]
+    steps = (arange(bins * sampling_ratio, dtype = start.dtype) + 0.5) / (bins * sampling_ratio)
+    positions = start + steps * (extent if centred else maximum(extent, 1))
+    spread = reshape(positions, [count] + ([bins, sampling_ratio, 1, 1] if column == 1 else [1, 1, bins, sampling_ratio]))
+    return reshape(broadcast_to(spread, shape), 1, 1, _product(shape))
+  }
+  batch, channels, height, width = X.shape
+  y, x = along(1, output_height), along(0, output_width)
+  image = _wide(_as(reshape(broadcast_to(reshape(_in_range(_fit(Batches, [count]), batch), count, 1, 1, 1, 1), shape), y.shape), y))
+  # An image's number is one more position, at which nothing is interpolated.
+  taps = _taps(swapaxes(X, 0, 1)[none], [image, _within(y, height), _within(x, width)], "linear", _unmoved)[::2]
+  values = where((y >= -1) & (y <= height) & (x >= -1) & (x <= width), _joined(add if mode == "avg" else maximum, taps), 0)
+  return _as(swapaxes((mean if mode == "avg" else amax)(reshape(values, [channels] + shape), [3, 5]), 0, 1), X)
+}
+
+fn DeformConv(X, W, Offset, B = none, Mask = none, dilations = none, group = 1, kernel_shape = none, offset_group = 1, pads = none,
+              strides = none) {
+  _check_kernel(W, kernel_shape)
+  batch, channels, lengths, sizes, counts = len(X), X.shape[1], X.shape[2:], W.shape[2:], Offset.shape[2:]
+  axes = _geometry(lengths, sizes, strides, dilations, pads, "NOTSET")
+  rows, kernel, places = batch * offset_group, _product(sizes), _product(counts)
+  offsets = _reshape(_wide(Offset), [rows, kernel, len(axes), places])
+  points = []
+  for number, axis in enumerate(axes) {
+    size, step, gap, before, after = axis
+    _equated(counts[number], (lengths[number] + before + after - _span(size, gap)) // step + 1)
+    within = arange(kernel)[:, none] // _product(sizes[number + 1:]) % size * gap
+    starts = arange(places) // _product(counts[number + 1:]) % counts[number] * step - before
+    points += [reshape(offsets[:, :, number] + (within + starts), rows, 1, kernel * places)]
+  }
+  columns = _joined(add, _taps(_reshape(X, [rows, channels // offset_group] + lengths), points, "linear", _unmoved))
+  if Mask != none { columns *= _reshape(Mask, [rows, 1, kernel * places]) }
+  y = _reshape(_wide(W), [group, len(W) // group, -1]) @ _reshape(columns, [batch, group, channels // group * kernel, places])
+  y = reshape(y, [batch, len(W)] + counts)
+  return _as(y if B == none else y + _by_channel(B, y), X)
+}

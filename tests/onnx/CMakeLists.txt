@@ -1,0 +1,10 @@
+if(NOT TARGET tape_onnx_messages)
+  return()
+endif()
+
+cmake_path(GET TAPE_ONNX_SCHEMA PARENT_PATH package)
+add_executable(tape_onnx_tests node_cases_test.cpp)
+target_compile_options(tape_onnx_tests PRIVATE -O0)
+target_compile_definitions(tape_onnx_tests PRIVATE TAPE_ONNX_CASES="${package}/backend/test/data/node")
+target_link_libraries(tape_onnx_tests PRIVATE tape_compiler tape_devices tape_vm GTest::gtest_main)
+add_test(NAME tape_onnx_tests COMMAND tape_onnx_tests --gtest_brief=1)
