@@ -54,11 +54,10 @@ fn conv_transpose1d(x, weight, bias = none, stride = 1, padding = 0, output_padd
 
 # [batch, rows, columns, channels, kernel height, kernel width]. With `ceil_mode`, a last window may overhang.
 fn _patches(x, kernel_size, stride, padding, dilation, ceil_mode, value, overhang_value) {
-  x = _channels_last(x)
+  x = pad(_channels_last(x), [(0, 0)] + [(margin, margin) for margin in _pair(padding)] + [(0, 0)], value)
   for axis, size, step, margin, gap in zip([1, 2], _pair(kernel_size), _pair(stride), _pair(padding), _pair(dilation)) {
-    length, span = x.shape[axis], gap * (size - 1) + 1
+    length, span = x.shape[axis] - 2 * margin, gap * (size - 1) + 1
     assert length != 0, "an image must have a height and a width of 1 or more"
-    x = pad(x, _resized([(0, 0)] * x.ndim, axis, (margin, margin)), value)
     if ceil_mode {
       last = minimum((length + 2 * margin - span + step - 1) // step, (length + margin - 1) // step)
       x = pad(x, _resized([(0, 0)] * x.ndim, axis, (0, maximum(last * step + span - length - 2 * margin, 0))), overhang_value)

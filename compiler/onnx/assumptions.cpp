@@ -181,6 +181,20 @@ Values Equations::align(Values values, std::int64_t spared) {
   return values;
 }
 
+std::map<SymbolId, std::int64_t> Equations::limits() const {
+  std::map<SymbolId, std::int64_t> limits;
+  for (const Size& difference : differences_) {
+    for (const Size::Term& term : difference.terms()) {
+      const Size::Factor& factor = term.factors[0];
+      const auto [limit, symbol] = factor.left.is_constant() ? std::pair(factor.left, factor.right) : std::pair(factor.right, factor.left);
+      if (limit.is_constant() && symbol.as_symbol() && difference == (minimum(limit, symbol) - symbol) * term.coefficient) {
+        limits.emplace(*symbol.as_symbol(), limit.constant());
+      }
+    }
+  }
+  return limits;
+}
+
 bool Equations::solve(Substitutions& substitutions) const {
   const std::size_t before = substitutions.size();
   for (const Size& difference : differences_) {

@@ -33,6 +33,8 @@ class Equations {
 
   /// Adds each symbol that an equation gives in terms of the others, and says whether there was one.
   bool solve(Substitutions& substitutions) const;
+  /// The symbols that must not exceed a number, as when a slice of a table has to be as long as an input.
+  std::map<SymbolId, std::int64_t> limits() const;
 
  private:
   /// Each of these is 0.

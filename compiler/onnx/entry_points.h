@@ -6,6 +6,9 @@
 
 namespace tape::compiler {
 
+/// Of a dynamic dimension. Memory is planned for the sizes of a run, so a bound costs none.
+inline constexpr std::int64_t kDefaultOnnxBound = 1 << 24;
+
 /// By its name, or by a first byte that no source has.
 bool looks_like_onnx(const std::string& path, const SharedBytes& file);
 

@@ -53,6 +53,7 @@ Tensor Importer::declare(const std::string& name, const HostTensor& tensor, Trac
 }
 
 Values Importer::run(Named given) {
+  caller_ = interpreter_.place();
   const Named no_references;
   Values outputs;
   for (const Object& output : run(model_.graph, {nullptr, model_.opset, &no_references, std::move(given)})) {
@@ -155,7 +156,7 @@ Objects Importer::call(const Closure& rule, Objects inputs, const Named& attribu
   if (std::ranges::count(parameters, "outputs", &Parameter::name) > 0) {
     passed.named.emplace_back("outputs", Object{Size(static_cast<std::int64_t>(outputs))});
   }
-  const Object result = interpreter_.call(Object{rule}, std::move(passed), rule.definition->place);
+  const Object result = interpreter_.call(Object{rule}, std::move(passed), caller_);
   return result.is<List>() ? result.to_list() : Objects{result};
 }
 
@@ -212,8 +213,7 @@ Object Importer::refined(const Object& output) {
     }
   }
   if (std::optional<RecoveredLayer> layer = recover_layer(value)) {
-    const Object& function = rules_.function(layer->function);
-    return interpreter_.call(function, {std::move(layer->arguments)}, function.as<Closure>()->definition->place);
+    return interpreter_.call(rules_.function(layer->function), {std::move(layer->arguments)}, caller_);
   }
   return make_tensor(value);
 }

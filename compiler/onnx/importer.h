@@ -52,6 +52,8 @@ class Importer {
   std::string file_;
   ShapeKnowledge knowledge_;
   Rules rules_;
+  /// Errors show this as the place that each rule was called from.
+  Place caller_;
   int depth_ = 0;
   std::int64_t nodes_run_ = 0;
 };

@@ -11,8 +11,6 @@
 namespace tape::compiler {
 namespace {
 
-/// Memory is planned for the sizes of a run, so a bound costs none.
-constexpr std::int64_t kDefaultBound = 1 << 24;
 /// Before this version every initializer had to be listed as an input.
 constexpr std::int64_t kFirstIrWithDefaults = 4;
 
@@ -84,7 +82,7 @@ class ProgramImport {
   void add_dimension(const onnx::Port& input, std::size_t axis) {
     const std::string name = dimension_name(input, axis);
     if (numbers_.try_emplace(name, symbols_.size()).second) {
-      symbols_.push_back({name, 0, options_.bounds.contains(name) ? options_.bounds.at(name) : kDefaultBound});
+      symbols_.push_back({name, 0, options_.bounds.contains(name) ? options_.bounds.at(name) : kDefaultOnnxBound});
     }
     const auto constant = options_.constant_inputs.find(input.name);
     if (options_.settings.contains(name)) {
@@ -113,7 +111,22 @@ class ProgramImport {
     for (const std::size_t variable : knowledge.shaping_variables) {
       shaping_.insert(variable_names_.at(variable));
     }
-    return knowledge.equations.solve(solved_) || !knowledge.shaping_variables.empty();
+    const bool solved = knowledge.equations.solve(solved_);
+    return solved || tighten(knowledge.equations.limits()) || !knowledge.shaping_variables.empty();
+  }
+
+  bool tighten(const std::map<SymbolId, std::int64_t>& limits) {
+    Substitutions tighter;
+    for (const auto& [id, limit] : limits) {
+      if (limit > 0 && limit < symbols_[id].upper && !options_.bounds.contains(symbols_[id].name)) {
+        symbols_[id].upper = limit;
+        tighter.emplace(id, Size::symbol(id, symbols_[id]));
+      }
+    }
+    for (auto& entry : solved_) {
+      entry.second = substituted(entry.second, tighter);
+    }
+    return !tighter.empty();
   }
 
   Size size_named(const std::string& name) const {

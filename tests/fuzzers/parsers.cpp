@@ -35,6 +35,10 @@ void read_with(std::string_view parser, const std::string& file) {
     run_if_valid(parse_tape(file));
   } else if (parser == "source") {
     compiler::compile(compiler::trace_source("fuzz.tl", file));
+  } else if (parser == "onnx") {
+    // The folder does not exist, so no external data is found.
+    const compiler::SourceOptions options{{{"precision", file.size() % 4 == 0 ? "f16" : "f32"}}};
+    run_if_valid(compiler::compile(compiler::trace_file("nowhere/fuzz.onnx", SharedBytes::from(file), options)));
   } else {
     decode_tensors(SharedBytes::from(file));
   }

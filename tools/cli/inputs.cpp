@@ -26,33 +26,76 @@ HostTensor fitted(const HostTensor& table, const Sizes& wanted) {
   return wanted.empty() && table.count() == 1 ? table.reshaped({}) : table;
 }
 
+/// [NAME=]FILE.
+struct InputArgument {
+  std::optional<std::string> name;
+  std::string path;
+
+  explicit InputArgument(const std::string& text) {
+    std::error_code ignored;
+    // A tensor's name may have '=' in it too, so the file is the longest ending that exists.
+    std::size_t mark = std::string::npos;
+    while (!fs::exists(text.substr(mark + 1), ignored) && text.find('=', mark + 1) != std::string::npos) {
+      mark = text.find('=', mark + 1);
+    }
+    mark = fs::exists(text.substr(mark + 1), ignored) ? mark : text.find('=');
+    name = mark == std::string::npos ? std::nullopt : std::optional(text.substr(0, mark));
+    path = text.substr(mark + 1);
+  }
+
+  /// For a lone tensor.
+  std::string name_or_stem() const {
+    const std::string file = fs::path(path).filename().string();
+    return name.value_or(file.substr(0, file.find('.')));
+  }
+};
+
+std::map<std::string, const Buffer*> defaults_of(const Tape& tape) {
+  std::map<std::string, const Buffer*> defaults;
+  for (const Buffer& buffer : tape.buffers) {
+    if (buffer.storage == BufferClass::Constant && !buffer.name.empty() && !buffer.parameter && buffer.fill.kind == FillKind::Data) {
+      defaults.emplace(buffer.name, &buffer);
+    }
+  }
+  return defaults;
+}
+
+HostTensor replacement_for(const Buffer& buffer, const TensorArchive& archive, const std::string& path) {
+  return with_context(fmt::format("input '{}' from {}", buffer.name, path), [&] {
+    const HostTensor& read = tensor_named(archive, buffer.name, path);
+    const HostTensor tensor = archive.is_table ? fitted(read, buffer.shape) : read;
+    if (sizes_of(tensor.shape()) != buffer.shape) {
+      fail(ErrorCode::BadInput, "it has shape {}, and its default {}; compile with --const to change that", to_string(tensor.shape()),
+           to_string(buffer.shape));
+    }
+    return tensor.converted(buffer.type);
+  });
+}
+
 class InputBinder {
  public:
   InputBinder(const Tape& tape, const Function& function, TableLayout& layout, bool learns)
-      : tape_(tape), function_(function), layout_(layout), learns_(learns) {
+      : tape_(tape), function_(function), layout_(layout), learns_(learns), defaults_(defaults_of(tape)) {
     std::ranges::transform(function.inputs, std::back_inserter(names_),
                            [&](BufferId id) { return tape.buffers[id].name; });
   }
 
   NamedTensors bind_all(const Strings& arguments) {
     std::vector<std::pair<std::string, TensorArchive>> unnamed;
-    for (const std::string& argument : arguments) {
-      std::error_code ignored;
-      const std::size_t mark = fs::exists(argument, ignored) ? std::string::npos : argument.find('=');
-      const std::string path = argument.substr(mark + 1);
-      if (bind_columns(mark == std::string::npos ? "" : argument.substr(0, mark), path)) {
+    for (const std::string& text : arguments) {
+      const InputArgument argument(text);
+      const std::string& path = argument.path;
+      const std::string name = argument.name_or_stem();
+      if ((argument.name && defaults_.contains(name)) || bind_columns(argument.name.value_or(""), path)) {
         continue;
       }
       TensorArchive archive = read_input_file(path);
-      const std::string file = fs::path(path).filename().string();
-      const std::string name =
-          mark != std::string::npos ? argument.substr(0, mark) : file.substr(0, file.find('.'));
-      if (mark != std::string::npos || (archive.tensors.contains("") && is_input(name))) {
+      if (argument.name || (archive.tensors.contains("") && is_input(name))) {
         bind(name, archive, path);
-      } else if (archive.tensors.contains("")) {
-        unnamed.emplace_back(path, std::move(archive));
-      } else {
+      } else if (!archive.tensors.contains("")) {
         bind_by_names(archive, path);
+      } else if (!defaults_.contains(name)) {
+        unnamed.emplace_back(path, std::move(archive));
       }
     }
     for (const auto& [path, archive] : unnamed) {
@@ -108,7 +151,7 @@ class InputBinder {
         bind(name, archive, path);
       }
     }
-    if (inputs_.size() == before) {
+    if (inputs_.size() == before && std::ranges::none_of(defaults_, [&](const auto& entry) { return archive.tensors.contains(entry.first); })) {
       fail(ErrorCode::BadInput,
            "{} has the tensors [{}], and the inputs [{}] are missing from it; write -i NAME=FILE to bind a "
            "lone tensor",
@@ -120,6 +163,7 @@ class InputBinder {
   const Function& function_;
   TableLayout& layout_;
   bool learns_;
+  std::map<std::string, const Buffer*> defaults_;
   Strings names_;
   NamedTensors inputs_;
 };
@@ -142,6 +186,27 @@ const HostTensor& tensor_named(const TensorArchive& archive, const std::string& 
          join(names_of(archive.tensors)));
   }
   return found->second;
+}
+
+NamedTensors load_defaults(const Strings& arguments, const Tape& tape) {
+  const std::map<std::string, const Buffer*> defaults = defaults_of(tape);
+  NamedTensors given;
+  for (const std::string& text : defaults.empty() ? Strings() : arguments) {
+    const InputArgument argument(text);
+    const std::string& path = argument.path;
+    const bool by_names = !argument.name && (path.ends_with(".npz") || path.ends_with(".safetensors") || path.ends_with(".pb"));
+    if (!by_names && !defaults.contains(argument.name_or_stem())) {
+      continue;
+    }
+    const TensorArchive archive = read_input_file(path);
+    const bool lone = argument.name || archive.tensors.contains("");
+    for (const auto& [name, buffer] : defaults) {
+      if (lone ? name == argument.name_or_stem() : archive.tensors.contains(name)) {
+        given.insert_or_assign(name, replacement_for(*buffer, archive, path));
+      }
+    }
+  }
+  return given;
 }
 
 NamedTensors load_inputs(const Strings& arguments, const Tape& tape, const Function& function,

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/language/front_end.h"
+#include "compiler/onnx/entry_points.h"
 #include "ops/devices.h"
 #include "ops/monitored_device.h"
 #include "schema/tape_file.h"
@@ -41,6 +42,12 @@ std::unique_ptr<Device> chosen_device(const Options& options) {
 Tape load_tape(const Options& options) {
   Tape tape = read_tape(options.path);
   with_context(options.path, [&] { validate(tape); });
+  const NamedTensors defaults = load_defaults(options.inputs, tape);
+  for (Buffer& buffer : tape.buffers) {
+    if (defaults.contains(buffer.name)) {
+      buffer.fill.data = defaults.at(buffer.name);
+    }
+  }
   if (is_disabled(options, "fusion")) {
     say("note: fusion is decided when compiling, so --disable fusion does not change a tape");
   }
@@ -82,6 +89,16 @@ TensorArchive load_weights(const Options& options) {
 }
 
 Dimensions dimensions_of(const Options& options) { return parse_dimensions(options.dimensions, "--dim"); }
+
+SymbolValues inspected_sizes(const Tape& tape, const Options& options) {
+  Dimensions chosen = dimensions_of(options);
+  for (const Symbol& symbol : tape.symbols) {
+    if (symbol.upper >= compiler::kDefaultOnnxBound) {
+      chosen.emplace(symbol.name, std::max<std::int64_t>(symbol.lower, 1));
+    }
+  }
+  return choose_symbols(tape, chosen, kAtTheBound);
+}
 
 void register_kernels(Engine& engine, const Options& options) {
   for (const auto& [name, path] : parse_assignments(options.kernels, "--kernel")) {

@@ -11,7 +11,7 @@ DeviceOptions device_options(const Options& options);
 /// Says which device `auto` chose.
 std::unique_ptr<Device> chosen_device(const Options& options);
 
-/// Reads and validates the tape at options.path.
+/// Reads and validates the tape at options.path, and replaces the defaults that -i names.
 Tape load_tape(const Options& options);
 compiler::Model load_source(const Options& options, const Dimensions& bounds);
 compiler::CompileOptions compile_options(const Options& options);
@@ -20,5 +20,7 @@ void register_kernels(Engine& engine, const Options& options);
 
 TensorArchive load_weights(const Options& options);
 Dimensions dimensions_of(const Options& options);
+/// Each symbol as --dim sets it, or else at its bound, or 1 if that is too generous to be meant as a size.
+SymbolValues inspected_sizes(const Tape& tape, const Options& options);
 
 }  // namespace tape::cli

@@ -114,6 +114,9 @@ ExitCode verify_command(const Options& options) {
       .atol = options.atol,
       .steps = options.steps,
       .stepper = {options.tf32 && device.device().info().id != "cpu"}};
+  for (const auto& [name, tensor] : load_defaults(options.inputs, subject.tape)) {
+    request.weights.insert_or_assign(name, tensor);
+  }
   if (!options.dump.empty()) {
     check_tensor_output(options.dump, 1);
     request.stepper.keeps = [&](const Location& location, BufferId id) {

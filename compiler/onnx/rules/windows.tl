@@ -106,16 +106,12 @@ fn Col2Im(X, Image, Block, dilations = none, pads = none, strides = none) {
 
 # [batch, windows..., channels, elements of a window]. With ceil_mode, a last window may overhang the padding.
 fn _pooled(x, axes, ceil_mode, margin_value, overhang_value) {
-  x = _to_last(x)
+  x = pad(_to_last(x), [(0, 0)] + [axis[3:] for axis in axes] + [(0, 0)], margin_value)
   for number, axis in enumerate(axes) {
     size, step, gap, before, after = axis
-    length, span = x.shape[number + 1], _span(size, gap)
-    x = _padded(x, number + 1, before, after, margin_value)
-    if ceil_mode != 0 {
-      last = minimum((length + before + after - span + step - 1) // step, (length + before - 1) // step)
-      x = _pad_axes(x, [0, last * step + span - length - before - after], overhang_value, [number + 1], "constant")
-    }
-    x = _window(x, number + 1, size, step, gap)
+    # No window may start after the last element.
+    overhang = 0 if ceil_mode == 0 else minimum(step - 1, _span(size, gap) - 1 - after)
+    x = _window(_pad_axes(x, [0, overhang], overhang_value, [number + 1], "constant"), number + 1, size, step, gap)
   }
   return reshape(x, x.shape[:-len(axes)] + [_product(x.shape[-len(axes):])])
 }
