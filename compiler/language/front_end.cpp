@@ -169,7 +169,8 @@ Model trace_file(const std::string& path, const SourceOptions& options) {
 }
 
 Model trace_file(const std::string& path, const SharedBytes& file, const SourceOptions& options) {
-  return looks_like_onnx(path, file) ? trace_onnx(path, file, options) : trace_source(path, std::string(file.text()), options);
+  return looks_like_onnx(path, file) ? trace_onnx(path, file, options)
+                                     : trace_source(path, std::string(file.text()), options);
 }
 
 }  // namespace tape::compiler

@@ -48,7 +48,8 @@ Interpreter::Interpreter(Tracer& tracer, Declare declare) : tracer_(tracer), dec
 
 Object Interpreter::define(Builtin builtin, std::optional<Definition> signature) {
   if (!signature) {
-    signature = *parse({"<builtins>", fmt::format("fn f({}) {{}}", builtin.parameters), true})[0].parts[1].definition;
+    signature =
+        *parse({"<builtins>", fmt::format("fn f({}) {{}}", builtin.parameters), true})[0].parts[1].definition;
   }
   const auto& [function, definition] = defined_.emplace_back(std::move(builtin), std::move(*signature));
   signatures_[&function] = &definition;

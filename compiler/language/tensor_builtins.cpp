@@ -37,7 +37,8 @@ Object contraction(const Arguments& in) {
   Values operands;
   const Objects& given = in[1].to_list();
   // As in PyTorch, the operands may come as one list.
-  const bool listed = given.size() == 1 && given[0].is<List>() && std::ranges::any_of(given[0].to_list(), &Object::is<Tensor>);
+  const bool listed = given.size() == 1 && given[0].is<List>() &&
+                      std::ranges::any_of(given[0].to_list(), &Object::is<Tensor>);
   for (const Object& operand : listed ? given[0].to_list() : given) {
     operands.push_back(in.tracer.autocast(in.tracer.to_value(operand)));
   }

@@ -19,7 +19,8 @@ Size with_symbols(const Size& size, const std::function<Size(SymbolId, const Sym
     for (const Size::Factor& factor : term.factors) {
       const Size left = with_symbols(factor.left, replace);
       const Size right = with_symbols(factor.right, replace);
-      product = product * (factor.kind == SizeKind::Symbol ? replace(factor.symbol, {factor.name, left.constant(), right.constant()})
+      product = product * (factor.kind == SizeKind::Symbol
+                               ? replace(factor.symbol, {factor.name, left.constant(), right.constant()})
                            : factor.kind == SizeKind::FloorDivide ? floor_divide(left, right)
                            : factor.kind == SizeKind::Minimum     ? minimum(left, right)
                                                                   : maximum(left, right));
@@ -31,7 +32,8 @@ Size with_symbols(const Size& size, const std::function<Size(SymbolId, const Sym
 
 Size with_no_empty_dimension(const Size& size) {
   return with_symbols(size, [](SymbolId id, const Symbol& symbol) {
-    return Size::symbol(id, {symbol.name, std::max<std::int64_t>(symbol.lower, 1), std::max<std::int64_t>(symbol.upper, 1)});
+    return Size::symbol(
+        id, {symbol.name, std::max<std::int64_t>(symbol.lower, 1), std::max<std::int64_t>(symbol.upper, 1)});
   });
 }
 
@@ -61,8 +63,10 @@ std::optional<std::pair<SymbolId, Size>> solution_of(const Size& difference) {
     if (term->factors.size() != 1 || factor.kind != SizeKind::Symbol) {
       continue;
     }
-    const Size symbol = Size::symbol(factor.symbol, {factor.name, factor.left.constant(), factor.right.constant()});
-    const std::optional<Size> value = exact_quotient(symbol * term->coefficient - difference, term->coefficient);
+    const Size symbol =
+        Size::symbol(factor.symbol, {factor.name, factor.left.constant(), factor.right.constant()});
+    const std::optional<Size> value =
+        exact_quotient(symbol * term->coefficient - difference, term->coefficient);
     if (value && *value != 0 && known_at_most(0, *value) && !mentions(*value, factor.symbol)) {
       return std::pair(factor.symbol, *value);
     }
@@ -92,9 +96,11 @@ Size substituted(const Size& size, const Substitutions& substitutions) {
 }
 
 std::int64_t typical_value(const Size& size) {
-  return with_symbols(size, [](SymbolId id, const Symbol& symbol) {
-           return Size(std::clamp<std::int64_t>(kTypicalSize + id, symbol.lower, symbol.upper));
-         }).constant();
+  return with_symbols(size,
+                      [](SymbolId id, const Symbol& symbol) {
+                        return Size(std::clamp<std::int64_t>(kTypicalSize + id, symbol.lower, symbol.upper));
+                      })
+      .constant();
 }
 
 bool assume_at_most(Graph& graph, const Size& left, const Size& right) {
@@ -111,7 +117,8 @@ Value relabelled(Value value, const Sizes& shape) {
 
 Size Equations::equate(Graph& graph, const Size& left, const Size& right) {
   if (left != right) {
-    const std::string message = fmt::format("the sizes {} and {} must be equal", to_string(left), to_string(right));
+    const std::string message =
+        fmt::format("the sizes {} and {} must be equal", to_string(left), to_string(right));
     graph.require(left - right, message);
     graph.require(right - left, message);
     differences_.push_back(left - right);
@@ -142,7 +149,8 @@ Value Equations::reshape(Value value, Sizes shape) {
   }
   drop_shared(own, wanted);
   if (free != shape.end()) {
-    *free = exact_quotient(product_of(own), product_of(wanted)).value_or(floor_divide(product_of(own), product_of(wanted)));
+    *free = exact_quotient(product_of(own), product_of(wanted))
+                .value_or(floor_divide(product_of(own), product_of(wanted)));
     wanted.push_back(*free);
   }
   for (const Size& size : shape) {
@@ -186,8 +194,10 @@ std::map<SymbolId, std::int64_t> Equations::limits() const {
   for (const Size& difference : differences_) {
     for (const Size::Term& term : difference.terms()) {
       const Size::Factor& factor = term.factors[0];
-      const auto [limit, symbol] = factor.left.is_constant() ? std::pair(factor.left, factor.right) : std::pair(factor.right, factor.left);
-      if (limit.is_constant() && symbol.as_symbol() && difference == (minimum(limit, symbol) - symbol) * term.coefficient) {
+      const auto [limit, symbol] = factor.left.is_constant() ? std::pair(factor.left, factor.right)
+                                                             : std::pair(factor.right, factor.left);
+      if (limit.is_constant() && symbol.as_symbol() &&
+          difference == (minimum(limit, symbol) - symbol) * term.coefficient) {
         limits.emplace(*symbol.as_symbol(), limit.constant());
       }
     }

@@ -16,7 +16,8 @@ bool looks_like_onnx(const std::string& path, const SharedBytes& file);
 Model trace_onnx(const std::string& path, const SharedBytes& file, const SourceOptions& options);
 
 /// An instance whose fields are the model's weights, and whose `forward` takes its inputs.
-Object onnx_module(Interpreter& interpreter, Tracer& tracer, const std::string& path, const SharedBytes& file);
+Object onnx_module(Interpreter& interpreter, Tracer& tracer, const std::string& path,
+                   const SharedBytes& file);
 
 /// The ops that have rules, in alphabetical order.
 std::vector<std::string> supported_onnx_ops();

@@ -12,7 +12,8 @@ namespace {
 namespace fs = std::filesystem;
 
 bool lies_under(const fs::path& file, const fs::path& folder) {
-  return !folder.empty() && std::mismatch(folder.begin(), folder.end(), file.begin(), file.end()).first == folder.end();
+  return !folder.empty() &&
+         std::mismatch(folder.begin(), folder.end(), file.begin(), file.end()).first == folder.end();
 }
 
 Bytes entry_number(const std::map<std::string, std::string>& entries, const char* key, Bytes otherwise) {
@@ -48,7 +49,8 @@ fs::path ExternalData::resolve(const std::string& location) const {
       continue;
     }
     if (!lies_under(file, folders[0]) && !lies_under(file, folders[1])) {
-      fail(ErrorCode::BadInput, "its external data '{}' is a link that leads outside the model's folder", location);
+      fail(ErrorCode::BadInput, "its external data '{}' is a link that leads outside the model's folder",
+           location);
     }
     if (!fs::is_regular_file(file, error)) {
       fail(ErrorCode::BadInput, "its external data '{}' is not a regular file", location);
@@ -70,8 +72,8 @@ SharedBytes ExternalData::read(const std::map<std::string, std::string>& entries
     fail(ErrorCode::BadInput, "it needs {} bytes, but its external data has the length {}", size, length);
   }
   if (size > std::ssize(file.bytes) - offset) {
-    fail(ErrorCode::BadInput, "it needs {} bytes from offset {}, but '{}' has only {}", size, offset, location,
-         file.bytes.size());
+    fail(ErrorCode::BadInput, "it needs {} bytes from offset {}, but '{}' has only {}", size, offset,
+         location, file.bytes.size());
   }
   return {file.owner, file.bytes.subspan(offset, size)};
 }

@@ -18,7 +18,8 @@ constexpr std::int64_t kMaxFoldedEarly = 16;
 template <typename Kind, typename Items>
 Object list_of(const Items& items) {
   Objects objects;
-  std::ranges::transform(items, std::back_inserter(objects), [](const auto& item) { return Object{Kind(item)}; });
+  std::ranges::transform(items, std::back_inserter(objects),
+                         [](const auto& item) { return Object{Kind(item)}; });
   return make_list(std::move(objects));
 }
 
@@ -28,7 +29,8 @@ Value rebuilt(Value like, const KnownTensor& known) {
   for (std::int64_t index = 0; const KnownElement& element : known.elements) {
     if (const auto* fraction = std::get_if<Fraction>(&element)) {
       const bool is_size = tensor.count() == 1 && is_integer(like.type());
-      return is_size ? reshape(cast(dimension(like.graph(), fraction->numerator), like.type()), like.shape()) : like;
+      return is_size ? reshape(cast(dimension(like.graph(), fraction->numerator), like.type()), like.shape())
+                     : like;
     }
     tensor.set(index++, std::get<Scalar>(element));
   }
@@ -38,12 +40,17 @@ Value rebuilt(Value like, const KnownTensor& known) {
 }  // namespace
 
 Importer::Importer(Interpreter& interpreter, Tracer& tracer, const onnx::Model& model, std::string file)
-    : interpreter_(interpreter), tracer_(tracer), model_(model), file_(std::move(file)), rules_(interpreter, rule_builtins(knowledge_)) {
+    : interpreter_(interpreter),
+      tracer_(tracer),
+      model_(model),
+      file_(std::move(file)),
+      rules_(interpreter, rule_builtins(knowledge_)) {
   check_supported(model, rules_);
 }
 
 bool Importer::is_weight(const std::string& name, const HostTensor& tensor) {
-  return !name.empty() && !tensor.shape().empty() && tensor.count() > (is_float(tensor.type()) ? 0 : kMaxFoldedEarly);
+  return !name.empty() && !tensor.shape().empty() &&
+         tensor.count() > (is_float(tensor.type()) ? 0 : kMaxFoldedEarly);
 }
 
 Tensor Importer::declare(const std::string& name, const HostTensor& tensor, Tracer::Declaration::Role role) {
@@ -84,7 +91,8 @@ Objects Importer::run(const onnx::Graph& graph, Frame frame) {
     }
   }
   for (const onnx::Node& node : graph.nodes) {
-    const std::optional<LocationId> outer = tracer_.pin_location({fmt::format("{}, node '{}'", file_, node.name), 0, 0, node.op});
+    const std::optional<LocationId> outer =
+        tracer_.pin_location({fmt::format("{}, node '{}'", file_, node.name), 0, 0, node.op});
     with_context(fmt::format("node '{}' ({})", node.name, node.op), [&] {
       const Objects outputs = run(node, frame);
       for (std::size_t index = 0; index < node.outputs.size(); ++index) {
@@ -109,7 +117,8 @@ Objects Importer::run(const onnx::Graph& graph, Frame frame) {
 
 Objects Importer::run(const onnx::Node& node, const Frame& frame) {
   if (++nodes_run_ > kMaxNodesRun) {
-    fail(ErrorCode::BadInput, "the model has more than {} nodes, once its functions and loops are expanded", kMaxNodesRun);
+    fail(ErrorCode::BadInput, "the model has more than {} nodes, once its functions and loops are expanded",
+         kMaxNodesRun);
   }
   Objects inputs;
   for (const std::string& name : node.inputs) {
@@ -165,7 +174,8 @@ Object Importer::subgraph(const onnx::Graph& graph, const Frame& frame) {
   return interpreter_.define({"subgraph", "inputs", [this, &graph, &frame](const Arguments& in) {
                                 const Objects& inputs = in[0].to_list();
                                 if (inputs.size() != graph.inputs.size()) {
-                                  fail(ErrorCode::BadInput, "its subgraph must take {} inputs, not {}", inputs.size(), graph.inputs.size());
+                                  fail(ErrorCode::BadInput, "its subgraph must take {} inputs, not {}",
+                                       inputs.size(), graph.inputs.size());
                                 }
                                 Frame inner{&frame, frame.opset, frame.references, {}};
                                 for (std::size_t index = 0; index < inputs.size(); ++index) {
@@ -176,22 +186,23 @@ Object Importer::subgraph(const onnx::Graph& graph, const Frame& frame) {
 }
 
 Object Importer::object_of(const onnx::Attribute& attribute, const Frame& frame) {
-  return std::visit(Overloaded{
-                        [](std::monostate) { return Object(); },
-                        [](std::int64_t integer) { return Object{Size(integer)}; },
-                        [](double real) { return Object{real}; },
-                        [](const std::string& text) { return Object{text}; },
-                        [](const std::vector<std::int64_t>& integers) { return list_of<Size>(integers); },
-                        [](const std::vector<double>& reals) { return list_of<double>(reals); },
-                        [](const std::vector<std::string>& texts) { return list_of<std::string>(texts); },
-                        [&](const HostTensor& tensor) { return make_tensor(constant(tracer_.graph(), tensor)); },
-                        [&](const std::shared_ptr<const onnx::Graph>& graph) { return subgraph(*graph, frame); },
-                        [&](const onnx::Reference& reference) {
-                          const auto found = frame.references->find(reference.name);
-                          return found == frame.references->end() ? Object() : found->second;
-                        },
-                    },
-                    attribute);
+  return std::visit(
+      Overloaded{
+          [](std::monostate) { return Object(); },
+          [](std::int64_t integer) { return Object{Size(integer)}; },
+          [](double real) { return Object{real}; },
+          [](const std::string& text) { return Object{text}; },
+          [](const std::vector<std::int64_t>& integers) { return list_of<Size>(integers); },
+          [](const std::vector<double>& reals) { return list_of<double>(reals); },
+          [](const std::vector<std::string>& texts) { return list_of<std::string>(texts); },
+          [&](const HostTensor& tensor) { return make_tensor(constant(tracer_.graph(), tensor)); },
+          [&](const std::shared_ptr<const onnx::Graph>& graph) { return subgraph(*graph, frame); },
+          [&](const onnx::Reference& reference) {
+            const auto found = frame.references->find(reference.name);
+            return found == frame.references->end() ? Object() : found->second;
+          },
+      },
+      attribute);
 }
 
 /// An output as later nodes see it: folded if it is small and known, and as one layer if it ends one.
@@ -207,8 +218,10 @@ Object Importer::refined(const Object& output) {
     return output;
   }
   const Value value = tracer_.to_value(output);
-  if (!value.node().inputs.empty() && is_static(value.shape()) && value.node().count().constant() <= kMaxFoldedEarly) {
-    if (const std::optional<KnownTensor>& known = knowledge_.values.of(value); known && known->variables.empty()) {
+  if (!value.node().inputs.empty() && is_static(value.shape()) &&
+      value.node().count().constant() <= kMaxFoldedEarly) {
+    if (const std::optional<KnownTensor>& known = knowledge_.values.of(value);
+        known && known->variables.empty()) {
       return make_tensor(rebuilt(value, *known));
     }
   }

@@ -1,4 +1,5 @@
-// Traces an ONNX graph by calling the rule for each node, so that its ops reach the graph as a .tl program's do.
+// Traces an ONNX graph by calling the rule for each node, so that its ops reach the graph as a .tl program's
+// do.
 #pragma once
 
 #include "compiler/onnx/model.h"
@@ -23,7 +24,8 @@ class Importer {
   /// A variable for an initializer of the main graph.
   Tensor declare(const std::string& name, const HostTensor& tensor, Tracer::Declaration::Role role);
 
-  /// The main graph's outputs. `given` has its inputs, and those of its initializers that are not to be constants.
+  /// The main graph's outputs. `given` has its inputs, and those of its initializers that are not to be
+  /// constants.
   Values run(Named given);
 
  private:

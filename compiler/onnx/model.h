@@ -20,9 +20,9 @@ struct Reference {
 };
 
 /// One that has no use here, or that is among the model's `unsupported`, is empty.
-using Attribute =
-    std::variant<std::monostate, std::int64_t, double, std::string, std::vector<std::int64_t>,
-                 std::vector<double>, std::vector<std::string>, HostTensor, std::shared_ptr<const Graph>, Reference>;
+using Attribute = std::variant<std::monostate, std::int64_t, double, std::string, std::vector<std::int64_t>,
+                               std::vector<double>, std::vector<std::string>, HostTensor,
+                               std::shared_ptr<const Graph>, Reference>;
 using Attributes = std::map<std::string, Attribute>;
 
 struct Node {

@@ -12,14 +12,18 @@ namespace {
 /// The values that ops take as statistics, scales or tables, and that training must leave alone.
 std::set<std::string> untrained_names(const onnx::Graph& graph) {
   static const std::map<std::string, std::size_t> kFirstUntrainedInput = {
-      {"BatchNormalization", 3}, {"Resize", 1}, {"Upsample", 1}, {"QuantizeLinear", 1}, {"DequantizeLinear", 1},
-      {"RotaryEmbedding", 1}, {"OneHot", 1}};
+      {"BatchNormalization", 3}, {"Resize", 1},          {"Upsample", 1}, {"QuantizeLinear", 1},
+      {"DequantizeLinear", 1},   {"RotaryEmbedding", 1}, {"OneHot", 1}};
   std::set<std::string> names;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     const auto entry = kFirstUntrainedInput.find(node->op);
-    const bool passes_on = node->op == "Identity" && !node->outputs.empty() && names.contains(node->outputs[0]);
-    const std::size_t first = passes_on ? 0 : entry == kFirstUntrainedInput.end() ? node->inputs.size() : entry->second;
-    names.insert(node->inputs.begin() + static_cast<std::ptrdiff_t>(std::min(first, node->inputs.size())), node->inputs.end());
+    const bool passes_on =
+        node->op == "Identity" && !node->outputs.empty() && names.contains(node->outputs[0]);
+    const std::size_t first = passes_on                             ? 0
+                              : entry == kFirstUntrainedInput.end() ? node->inputs.size()
+                                                                    : entry->second;
+    names.insert(node->inputs.begin() + static_cast<std::ptrdiff_t>(std::min(first, node->inputs.size())),
+                 node->inputs.end());
   }
   return names;
 }
@@ -65,9 +69,11 @@ class ImportedModule {
     }
     for (std::size_t index = 0; const onnx::Port& input : inputs_) {
       const Value value = in.tracer.to_value(in[index++], input.type);
-      if (value.type() != input.type.value_or(value.type()) || (input.shape && std::ssize(*input.shape) != value.rank())) {
+      if (value.type() != input.type.value_or(value.type()) ||
+          (input.shape && std::ssize(*input.shape) != value.rank())) {
         fail(ErrorCode::BadInput, "the input '{}' must be {} with {} axes, not {}", input.name,
-             name_of(input.type.value_or(value.type())), input.shape ? std::ssize(*input.shape) : value.rank(), describe(value));
+             name_of(input.type.value_or(value.type())),
+             input.shape ? std::ssize(*input.shape) : value.rank(), describe(value));
       }
       importer_.knowledge().inputs[value.id()] = input.name;
       given[input.name] = make_tensor(value);
@@ -88,9 +94,11 @@ class ImportedModule {
 
 }  // namespace
 
-Object onnx_module(Interpreter& interpreter, Tracer& tracer, const std::string& path, const SharedBytes& file) {
+Object onnx_module(Interpreter& interpreter, Tracer& tracer, const std::string& path,
+                   const SharedBytes& file) {
   return with_context(path, [&] {
-    return ImportedModule::instance(std::make_shared<ImportedModule>(interpreter, tracer, path, file), interpreter);
+    return ImportedModule::instance(std::make_shared<ImportedModule>(interpreter, tracer, path, file),
+                                    interpreter);
   });
 }
 

@@ -12,10 +12,12 @@ namespace {
 
 constexpr int kMaxViewDepth = 16;
 
-/// Every node keeps its type: a narrow result is cast back to f32, and a user that is narrow looks under that cast.
+/// Every node keeps its type: a narrow result is cast back to f32, and a user that is narrow looks under that
+/// cast.
 class Narrower {
  public:
-  Narrower(const Model& model, DType type) : model_(model), type_(type), largest_(type == DType::F16 ? 65504 : 1e30) {}
+  Narrower(const Model& model, DType type)
+      : model_(model), type_(type), largest_(type == DType::F16 ? 65504 : 1e30) {}
 
   Value operator()(Graph& graph, Node node) const {
     Values inputs;
@@ -49,23 +51,29 @@ class Narrower {
       // An outer product, as of positions and frequencies, would lose digits and be no faster.
       return inputs[0].shape().back() != 1;
     }
-    const bool follows = node.is_view() || (node.op == Op::Map && (node.function == Opcode::Add || node.function == Opcode::Relu));
+    const bool follows = node.is_view() || (node.op == Op::Map &&
+                                            (node.function == Opcode::Add || node.function == Opcode::Relu));
     return follows && std::ranges::any_of(inputs, [&](Value input) { return was_narrow(input); }) &&
-           std::ranges::all_of(inputs, [&](Value input) { return was_narrow(input) || is_weight_that_fits(input); });
+           std::ranges::all_of(inputs,
+                               [&](Value input) { return was_narrow(input) || is_weight_that_fits(input); });
   }
 
   /// A mask's "lowest float" must stay finite.
   Value clamped(Value bias) const {
-    const Value finite = less(map(Opcode::Abs, {bias}), number(bias, std::numeric_limits<double>::infinity()));
+    const Value finite =
+        less(map(Opcode::Abs, {bias}), number(bias, std::numeric_limits<double>::infinity()));
     return where(finite, map(Opcode::Maximum, {bias, number(bias, -largest_)}), bias);
   }
 
   void narrow_layer(Node& node, Values inputs) const {
     if (const auto bias = is_attention(node.kind) ? AttentionSettings::of(node.numbers).bias : std::nullopt) {
       const Value whole = inputs[*bias];
-      inputs[*bias] = broadcast_to(clamped(whole.node().op == Op::Broadcast ? whole.input() : whole), whole.shape());
+      inputs[*bias] =
+          broadcast_to(clamped(whole.node().op == Op::Broadcast ? whole.input() : whole), whole.shape());
     }
-    std::ranges::transform(inputs, node.inputs.begin(), [&](Value input) { return (input.type() == DType::F32 ? narrowed(input) : input).id(); });
+    std::ranges::transform(inputs, node.inputs.begin(), [&](Value input) {
+      return (input.type() == DType::F32 ? narrowed(input) : input).id();
+    });
     node.results[0].type = type_;
   }
 
@@ -117,7 +125,8 @@ void narrow_model(Model& model, DType type) {
   for (const std::int64_t index : variables) {
     Buffer& weight = model.variables[index];
     weight.type = type;
-    weight.fill.data = with_context(fmt::format("initializer '{}'", weight.name), [&] { return weight.fill.data.converted(type); });
+    weight.fill.data = with_context(fmt::format("initializer '{}'", weight.name),
+                                    [&] { return weight.fill.data.converted(type); });
   }
   function = rewritten(function, [&](Graph& graph, Node node) {
     node.type = node.op == Op::Variable ? model.variables[node.numbers[0]].type : node.type;

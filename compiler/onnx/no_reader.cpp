@@ -5,7 +5,8 @@ namespace tape::onnx {
 namespace {
 
 [[noreturn]] void fail_without_reader() {
-  fail(ErrorCode::BadInput, "this build cannot read ONNX, as it lacked protobuf or onnx.proto; run tools/build");
+  fail(ErrorCode::BadInput,
+       "this build cannot read ONNX, as it lacked protobuf or onnx.proto; run tools/build");
 }
 
 }  // namespace

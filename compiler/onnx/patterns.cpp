@@ -14,7 +14,9 @@ constexpr int kMaxPatternDepth = 6;
 /// Adding a number below this to a score gives that number, as replacing the score by it does.
 constexpr double kAbsorbingFill = -1e30;
 
-bool is_map(Value value, Opcode function) { return value.node().op == Op::Map && value.node().function == function; }
+bool is_map(Value value, Opcode function) {
+  return value.node().op == Op::Map && value.node().function == function;
+}
 
 Value unbroadcast(Value value) { return value.node().op == Op::Broadcast ? value.input() : value; }
 
@@ -97,12 +99,14 @@ struct Monomial {
 /// Whether `argument` is sqrt(2 / pi) * (x + 0.044715 * x^3).
 bool is_gelu_cubic(Value argument, Value x) {
   const auto scaled = scaled_by_number(argument);
-  if (!scaled || !is_map(scaled->first, Opcode::Add) || !rounds_to(scaled->second, std::sqrt(2 / std::numbers::pi), x.type())) {
+  if (!scaled || !is_map(scaled->first, Opcode::Add) ||
+      !rounds_to(scaled->second, std::sqrt(2 / std::numbers::pi), x.type())) {
     return false;
   }
   const std::size_t linear = scaled->first.input(0).id() == x.id() ? 0 : 1;
   const Monomial cubic(scaled->first.input(1 - linear), x);
-  return scaled->first.input(linear).id() == x.id() && cubic.is_power_of(x, 3) && rounds_to(cubic.scale, 0.044715, x.type());
+  return scaled->first.input(linear).id() == x.id() && cubic.is_power_of(x, 3) &&
+         rounds_to(cubic.scale, 0.044715, x.type());
 }
 
 /// x * (1 + erf(x / sqrt(2))) / 2, or its form with tanh, with the factors in any order.
@@ -110,7 +114,8 @@ std::optional<RecoveredLayer> gelu_of(Value value) {
   const Monomial product(value);
   for (const Value factor : product.factors) {
     const auto gate = shifted_by_number(factor);
-    if (!gate || gate->second != 1 || !(is_map(gate->first, Opcode::Erf) || is_map(gate->first, Opcode::Tanh))) {
+    if (!gate || gate->second != 1 ||
+        !(is_map(gate->first, Opcode::Erf) || is_map(gate->first, Opcode::Tanh))) {
       continue;
     }
     const bool exact = is_map(gate->first, Opcode::Erf);
@@ -118,8 +123,10 @@ std::optional<RecoveredLayer> gelu_of(Value value) {
     const Values candidates = !scaled ? Values() : exact ? Values{scaled->first} : scaled->first.inputs();
     for (const Value x : candidates) {
       const Monomial outer(value, x);
-      const bool is_gated = outer.scale == 0.5 && std::ranges::is_permutation(ids_of(outer.factors), ids_of({x, factor}));
-      if (is_gated && (exact ? rounds_to(scaled->second, std::sqrt(0.5), x.type()) : is_gelu_cubic(gate->first.input(), x))) {
+      const bool is_gated =
+          outer.scale == 0.5 && std::ranges::is_permutation(ids_of(outer.factors), ids_of({x, factor}));
+      if (is_gated && (exact ? rounds_to(scaled->second, std::sqrt(0.5), x.type())
+                             : is_gelu_cubic(gate->first.input(), x))) {
         return RecoveredLayer{"gelu", {make_tensor(x), {std::string(exact ? "none" : "tanh")}}};
       }
     }
@@ -132,7 +139,8 @@ std::optional<RecoveredLayer> gelu_of(Value value) {
 /// What is averaged, and over how many of its last axes.
 std::optional<std::pair<Value, std::int64_t>> trailing_mean(Value value) {
   value = uncast(unbroadcast(value));
-  if (!is_map(value, Opcode::Divide) || value.input().node().op != Op::Reduce || value.input().node().function != Opcode::ReduceSum) {
+  if (!is_map(value, Opcode::Divide) || value.input().node().op != Op::Reduce ||
+      value.input().node().function != Opcode::ReduceSum) {
     return std::nullopt;
   }
   const Value x = value.input().input();
@@ -159,8 +167,9 @@ std::optional<RecoveredLayer> norm_of(Value x, Value spread, DType type) {
     return std::nullopt;
   }
   const auto [squares, axes] = *average;
-  const bool is_square = (is_map(squares, Opcode::Power) && literal_number(squares.input(1)) == 2) ||
-                         (is_map(squares, Opcode::Multiply) && squares.input(0).id() == squares.input(1).id());
+  const bool is_square =
+      (is_map(squares, Opcode::Power) && literal_number(squares.input(1)) == 2) ||
+      (is_map(squares, Opcode::Multiply) && squares.input(0).id() == squares.input(1).id());
   if (!is_square) {
     return std::nullopt;
   }
@@ -170,7 +179,12 @@ std::optional<RecoveredLayer> norm_of(Value x, Value spread, DType type) {
   if (squared.id() != x.id() && !(uncentred && other && uncentred->id() == other->id())) {
     return std::nullopt;
   }
-  return RecoveredLayer{"_normalized", {make_tensor(uncentred.value_or(x)), {Size(-axes)}, {shifted->second}, {uncentred.has_value()}, {type}}};
+  return RecoveredLayer{"_normalized",
+                        {make_tensor(uncentred.value_or(x)),
+                         {Size(-axes)},
+                         {shifted->second},
+                         {uncentred.has_value()},
+                         {type}}};
 }
 
 std::optional<RecoveredLayer> norm_of(Value value) {
@@ -179,7 +193,8 @@ std::optional<RecoveredLayer> norm_of(Value value) {
   }
   for (std::size_t side = 0; is_map(value, Opcode::Multiply) && side < 2; ++side) {
     const Value factor = unbroadcast(value.input(side));
-    if (is_map(factor, Opcode::Divide) && literal_number(factor.input()) == 1 && is_map(factor.input(1), Opcode::Sqrt)) {
+    if (is_map(factor, Opcode::Divide) && literal_number(factor.input()) == 1 &&
+        is_map(factor.input(1), Opcode::Sqrt)) {
       return norm_of(value.input(1 - side), factor.input(1).input(), value.type());
     }
     if (is_map(factor, Opcode::Power) && literal_number(factor.input(1)) == -0.5) {
@@ -221,12 +236,14 @@ std::optional<Scores> masked_scores(Value value, std::size_t side, const Sizes& 
   };
   const bool adds = is_map(value, Opcode::Add);
   const double fill = adds ? 0 : literal_number(value.input(3 - side)).value_or(0);
-  std::optional<Scores> scores = adds || fill < kAbsorbingFill ? scores_of(value.input(side), shape, depth - 1) : std::nullopt;
+  std::optional<Scores> scores =
+      adds || fill < kAbsorbingFill ? scores_of(value.input(side), shape, depth - 1) : std::nullopt;
   if (scores && adds) {
     scores->bias = scores->bias ? *scores->bias + operand(1 - side) : operand(1 - side);
   } else if (scores) {
     const Value kept = scores->bias.value_or(number(value, 0));
-    scores->bias = side == 1 ? where(operand(0), kept, number(value, fill)) : where(operand(0), number(value, fill), kept);
+    scores->bias = side == 1 ? where(operand(0), kept, number(value, fill))
+                             : where(operand(0), number(value, fill), kept);
   }
   return scores;
 }
@@ -264,7 +281,8 @@ Value transposed_back(Value value) {
   const Value inner = ungrouped(value);
   Axes swap = all_axes(inner);
   std::swap(swap.end()[-1], swap.end()[-2]);
-  return inner.node().op == Op::Permute && inner.node().numbers == swap ? ungrouped(inner.input()) : transpose(value);
+  return inner.node().op == Op::Permute && inner.node().numbers == swap ? ungrouped(inner.input())
+                                                                        : transpose(value);
 }
 
 /// Under the guard with which PyTorch gives 0 to a query that sees no key.
@@ -279,7 +297,8 @@ std::optional<RecoveredLayer> attention_of(Value value) {
   const Value outer = uncast(ungrouped(value.input()));
   const std::optional<Value> guarded = guarded_shares(outer);
   const Value shares = uncast(guarded.value_or(outer));
-  if (value.rank() < 3 || value.rank() > 4 || shares.node().op != Op::Softmax || shares.node().numbers[0] != shares.rank() - 1) {
+  if (value.rank() < 3 || value.rank() > 4 || shares.node().op != Op::Softmax ||
+      shares.node().numbers[0] != shares.rank() - 1) {
     return std::nullopt;
   }
   const Sizes& shape = value.input().shape();
@@ -290,8 +309,11 @@ std::optional<RecoveredLayer> attention_of(Value value) {
   const Value queries = unscaled(scores->product.input(0), scores->scale);
   const Value keys = transposed_back(unscaled(scores->product.input(1), scores->scale));
   return RecoveredLayer{"_attention",
-                        {make_tensor(queries), make_tensor(reshape(keys, with_size(queries.shape(), -2, shape.back()))),
-                         make_tensor(value.input(1)), {scores->scale}, scores->bias ? make_tensor(*scores->bias) : Object(),
+                        {make_tensor(queries),
+                         make_tensor(reshape(keys, with_size(queries.shape(), -2, shape.back()))),
+                         make_tensor(value.input(1)),
+                         {scores->scale},
+                         scores->bias ? make_tensor(*scores->bias) : Object(),
                          {guarded ? 0.0 : std::numeric_limits<double>::quiet_NaN()}}};
 }
 

@@ -1,5 +1,6 @@
-// Recognises the layers that exporters spell out as simpler ops. A match is on the graph's nodes, so it does not
-// depend on an exporter's choice or order of ops, and what differs in any constant or axis is left as it is.
+// Recognises the layers that exporters spell out as simpler ops. A match is on the graph's nodes, so it does
+// not depend on an exporter's choice or order of ops, and what differs in any constant or axis is left as it
+// is.
 #pragma once
 
 #include "compiler/language/object.h"

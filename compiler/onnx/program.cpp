@@ -65,7 +65,8 @@ class ProgramImport {
     std::vector<std::string> inputs;
     for (const onnx::Port& input : model_.graph.inputs) {
       inputs.push_back(input.name);
-      for (std::size_t axis = 0; input.shape && !initializers_.contains(input.name) && axis < input.shape->size(); ++axis) {
+      for (std::size_t axis = 0;
+           input.shape && !initializers_.contains(input.name) && axis < input.shape->size(); ++axis) {
         if (std::holds_alternative<std::string>((*input.shape)[axis])) {
           add_dimension(input, axis);
         }
@@ -82,13 +83,15 @@ class ProgramImport {
   void add_dimension(const onnx::Port& input, std::size_t axis) {
     const std::string name = dimension_name(input, axis);
     if (numbers_.try_emplace(name, symbols_.size()).second) {
-      symbols_.push_back({name, 0, options_.bounds.contains(name) ? options_.bounds.at(name) : kDefaultOnnxBound});
+      symbols_.push_back(
+          {name, 0, options_.bounds.contains(name) ? options_.bounds.at(name) : kDefaultOnnxBound});
     }
     const auto constant = options_.constant_inputs.find(input.name);
     if (options_.settings.contains(name)) {
       const std::string& text = options_.settings.at(name);
       std::int64_t size = -1;
-      if (std::from_chars(text.data(), text.data() + text.size(), size).ptr != text.data() + text.size() || size < 0) {
+      if (std::from_chars(text.data(), text.data() + text.size(), size).ptr != text.data() + text.size() ||
+          size < 0) {
         fail(ErrorCode::BadInput, "the dimension '{}' must be set to a size, not to '{}'", name, text);
       }
       solved_[numbers_.at(name)] = size;
@@ -101,8 +104,8 @@ class ProgramImport {
   static void check_names(const Given& given, const std::vector<std::string>& known, std::string_view kind) {
     for (const auto& entry : given) {
       if (std::ranges::count(known, entry.first) == 0) {
-        fail(ErrorCode::BadInput, "the model has no {} '{}' (it has {}){}", kind, entry.first, known.empty() ? "none" : join(known),
-             suggestion(entry.first, known));
+        fail(ErrorCode::BadInput, "the model has no {} '{}' (it has {}){}", kind, entry.first,
+             known.empty() ? "none" : join(known), suggestion(entry.first, known));
       }
     }
   }
@@ -136,7 +139,9 @@ class ProgramImport {
 
   Sizes shape_of(const onnx::Port& input) const {
     if (!input.shape) {
-      fail(ErrorCode::BadInput, "the input '{}' has no declared rank; import the model in a .tl source, which gives it a shape", input.name);
+      fail(ErrorCode::BadInput,
+           "the input '{}' has no declared rank; import the model in a .tl source, which gives it a shape",
+           input.name);
     }
     Sizes shape;
     for (const onnx::Dimension& each : *input.shape) {
@@ -150,10 +155,11 @@ class ProgramImport {
     const HostTensor& given = options_.constant_inputs.find(input.name)->second;
     const bool declared = input.shape && !initializers_.contains(input.name);
     if (declared && sizes_of(given.shape()) != shape_of(input)) {
-      fail(ErrorCode::BadInput, "the constant for '{}' has shape {}, but must be {}", input.name, tape::to_string(given.shape()),
-           tape::to_string(shape_of(input)));
+      fail(ErrorCode::BadInput, "the constant for '{}' has shape {}, but must be {}", input.name,
+           tape::to_string(given.shape()), tape::to_string(shape_of(input)));
     }
-    return with_context(fmt::format("the constant for '{}'", input.name), [&] { return given.converted(input.type.value_or(given.type())); });
+    return with_context(fmt::format("the constant for '{}'", input.name),
+                        [&] { return given.converted(input.type.value_or(given.type())); });
   }
 
   /// An initializer that is also an input is no weight, but a default that stays on the tape.
@@ -162,13 +168,16 @@ class ProgramImport {
     std::set<std::string> inputs;
     std::set<std::string> constants = shaping_;
     std::ranges::transform(model_.graph.inputs, std::inserter(inputs, inputs.end()), &onnx::Port::name);
-    std::ranges::transform(model_.graph.outputs, std::inserter(constants, constants.end()), &onnx::Port::name);
+    std::ranges::transform(model_.graph.outputs, std::inserter(constants, constants.end()),
+                           &onnx::Port::name);
     Importer::Named weights;
     variable_names_.clear();
     for (const auto& [name, tensor] : initializers_) {
       const bool is_default = inputs.contains(name) && model_.ir_version >= kFirstIrWithDefaults;
-      if ((is_default || Importer::is_weight(name, tensor)) && !constants.contains(name) && !options_.constant_inputs.contains(name)) {
-        weights[name] = make_tensor(importer.declare(name, tensor, is_default ? Role::State : Role::Weight).value);
+      if ((is_default || Importer::is_weight(name, tensor)) && !constants.contains(name) &&
+          !options_.constant_inputs.contains(name)) {
+        weights[name] =
+            make_tensor(importer.declare(name, tensor, is_default ? Role::State : Role::Weight).value);
         tracer.model().variables.back().name = unused_name(name, taken);
         variable_names_.push_back(name);
       }
@@ -176,7 +185,8 @@ class ProgramImport {
     return weights;
   }
 
-  void add_inputs(Graph& graph, GraphFunction& function, Importer::Named& given, ShapeKnowledge& knowledge, std::set<std::string>& taken) const {
+  void add_inputs(Graph& graph, GraphFunction& function, Importer::Named& given, ShapeKnowledge& knowledge,
+                  std::set<std::string>& taken) const {
     for (const onnx::Port& input : model_.graph.inputs) {
       if (options_.constant_inputs.contains(input.name)) {
         given[input.name] = make_tensor(constant(graph, constant_for(input)));
@@ -184,8 +194,12 @@ class ProgramImport {
         if (!input.type || input.name.empty() || given.contains(input.name)) {
           fail(ErrorCode::BadInput, "the input '{}' needs a type, and a name of its own", input.name);
         }
-        const Value value = graph.add({.op = Op::Input, .type = *input.type, .shape = shape_of(input), .numbers = {std::ssize(function.inputs)}});
-        function.inputs.push_back({unused_name(input.name, taken), BufferClass::Input, value.type(), value.shape()});
+        const Value value = graph.add({.op = Op::Input,
+                                       .type = *input.type,
+                                       .shape = shape_of(input),
+                                       .numbers = {std::ssize(function.inputs)}});
+        function.inputs.push_back(
+            {unused_name(input.name, taken), BufferClass::Input, value.type(), value.shape()});
         given[input.name] = make_tensor(value);
         knowledge.inputs[value.id()] = input.name;
       }
@@ -197,7 +211,8 @@ class ProgramImport {
     for (std::size_t index = 0; const onnx::Port& output : model_.graph.outputs) {
       const Value value = values[index++];
       if (value.type() != output.type.value_or(value.type())) {
-        fail(ErrorCode::BadInput, "the output '{}' is declared {}, but is {}", output.name, name_of(*output.type), describe(value));
+        fail(ErrorCode::BadInput, "the output '{}' is declared {}, but is {}", output.name,
+             name_of(*output.type), describe(value));
       }
       if (seen.insert(output.name).second) {
         function.outputs.push_back({unused_name(output.name, taken), value.id()});
@@ -237,7 +252,8 @@ class ProgramImport {
 
 DType precision_of(const SourceOptions& options) {
   const auto setting = options.settings.find("precision");
-  const std::optional<DType> type = setting == options.settings.end() ? DType::F32 : dtype_named(setting->second);
+  const std::optional<DType> type =
+      setting == options.settings.end() ? DType::F32 : dtype_named(setting->second);
   if (!type || compute_type(*type) != DType::F32) {
     fail(ErrorCode::BadInput, "the precision is f32, f16 or bf16, not '{}'", setting->second);
   }

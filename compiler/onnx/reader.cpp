@@ -61,7 +61,8 @@ void parse(Message& message, const SharedBytes& file, std::string_view kind) {
     fail(ErrorCode::BadInput, "this is a Git LFS pointer, and not the file itself; run `git lfs pull`");
   }
   if (file.bytes.size() > std::numeric_limits<int>::max()) {
-    fail(ErrorCode::BadInput, "an ONNX file holds at most 2 GiB; a larger model keeps its weights as external data");
+    fail(ErrorCode::BadInput,
+         "an ONNX file holds at most 2 GiB; a larger model keeps its weights as external data");
   }
   if (file.bytes.empty() || !message.ParseFromArray(file.bytes.data(), static_cast<int>(file.bytes.size()))) {
     fail(ErrorCode::BadInput, "this is not an ONNX {}, or it is damaged or cut short", kind);
@@ -97,7 +98,9 @@ class Reader {
       unsupported_["the type " + name_of_type(message.data_type())].push_back(user);
       return HostTensor();
     }
-    return with_context(user, [&] { return elements(message, *type, {message.dims().begin(), message.dims().end()}); });
+    return with_context(user, [&] {
+      return elements(message, *type, {message.dims().begin(), message.dims().end()});
+    });
   }
 
  private:
@@ -165,7 +168,9 @@ class Reader {
       case Kind::GRAPH: return std::make_shared<const Graph>(graph(*message.mutable_g()));
       case Kind::TYPE_PROTO: return {};
       default:
-        unsupported_[fmt::format("the attribute '{}' of the kind {}", message.name(), Kind::AttributeType_Name(message.type()))].push_back(user);
+        unsupported_[fmt::format("the attribute '{}' of the kind {}", message.name(),
+                                 Kind::AttributeType_Name(message.type()))]
+            .push_back(user);
         return {};
     }
   }
@@ -190,8 +195,9 @@ class Reader {
       for (const proto::TensorShapeProto::Dimension& each : type.shape().dim()) {
         // Exporters also write -1, "?" and "None" for a dimension that has no name.
         const bool named = each.dim_param() != "?" && each.dim_param() != "None";
-        result.shape->push_back(each.has_dim_value() && each.dim_value() >= 0 ? Dimension(each.dim_value())
-                                                                              : Dimension(named ? each.dim_param() : ""));
+        result.shape->push_back(each.has_dim_value() && each.dim_value() >= 0
+                                    ? Dimension(each.dim_value())
+                                    : Dimension(named ? each.dim_param() : ""));
       }
     }
     return result;
@@ -200,10 +206,10 @@ class Reader {
   void check_type(const proto::ValueInfoProto& message, std::string_view role) {
     const proto::TypeProto& type = message.type();
     const std::int64_t code = type.tensor_type().elem_type();
-    const std::string problem = type.has_sequence_type()        ? "a sequence as an input or output"
-                                : type.has_map_type()           ? "a map as an input or output"
-                                : type.has_optional_type()      ? "an optional as an input or output"
-                                : type.has_sparse_tensor_type() ? "a sparse tensor as an input or output"
+    const std::string problem = type.has_sequence_type()             ? "a sequence as an input or output"
+                                : type.has_map_type()                ? "a map as an input or output"
+                                : type.has_optional_type()           ? "an optional as an input or output"
+                                : type.has_sparse_tensor_type()      ? "a sparse tensor as an input or output"
                                 : code != 0 && !type_with_code(code) ? "the type " + name_of_type(code)
                                                                      : "";
     if (!problem.empty()) {
@@ -216,7 +222,8 @@ class Reader {
     std::ranges::transform(message.input(), std::back_inserter(result.inputs), port);
     std::ranges::transform(message.output(), std::back_inserter(result.outputs), port);
     for (proto::TensorProto& each : *message.mutable_initializer()) {
-      result.initializers.emplace_back(each.name(), tensor(each, fmt::format("initializer '{}'", each.name())));
+      result.initializers.emplace_back(each.name(),
+                                       tensor(each, fmt::format("initializer '{}'", each.name())));
     }
     for (proto::SparseTensorProto& each : *message.mutable_sparse_initializer()) {
       const std::string name = each.values().name();

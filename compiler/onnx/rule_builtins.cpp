@@ -36,13 +36,14 @@ Object listed(const KnownTensor& known) {
     }
   }
   if (!inputs.empty()) {
-    fail(ErrorCode::BadInput, "a shape depends on the value of the input{} '{}'; fix {} with {}", inputs.size() > 1 ? "s" : "",
-         join(inputs, "', '"), inputs.size() > 1 ? "them" : "it",
+    fail(ErrorCode::BadInput, "a shape depends on the value of the input{} '{}'; fix {} with {}",
+         inputs.size() > 1 ? "s" : "", join(inputs, "', '"), inputs.size() > 1 ? "them" : "it",
          join(inputs, " ", [](const std::string& name) { return "--const " + name + "=FILE"; }));
   }
   fail(ErrorCode::BadInput, "a shape depends on a tensor {} that {}", describe(value),
        varies ? "changes as the model runs"
-              : "cannot be worked out when compiling; if it comes from a dynamic dimension, fix that with --set NAME=N");
+              : "cannot be worked out when compiling; if it comes from a dynamic dimension, fix that with "
+                "--set NAME=N");
 }
 
 /// Attributes, which are lists already, and none pass through.
@@ -70,7 +71,8 @@ Object aligned_list(ShapeKnowledge& knowledge, const Arguments& in) {
     values.push_back(in.tracer.to_value(item));
   }
   Objects items;
-  std::ranges::transform(knowledge.equations.align(values, in[1].to_integer()), std::back_inserter(items), make_tensor);
+  std::ranges::transform(knowledge.equations.align(values, in[1].to_integer()), std::back_inserter(items),
+                         make_tensor);
   return make_list(std::move(items));
 }
 
@@ -94,11 +96,14 @@ Object strided(const Arguments& in) {
   steps[axis] = known_at_most(count, 1) ? 1 : in[4].to_integer();
   const Size last = start + (count - 1) * steps[axis];
   const Size& length = x.shape()[axis];
-  const bool is_outside = known_at_most(minimum(start, last), -1) || known_at_most(length, maximum(start, last));
+  const bool is_outside =
+      known_at_most(minimum(start, last), -1) || known_at_most(length, maximum(start, last));
   if (known_at_most(count, -1) || (known_at_most(1, count) && is_outside)) {
-    fail(ErrorCode::BadInput, "axis {} of {} does not have {} elements from {}", axis, describe(x), tape::to_string(count), tape::to_string(start));
+    fail(ErrorCode::BadInput, "axis {} of {} does not have {} elements from {}", axis, describe(x),
+         tape::to_string(count), tape::to_string(start));
   }
-  return make_tensor(slice(x, with_size(Sizes(x.rank(), 0), axis, start), steps, with_size(x.shape(), axis, count)));
+  return make_tensor(
+      slice(x, with_size(Sizes(x.rank(), 0), axis, start), steps, with_size(x.shape(), axis, count)));
 }
 
 Object type_from_code(const Arguments& in) {
@@ -114,28 +119,40 @@ Object type_from_code(const Arguments& in) {
 std::vector<Builtin> rule_builtins(ShapeKnowledge& knowledge) {
   Equations& equations = knowledge.equations;
   return {
-      // A tensor's elements as a flat list. If a run may change them, the first throws and the second gives none.
+      // A tensor's elements as a flat list. If a run may change them, the first throws and the second gives
+      // none.
       {"_known", "x", std::bind_front(known_list, std::ref(knowledge))},
       {"_settled", "x", std::bind_front(settled_list, std::ref(knowledge))},
       {"_aligned", "tensors, spared = 0", std::bind_front(aligned_list, std::ref(knowledge))},
-      {"_fit", "x, shape", [&equations](const Arguments& in) { return make_tensor(equations.fit(in.tensor(0), in[1].to_sizes())); }},
+      {"_fit", "x, shape",
+       [&equations](const Arguments& in) {
+         return make_tensor(equations.fit(in.tensor(0), in[1].to_sizes()));
+       }},
       {"_reshape", "x, shape",
-       [&equations](const Arguments& in) { return make_tensor(equations.reshape(in.tensor(0), in[1].to_sizes())); }},
+       [&equations](const Arguments& in) {
+         return make_tensor(equations.reshape(in.tensor(0), in[1].to_sizes()));
+       }},
       {"_equated", "a, b",
-       [&equations](const Arguments& in) { return Object{equations.equate(in.tracer.graph(), in[0].to_size(), in[1].to_size())}; }},
+       [&equations](const Arguments& in) {
+         return Object{equations.equate(in.tracer.graph(), in[0].to_size(), in[1].to_size())};
+       }},
       {"_at_most", "a, b",
-       [](const Arguments& in) { return Object{assume_at_most(in.tracer.graph(), in[0].to_size(), in[1].to_size())}; }},
+       [](const Arguments& in) {
+         return Object{assume_at_most(in.tracer.graph(), in[0].to_size(), in[1].to_size())};
+       }},
       {"_require", "size, message",
        [](const Arguments& in) {
          in.tracer.graph().require(in[0].to_size(), to_string(in[1]));
          return Object{};
        }},
-      {"_is_fixed", "x", [](const Arguments& in) { return Object{!in[0].is<Size>() || in[0].to_size().is_constant()}; }},
+      {"_is_fixed", "x",
+       [](const Arguments& in) { return Object{!in[0].is<Size>() || in[0].to_size().is_constant()}; }},
       {"_bound", "size", [](const Arguments& in) { return Object{Size(in[0].to_size().range().upper)}; }},
       {"_typical", "size", [](const Arguments& in) { return Object{Size(typical_value(in[0].to_size()))}; }},
       {"_rehearsed", "function, argument", std::bind_front(rehearsed, std::ref(equations))},
       {"_strided", "x, axis, start, count, step", strided},
-      {"_checked", "indices, limit", [](const Arguments& in) { return make_tensor(checked_index(in.tensor(0), in[1].to_size())); }},
+      {"_checked", "indices, limit",
+       [](const Arguments& in) { return make_tensor(checked_index(in.tensor(0), in[1].to_size())); }},
       {"_type", "code", type_from_code},
   };
 }

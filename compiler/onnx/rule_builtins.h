@@ -1,4 +1,5 @@
-// What the rules need beyond the language: the values of tensors that give shapes, and assumptions about sizes.
+// What the rules need beyond the language: the values of tensors that give shapes, and assumptions about
+// sizes.
 #pragma once
 
 #include "compiler/language/builtins.h"

@@ -1,8 +1,9 @@
 // The meaning of each ONNX op, as a .tl function in rules/.
 //
-// A rule has its op's name, and `Name_13` takes over from opset 13. Parameters that start with a capital are the
-// inputs, in order, and the others the attributes, with ONNX's defaults. A parameter called `outputs` is given their
-// count. A rule returns its output, or a list of them. A sequence is a list, and an empty optional is none.
+// A rule has its op's name, and `Name_13` takes over from opset 13. Parameters that start with a capital are
+// the inputs, in order, and the others the attributes, with ONNX's defaults. A parameter called `outputs` is
+// given their count. A rule returns its output, or a list of them. A sequence is a list, and an empty
+// optional is none.
 #pragma once
 
 #include "compiler/language/interpreter.h"

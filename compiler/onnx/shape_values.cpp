@@ -45,7 +45,8 @@ KnownElement element_of(const Fraction& fraction, DType type) {
     return whole->is_constant() ? KnownElement(Scalar::of(type, whole->constant())) : Fraction{*whole};
   }
   if (fraction.numerator.is_constant()) {
-    return Scalar::of(type, static_cast<double>(fraction.numerator.constant()) / static_cast<double>(fraction.denominator));
+    return Scalar::of(
+        type, static_cast<double>(fraction.numerator.constant()) / static_cast<double>(fraction.denominator));
   }
   return fraction;
 }
@@ -58,8 +59,9 @@ Size truncated_quotient(Graph& graph, const Size& left, const Size& right) {
   if (!known_at_most(0, right)) {
     fail(ErrorCode::BadInput, "a divisor may be negative");
   }
-  return assume_at_most(graph, 0, left) ? floor_divide(left, right)
-                                        : floor_divide(maximum(left, 0), right) - floor_divide(maximum(-left, 0), right);
+  return assume_at_most(graph, 0, left)
+             ? floor_divide(left, right)
+             : floor_divide(maximum(left, 0), right) - floor_divide(maximum(-left, 0), right);
 }
 
 std::optional<Fraction> symbolic_quotient(Graph& graph, DType type, const Size& left, const Size& right) {
@@ -73,7 +75,8 @@ std::optional<Fraction> symbolic_quotient(Graph& graph, DType type, const Size& 
   return exact && assume_at_most(graph, 1, right) ? std::optional(Fraction{*exact}) : std::nullopt;
 }
 
-std::optional<Fraction> symbolic_result(Graph& graph, Opcode function, DType type, std::span<const Fraction> in) {
+std::optional<Fraction> symbolic_result(Graph& graph, Opcode function, DType type,
+                                        std::span<const Fraction> in) {
   const Fraction& first = in.size() == 3 ? in[1] : in[0];
   const std::int64_t unit = (Size(first.denominator) * in.back().denominator).constant();
   const Size left = first.numerator * in.back().denominator;
@@ -84,7 +87,8 @@ std::optional<Fraction> symbolic_result(Graph& graph, Opcode function, DType typ
     case Opcode::Abs: return Fraction{maximum(first.numerator, -first.numerator), first.denominator};
     case Opcode::Relu: return Fraction{maximum(first.numerator, 0), first.denominator};
     case Opcode::Floor: return Fraction{floor_divide(first.numerator, first.denominator)};
-    case Opcode::Ceil: return Fraction{floor_divide(first.numerator + first.denominator - 1, first.denominator)};
+    case Opcode::Ceil:
+      return Fraction{floor_divide(first.numerator + first.denominator - 1, first.denominator)};
     case Opcode::Trunc: return Fraction{truncated_quotient(graph, first.numerator, first.denominator)};
     case Opcode::Add: return Fraction{left + right, unit};
     case Opcode::Subtract: return Fraction{left - right, unit};
@@ -106,7 +110,8 @@ std::optional<Fraction> symbolic_result(Graph& graph, Opcode function, DType typ
   }
 }
 
-std::optional<KnownElement> applied(Graph& graph, Opcode function, DType type, const KnownElements& arguments) {
+std::optional<KnownElement> applied(Graph& graph, Opcode function, DType type,
+                                    const KnownElements& arguments) {
   std::vector<Scalar> scalars;
   std::vector<Fraction> fractions;
   for (const KnownElement& argument : arguments) {
@@ -168,16 +173,20 @@ struct Operands {
       case Op::Dimension: return Fraction{node.sizes[0]};
       case Op::Reshape: return (*inputs[0])[index];
       case Op::Cast: return converted_element(value.graph(), (*inputs[0])[index], node.type);
-      case Op::Check: return index_below(*inputs[0], index, node.sizes[0]) ? std::optional((*inputs[0])[index]) : std::nullopt;
+      case Op::Check:
+        return index_below(*inputs[0], index, node.sizes[0]) ? std::optional((*inputs[0])[index])
+                                                             : std::nullopt;
       case Op::Gather: return gathered(index);
       case Op::Map:
-        std::ranges::transform(inputs, std::back_inserter(arguments), [&](const KnownElements* each) { return (*each)[index]; });
+        std::ranges::transform(inputs, std::back_inserter(arguments),
+                               [&](const KnownElements* each) { return (*each)[index]; });
         return applied(value.graph(), node.function, node.type, arguments);
       default: return std::nullopt;
     }
   }
 
-  static std::optional<std::int64_t> index_below(const KnownElements& indices, std::int64_t at, const Size& limit) {
+  static std::optional<std::int64_t> index_below(const KnownElements& indices, std::int64_t at,
+                                                 const Size& limit) {
     const auto* scalar = std::get_if<Scalar>(&indices[at]);
     const std::int64_t index = scalar == nullptr ? -1 : scalar->as<std::int64_t>();
     return index >= 0 && index < limit.range().lower ? std::optional(index) : std::nullopt;
@@ -200,7 +209,9 @@ struct Operands {
     for (std::int64_t index = 0; const KnownElement& each : *inputs[0]) {
       const std::int64_t target = flat_index(position_of(index++, whole), evaluate(node.shape));
       const std::optional<KnownElement> total =
-          begun[target] ? applied(value.graph(), combiner_of(node.function), node.type, {totals[target], each}) : each;
+          begun[target]
+              ? applied(value.graph(), combiner_of(node.function), node.type, {totals[target], each})
+              : each;
       if (!total) {
         return std::nullopt;
       }
@@ -218,7 +229,8 @@ struct Operands {
     for (std::size_t which = 0; which < inputs.size(); ++which) {
       std::vector<double> own(inputs[which]->size());
       std::iota(own.begin(), own.end(), static_cast<double>(all.size()));
-      node.inputs[which] = constant(numbers, HostTensor::of(DType::I64, evaluate(value.input(which).shape()), own)).id();
+      node.inputs[which] =
+          constant(numbers, HostTensor::of(DType::I64, evaluate(value.input(which).shape()), own)).id();
       all.insert(all.end(), inputs[which]->begin(), inputs[which]->end());
     }
     node.type = DType::I64;
@@ -295,7 +307,8 @@ std::optional<KnownTensor> ShapeValues::compute(Value value) const {
   }
   try {
     std::optional<KnownElements> elements = operands.elements();
-    return elements ? std::optional(KnownTensor{std::move(*elements), std::move(result.variables)}) : std::nullopt;
+    return elements ? std::optional(KnownTensor{std::move(*elements), std::move(result.variables)})
+                    : std::nullopt;
   } catch (const Error&) {
     // What overflows as a size, or has no form as one, can still be computed by a run.
     return std::nullopt;

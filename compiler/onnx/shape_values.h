@@ -25,7 +25,9 @@ struct KnownTensor {
 class ShapeValues {
  public:
   /// Lets results rest on a variable's first value.
-  void add_variable(std::size_t variable, HostTensor first) { variables_.emplace(variable, std::move(first)); }
+  void add_variable(std::size_t variable, HostTensor first) {
+    variables_.emplace(variable, std::move(first));
+  }
 
   /// Nothing if it depends on what a run is given, or is too large or too intricate.
   const std::optional<KnownTensor>& of(Value value);

@@ -7,12 +7,13 @@ namespace tape::compiler {
 namespace {
 
 constexpr std::size_t kMaxUsersNamed = 8;
-constexpr std::array<std::string_view, 7> kTypeAttributes = {"to", "dtype", "output_dtype", "output_datatype", "precision",
-                                                             "softmax_precision", "stash_type"};
+constexpr std::array<std::string_view, 7> kTypeAttributes = {
+    "to", "dtype", "output_dtype", "output_datatype", "precision", "softmax_precision", "stash_type"};
 
 class SupportChecker {
  public:
-  SupportChecker(const onnx::Model& model, const Rules& rules) : model_(model), rules_(rules), found_(model.unsupported) {}
+  SupportChecker(const onnx::Model& model, const Rules& rules)
+      : model_(model), rules_(rules), found_(model.unsupported) {}
 
   onnx::Unsupported run() {
     check(model_.graph, model_.opset);
@@ -46,14 +47,17 @@ class SupportChecker {
       return {};
     }
     if (node.op.find("::") == std::string::npos && (opset < onnx::kFirstOpset || opset > onnx::kLastOpset)) {
-      return {fmt::format("{} (Tape has opsets {} to {})", opset == 0 ? "ops with no opset" : fmt::format("opset {}", opset),
+      return {fmt::format("{} (Tape has opsets {} to {})",
+                          opset == 0 ? "ops with no opset" : fmt::format("opset {}", opset),
                           onnx::kFirstOpset, onnx::kLastOpset)};
     }
     const Closure* rule = rules_.find(node.op, opset);
-    return rule == nullptr ? std::vector{"the op " + node.op} : attribute_problems(node, rule->definition->parameters, opset);
+    return rule == nullptr ? std::vector{"the op " + node.op}
+                           : attribute_problems(node, rule->definition->parameters, opset);
   }
 
-  static std::vector<std::string> attribute_problems(const onnx::Node& node, const std::vector<Parameter>& parameters,
+  static std::vector<std::string> attribute_problems(const onnx::Node& node,
+                                                     const std::vector<Parameter>& parameters,
                                                      std::int64_t opset) {
     std::vector<std::string> problems;
     for (const auto& [name, value] : node.attributes) {
@@ -61,7 +65,8 @@ class SupportChecker {
       const auto* code = std::get_if<std::int64_t>(&value);
       if (parameter == parameters.end() || Rules::is_input(*parameter) || name == "outputs") {
         problems.push_back(fmt::format("the attribute '{}' of {} in opset {}", name, node.op, opset));
-      } else if (code != nullptr && *code != 0 && std::ranges::count(kTypeAttributes, name) > 0 && !onnx::type_with_code(*code)) {
+      } else if (code != nullptr && *code != 0 && std::ranges::count(kTypeAttributes, name) > 0 &&
+                 !onnx::type_with_code(*code)) {
         problems.push_back("the type " + onnx::name_of_type(*code));
       }
     }

@@ -48,6 +48,8 @@ TEST(Language, StatementsAndExpressions) {
       {"y = [not 1 < 2 or true, 2 in [1, 2], [1, 2] == [1, 2], f32 != f16, 'a' == \"a\", 1 == none]",
        "[true, true, true, true, true, false]"},
       {"y = 0\nfor i, v in enumerate([5, 7]) { y += i * v + 1 }", "[9]"},
+      {"y = avg_pool2d(ones(1, 1, 4, 4), 3, 2, 1, ceil_mode = true)[0, 0, -1] * 6", "[2, 3, 1.5]"},
+      {"y = einsum('i,i', [tensor([1, 2]), tensor([3, 4])])", "[11]"},
       {"y = [i * i for i in range(6) if i % 2 == 1] + [0] * 2", "[1, 9, 25, 0, 0]"},
       {"a, (b, c) = 1, (2, 3)\nif a > b { y = 1 }\nelse if a > c { y = 2 } else { y = c }", "[3]"},
       {"fn f(n) { return 1 if n == 0 else n * f(n - 1) }\ny = f(5)", "[120]"},

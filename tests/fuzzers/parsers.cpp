@@ -38,7 +38,8 @@ void read_with(std::string_view parser, const std::string& file) {
   } else if (parser == "onnx") {
     // The folder does not exist, so no external data is found.
     const compiler::SourceOptions options{{{"precision", file.size() % 4 == 0 ? "f16" : "f32"}}};
-    run_if_valid(compiler::compile(compiler::trace_file("nowhere/fuzz.onnx", SharedBytes::from(file), options)));
+    run_if_valid(
+        compiler::compile(compiler::trace_file("nowhere/fuzz.onnx", SharedBytes::from(file), options)));
   } else {
     decode_tensors(SharedBytes::from(file));
   }

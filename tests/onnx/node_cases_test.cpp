@@ -1,4 +1,5 @@
-// ONNX's own node cases. Each must give the expected values, within ONNX's tolerances, or be refused as listed here.
+// ONNX's own node cases. Each must give the expected values, within ONNX's tolerances, or be refused as
+// listed here.
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -54,17 +55,24 @@ struct Case {
   /// Whether its inputs and outputs are tensors of Tape's types, and its ops in the default domain.
   bool is_plain() const {
     const auto is_typed = [](const onnx::Port& port) { return port.type.has_value(); };
-    return std::ranges::all_of(model.graph.inputs, is_typed) && std::ranges::all_of(model.graph.outputs, is_typed) &&
-           std::ranges::none_of(model.graph.nodes, [](const onnx::Node& node) { return node.op.find("::") != std::string::npos; });
+    return std::ranges::all_of(model.graph.inputs, is_typed) &&
+           std::ranges::all_of(model.graph.outputs, is_typed) &&
+           std::ranges::none_of(model.graph.nodes, [](const onnx::Node& node) {
+             return node.op.find("::") != std::string::npos;
+           });
   }
 
   std::optional<std::string> refusal() const {
-    const auto found = std::ranges::find_if(kRefused, [&](const auto& entry) { return name.starts_with(entry.first); });
-    return !is_plain() ? "is not supported:" : found == kRefused.end() ? std::nullopt : std::optional(found->second);
+    const auto found =
+        std::ranges::find_if(kRefused, [&](const auto& entry) { return name.starts_with(entry.first); });
+    return !is_plain()               ? "is not supported:"
+           : found == kRefused.end() ? std::nullopt
+                                     : std::optional(found->second);
   }
 
   bool draws() const {
-    return name.starts_with("test_bernoulli") || (name.starts_with("test_training_dropout") && name.find("zero_ratio") == std::string::npos);
+    return name.starts_with("test_bernoulli") ||
+           (name.starts_with("test_training_dropout") && name.find("zero_ratio") == std::string::npos);
   }
 
   NamedTensors tensors(const std::vector<onnx::Port>& ports, const char* kind) const {
@@ -85,7 +93,8 @@ struct Case {
         return decode_tape(encode_tape(compiler::compile(compiler::trace_file(path, options))));
       } catch (const Error& error) {
         std::cmatch advice;
-        if (!std::regex_search(error.what(), advice, kAdvice) || !options.constant_inputs.emplace(advice[1], inputs.at(advice[1])).second) {
+        if (!std::regex_search(error.what(), advice, kAdvice) ||
+            !options.constant_inputs.emplace(advice[1], inputs.at(advice[1])).second) {
           throw;
         }
       }
@@ -96,7 +105,8 @@ struct Case {
 /// In six cases the file is wrong. This gives the values that the specification asks for.
 HostTensor corrected(const std::string& name, HostTensor expected) {
   if (name == "test_dft_inverse" || name == "test_dft_inverse_opset19") {
-    // The input is real, so frequency 5 of 10 has no imaginary part. The file has the rounding of an f32 FFT there.
+    // The input is real, so frequency 5 of 10 has no imaginary part. The file has the rounding of an f32 FFT
+    // there.
     for (std::int64_t index = 101; index < 120; index += 2) {
       expected.set(index, Scalar::of(expected.type(), 0));
     }
@@ -118,8 +128,9 @@ testing::AssertionResult agrees(const HostTensor& actual, const HostTensor& expe
   for (std::int64_t index = 0; index < expected.count(); ++index) {
     const auto got = actual.at(index).as<double>();
     const auto wanted = expected.at(index).as<double>();
-    const bool close = std::isfinite(wanted) ? std::abs(got - wanted) <= kAbsolute + relative * std::abs(wanted)
-                                             : got == wanted || (std::isnan(got) && std::isnan(wanted));
+    const bool close = std::isfinite(wanted)
+                           ? std::abs(got - wanted) <= kAbsolute + relative * std::abs(wanted)
+                           : got == wanted || (std::isnan(got) && std::isnan(wanted));
     if (is_float(expected.type()) ? !close : actual.at(index) != expected.at(index)) {
       return testing::AssertionFailure() << "element " << index << " is " << got << ", not " << wanted;
     }
@@ -181,7 +192,8 @@ void run_case(const std::string& name, const std::string& back_end) {
 TEST_P(NodeCase, cpu) { run_case(GetParam(), "cpu"); }
 TEST_P(NodeCase, cuda) { run_case(GetParam(), "cuda"); }
 
-INSTANTIATE_TEST_SUITE_P(Onnx, NodeCase, testing::ValuesIn(case_names()), [](const auto& each) { return each.param; });
+INSTANTIATE_TEST_SUITE_P(Onnx, NodeCase, testing::ValuesIn(case_names()),
+                         [](const auto& each) { return each.param; });
 
 TEST(NodeCases, NearlyAllOfThePlainOnesAreImported) {
   int plain = 0;

@@ -19,7 +19,9 @@ def random(*shape, dtype=np.float32):
 
 def model_of(text, opset=18, ir_version=10, **initializers):
     """`text` is a graph in ONNX's text syntax, without its name, and then any functions."""
-    model = onnx.parser.parse_model(f'<ir_version: {ir_version}, opset_import: ["": {opset}, "my": 1]> g {text}')
+    model = onnx.parser.parse_model(
+        f'<ir_version: {ir_version}, opset_import: ["": {opset}, "my": 1]> g {text}'
+    )
     for name, value in initializers.items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), name))
     return model
@@ -37,7 +39,9 @@ class Imported:
         self.folder, self.model, self.path = folder, model, folder / "model.tape"
         self.source = folder / "model.onnx"
         self.source.write_bytes(model.SerializeToString())
-        self.signature = json.loads(tape("compile", self.source, "-o", self.path, "--json", *flags))["functions"][0]
+        self.signature = json.loads(tape("compile", self.source, "-o", self.path, "--json", *flags))[
+            "functions"
+        ][0]
 
     def run(self, *flags, status=0, **inputs):
         given, got = self.folder / "in.npz", self.folder / "out.npz"
@@ -51,13 +55,17 @@ class Imported:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = 3
         session = onnxruntime.InferenceSession(self.source, options)
-        return dict(zip([each.name for each in session.get_outputs()], session.run(None, inputs), strict=True))
+        return dict(
+            zip([each.name for each in session.get_outputs()], session.run(None, inputs), strict=True)
+        )
 
     def check(self, **inputs):
         inputs = {name: np.asarray(value) for name, value in inputs.items()}
         actual = self.run(**inputs)
         for name, expected in self.expected(**inputs).items():
-            np.testing.assert_allclose(actual[name], expected, rtol=1e-4, atol=1e-5, strict=True, err_msg=name)
+            np.testing.assert_allclose(
+                actual[name], expected, rtol=1e-4, atol=1e-5, strict=True, err_msg=name
+            )
 
     def text(self):
         return tape("dis", self.path, "--no-weights")

@@ -89,7 +89,9 @@ def test_bounds(tmp_path):
 
 def test_a_table_of_positions_bounds_the_length(tmp_path):
     model = model_of(
-        "(float[n] x) => (y) { s = Shape(x) p = Slice(table, zero, s) y = Add(x, p) }", table=random(8), zero=[0]
+        "(float[n] x) => (y) { s = Shape(x) p = Slice(table, zero, s) y = Add(x, p) }",
+        table=random(8),
+        zero=[0],
     )
     imported = Imported(tmp_path, model)
     imported.check(x=random(8))
@@ -98,14 +100,20 @@ def test_a_table_of_positions_bounds_the_length(tmp_path):
 
 
 def test_a_run_may_override_an_initializer_that_is_an_input(tmp_path):
-    model = model_of("(float[n, 3] x, float[3] w, float k) => (y) { a = Add(x, w) y = Mul(a, k) }", w=random(3), k=np.float32(2))
+    model = model_of(
+        "(float[n, 3] x, float[3] w, float k) => (y) { a = Add(x, w) y = Mul(a, k) }",
+        w=random(3),
+        k=np.float32(2),
+    )
     imported = Imported(tmp_path, model)
     x, ones = random(2, 3), np.ones(3, np.float32)
     imported.check(x=x)
     imported.check(x=x, w=ones)
     imported.check(x=x, k=np.float32(-1))
     np.save(tmp_path / "other.npy", ones)
-    np.testing.assert_allclose(imported.run("-i", f"w={tmp_path / 'other.npy'}", "--batch", 1, x=x)["y"], (x + 1) * 2)
+    np.testing.assert_allclose(
+        imported.run("-i", f"w={tmp_path / 'other.npy'}", "--batch", 1, x=x)["y"], (x + 1) * 2
+    )
     assert "its default [3]" in imported.run(x=x, w=random(4), status=2)
 
 
@@ -113,24 +121,33 @@ def test_weights_keep_their_names(tmp_path):
     imported = Imported(tmp_path, model_of(SUM, w=random(3)), "--no-weights")
     assert "not supplied: w" in imported.run(x=random(1, 3), status=2)
     np.savez(tmp_path / "weights.npz", w=np.ones(3))
-    assert imported.run("--weights", tmp_path / "weights.npz", x=np.zeros((1, 3)))["y"].tolist() == [[1, 1, 1]]
+    assert imported.run("--weights", tmp_path / "weights.npz", x=np.zeros((1, 3)))["y"].tolist() == [
+        [1, 1, 1]
+    ]
 
 
 def test_sparse_and_typed_initializers(tmp_path):
     model = model_of("(float[2, 3] x) => (y, z) { y = Add(x, w) z = Cast<to = 1>(h) }")
-    values, indices = onnx.helper.make_tensor("w", 1, [2], [5, 7]), onnx.helper.make_tensor("i", 7, [2, 2], [0, 1, 1, 2])
+    values, indices = (
+        onnx.helper.make_tensor("w", 1, [2], [5, 7]),
+        onnx.helper.make_tensor("i", 7, [2, 2], [0, 1, 1, 2]),
+    )
     model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, indices, [2, 3]))
     model.graph.initializer.append(onnx.helper.make_tensor("h", onnx.TensorProto.BFLOAT16, [2], [-1.5, 3]))
     outputs = Imported(tmp_path, model).run(x=np.zeros((2, 3)))
     assert outputs["y"].tolist() == [[0, 5, 0], [0, 0, 7]] and outputs["z"].tolist() == [-1.5, 3]
 
 
-@pytest.mark.parametrize("name", ["a/b:0", "two words", "é日本", 'q"\\\n*/ }', "<b>&", "a=b", "1", "$0", "{}", "n + 1"])
+@pytest.mark.parametrize(
+    "name", ["a/b:0", "two words", "é日本", 'q"\\\n*/ }', "<b>&", "a=b", "1", "$0", "{}", "n + 1"]
+)
 def test_any_name_stays_text(tmp_path, name):
     node = onnx.helper.make_node("Add", [name, name + "w"], [name + "y"], name)
     ports = [[onnx.helper.make_tensor_value_info(each, 1, [name])] for each in (name, name + "y")]
     graph = onnx.helper.make_graph([node], "g", *ports, [onnx.numpy_helper.from_array(random(1), name + "w")])
-    imported = Imported(tmp_path, onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 18)]))
+    imported = Imported(
+        tmp_path, onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 18)])
+    )
     (tmp_path / "text").write_text(tape("dis", imported.path))
     tape("asm", tmp_path / "text", "-o", imported.path)
     np.save(tmp_path / "x.npy", np.zeros(2))
@@ -142,7 +159,9 @@ def test_any_name_stays_text(tmp_path, name):
 
 
 def test_an_output_may_be_an_input_or_an_initializer(tmp_path):
-    imported = Imported(tmp_path, model_of("(float[2] x) => (x, w, y, y) { y = Add(x, w) }", w=np.float32([1, 2])))
+    imported = Imported(
+        tmp_path, model_of("(float[2] x) => (x, w, y, y) { y = Add(x, w) }", w=np.float32([1, 2]))
+    )
     outputs = {name: value.tolist() for name, value in imported.run(x=[3, 4]).items()}
     assert outputs == {"x_": [3, 4], "w": [1, 2], "y": [4, 6]}
 

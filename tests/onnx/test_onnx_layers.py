@@ -28,8 +28,14 @@ REGROUPED = """z = Shape(k) l = Slice(z, i2, i4) f = Concat<axis = 0>(all, l) g 
     [
         (f"{BIASED} e = Softmax(s) y = MatMul(e, v)", True),
         (f"{BIASED} e = Softmax(s) x = IsNaN(e) r = Where(x, zero, e) y = MatMul(r, v)", True),
-        (f"{REGROUPED} p = MatMul(q, t) d = Div(p, three) s = Where(m, d, lowest) e = Softmax(s) y = MatMul(e, v)", True),
-        (f"{SCALED} c = Where(m, zero, lowest) d = Add(c, p) s = Mul(d, half) e = Softmax(s) y = MatMul(e, v)", True),
+        (
+            f"{REGROUPED} p = MatMul(q, t) d = Div(p, three) s = Where(m, d, lowest) e = Softmax(s) y = MatMul(e, v)",
+            True,
+        ),
+        (
+            f"{SCALED} c = Where(m, zero, lowest) d = Add(c, p) s = Mul(d, half) e = Softmax(s) y = MatMul(e, v)",
+            True,
+        ),
         (f"{BIASED} e = Softmax<axis = 2>(s) y = MatMul(e, v)", False),
         (f"{SCALED} s = Where(m, p, low) e = Softmax(s) y = MatMul(e, v)", False),
         (f"{SCALED} e = Softmax(p) x = IsNaN(e) r = Where(x, one, e) y = MatMul(r, v)", False),
@@ -38,11 +44,13 @@ REGROUPED = """z = Shape(k) l = Slice(z, i2, i4) f = Concat<axis = 0>(all, l) g 
 def test_attention_keeps_its_meaning(tmp_path, nodes, recovered):
     indices = {"i2": [2], "i4": [4], "all": [-1], "swap": [0, 1, 3, 2]}
     imported = Imported(tmp_path, model_of(f"{HEADS} {{ {nodes} }}", **NUMBERS, **indices))
-    assert ("composite attention" in imported.text()) == recovered
+    assert (" attention (" in imported.text()) == recovered
     for batch, queries, keys in [(1, 1, 3), (2, 5, 7)]:
         mask = random(batch, 1, queries, keys) > -0.5
         mask[0, 0, 0] = False
-        imported.check(q=random(batch, 2, queries, 8), k=random(batch, 2, keys, 8), v=random(batch, 2, keys, 4), m=mask)
+        imported.check(
+            q=random(batch, 2, queries, 8), k=random(batch, 2, keys, 8), v=random(batch, 2, keys, 4), m=mask
+        )
 
 
 def norm(centre_axis=-1, spread_axis=-1, power="two"):
@@ -129,7 +137,11 @@ export fn slope(x: f32[batch, 1, 4, 4]) -> (dx) { dx = grad(sum(net(x)), x) }
 def test_a_source_differentiates_and_fine_tunes_a_model(tmp_path):
     imported = Imported(tmp_path, CLASSIFIER)
     (tmp_path / "trainer.tl").write_text(TRAINER)
-    trainer, data, checkpoint = tmp_path / "trainer.tape", tmp_path / "data.npz", tmp_path / "tuned.safetensors"
+    trainer, data, checkpoint = (
+        tmp_path / "trainer.tape",
+        tmp_path / "data.npz",
+        tmp_path / "tuned.safetensors",
+    )
     tape("compile", tmp_path / "trainer.tl", "-o", trainer)
     x = random(128, 1, 4, 4)
     labels = np.int64(x.sum((1, 2, 3)) > 0)
@@ -141,16 +153,37 @@ def test_a_source_differentiates_and_fine_tunes_a_model(tmp_path):
     predicted = (np.load(tmp_path / "dx.npy") * step).sum((1, 2, 3))
     assert np.median(np.abs((above - below) / 2 / predicted - 1)) < 1e-3
 
-    tape("train", trainer, "-i", data, "--batch", 32, "--epochs", 40, "--checkpoint", checkpoint, "--device", DEVICE)
-    before, after = (imported.run(*flags, images=x)["logits"].argmax(1) for flags in [(), ("--weights", checkpoint)])
+    tape(
+        "train",
+        trainer,
+        "-i",
+        data,
+        "--batch",
+        32,
+        "--epochs",
+        40,
+        "--checkpoint",
+        checkpoint,
+        "--device",
+        DEVICE,
+    )
+    before, after = (
+        imported.run(*flags, images=x)["logits"].argmax(1) for flags in [(), ("--weights", checkpoint)]
+    )
     assert (before == labels).mean() < 0.7 and (after == labels).mean() > 0.9
     saved = checkpoint.read_bytes()
     names = json.loads(saved[8 : 8 + int.from_bytes(saved[:8], "little")])
-    assert {name.split(".")[-1] for name in names if name.startswith("opt.")} & {"gain", "centre", "forward"} == {"gain", "forward"}
+    assert {name.split(".")[-1] for name in names if name.startswith("opt.")} & {
+        "gain",
+        "centre",
+        "forward",
+    } == {"gain", "forward"}
 
 
 def test_an_error_in_an_imported_model_shows_the_call_and_the_node(tmp_path):
     (tmp_path / "model.onnx").write_bytes(CLASSIFIER.SerializeToString())
-    (tmp_path / "main.tl").write_text('import "model.onnx" as net\nexport fn f(x: f32[1, 1, 6, 6]) -> (y) { y = net(x) }')
+    (tmp_path / "main.tl").write_text(
+        'import "model.onnx" as net\nexport fn f(x: f32[1, 1, 6, 6]) -> (y) { y = net(x) }'
+    )
     message = tape("compile", tmp_path / "main.tl", "-o", tmp_path / "main.tape", status=2)
     assert "main.tl:2:" in message and "node 'logits' (Gemm)" in message and "27 and 12" in message

@@ -221,5 +221,13 @@ def test_random_draws_have_their_distributions(tmp_path):
         logits=np.log(floats(0.1, 0.9))[None],
     )
     got = Imported(tmp_path, model).run(x=np.full(40000, 0.2, np.float32))
-    measured = [got["u"].min(), got["u"].mean(), got["g"].std(), (got["d"] > 0).mean(), got["d"].max(), got["b"].mean(), got["m"].mean()]
+    measured = [
+        got["u"].min(),
+        got["u"].mean(),
+        got["g"].std(),
+        (got["d"] > 0).mean(),
+        got["d"].max(),
+        got["b"].mean(),
+        got["m"].mean(),
+    ]
     np.testing.assert_allclose(measured, [2, 3, 3, 0.25, 0.8, 0.2, 0.9], rtol=0.04)

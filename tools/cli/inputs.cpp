@@ -53,7 +53,8 @@ struct InputArgument {
 std::map<std::string, const Buffer*> defaults_of(const Tape& tape) {
   std::map<std::string, const Buffer*> defaults;
   for (const Buffer& buffer : tape.buffers) {
-    if (buffer.storage == BufferClass::Constant && !buffer.name.empty() && !buffer.parameter && buffer.fill.kind == FillKind::Data) {
+    if (buffer.storage == BufferClass::Constant && !buffer.name.empty() && !buffer.parameter &&
+        buffer.fill.kind == FillKind::Data) {
       defaults.emplace(buffer.name, &buffer);
     }
   }
@@ -65,8 +66,8 @@ HostTensor replacement_for(const Buffer& buffer, const TensorArchive& archive, c
     const HostTensor& read = tensor_named(archive, buffer.name, path);
     const HostTensor tensor = archive.is_table ? fitted(read, buffer.shape) : read;
     if (sizes_of(tensor.shape()) != buffer.shape) {
-      fail(ErrorCode::BadInput, "it has shape {}, and its default {}; compile with --const to change that", to_string(tensor.shape()),
-           to_string(buffer.shape));
+      fail(ErrorCode::BadInput, "it has shape {}, and its default {}; compile with --const to change that",
+           to_string(tensor.shape()), to_string(buffer.shape));
     }
     return tensor.converted(buffer.type);
   });
@@ -151,7 +152,9 @@ class InputBinder {
         bind(name, archive, path);
       }
     }
-    if (inputs_.size() == before && std::ranges::none_of(defaults_, [&](const auto& entry) { return archive.tensors.contains(entry.first); })) {
+    if (inputs_.size() == before && std::ranges::none_of(defaults_, [&](const auto& entry) {
+          return archive.tensors.contains(entry.first);
+        })) {
       fail(ErrorCode::BadInput,
            "{} has the tensors [{}], and the inputs [{}] are missing from it; write -i NAME=FILE to bind a "
            "lone tensor",
@@ -194,7 +197,8 @@ NamedTensors load_defaults(const Strings& arguments, const Tape& tape) {
   for (const std::string& text : defaults.empty() ? Strings() : arguments) {
     const InputArgument argument(text);
     const std::string& path = argument.path;
-    const bool by_names = !argument.name && (path.ends_with(".npz") || path.ends_with(".safetensors") || path.ends_with(".pb"));
+    const bool by_names =
+        !argument.name && (path.ends_with(".npz") || path.ends_with(".safetensors") || path.ends_with(".pb"));
     if (!by_names && !defaults.contains(argument.name_or_stem())) {
       continue;
     }

@@ -18,8 +18,8 @@ const HostTensor& tensor_named(const TensorArchive& archive, const std::string& 
 NamedTensors load_inputs(const Strings& arguments, const Tape& tape, const Function& function,
                          TableLayout& layout, bool learns = false);
 
-/// A named constant that is no weight, such as an ONNX input that has an initializer, is a default. This gives
-/// what the same arguments have for those, which load_inputs() passes over.
+/// A named constant that is no weight, such as an ONNX input that has an initializer, is a default. This
+/// gives what the same arguments have for those, which load_inputs() passes over.
 NamedTensors load_defaults(const Strings& arguments, const Tape& tape);
 
 }  // namespace tape::cli

@@ -81,9 +81,11 @@ class CommandLine {
   void add_source_flags(CLI::App& app) {
     app.add_option("--config", options_.config, "A JSON file, or JSON text, whose keys set constants")
         ->type_name("JSON");
-    repeated(app, "--set", options_.settings, "NAME=VALUE", "Sets a constant, or fixes an ONNX model's dimension");
+    repeated(app, "--set", options_.settings, "NAME=VALUE",
+             "Sets a constant, or fixes an ONNX model's dimension");
     app.add_option_function<std::string>(
-           "--precision", [this](const std::string& type) { options_.settings.push_back("precision=" + type); },
+           "--precision",
+           [this](const std::string& type) { options_.settings.push_back("precision=" + type); },
            "Runs an f32 ONNX model in f16 or bf16; short for --set precision=TYPE")
         ->type_name("TYPE");
     repeated(app, "--const", options_.constants, "INPUT=FILE", "Replaces an input by a constant");
@@ -114,7 +116,8 @@ class CommandLine {
   }
 
   void add_compiling_commands() {
-    CLI::App& compile = command("compile", "Compile a .tl source or an ONNX model to a tape", compile_command, "SOURCE");
+    CLI::App& compile =
+        command("compile", "Compile a .tl source or an ONNX model to a tape", compile_command, "SOURCE");
     compile.add_option("-o,--output", options_.output, "The tape to write")->required()->type_name("FILE");
     add_weights(compile);
     compile.add_flag("--no-weights", options_.no_weights,

@@ -50,7 +50,7 @@ def compile(
     settings: Mapping[str, object] | None = None,
     bounds: Mapping[str, int] | None = None,
 ) -> Tape:
-    """Compiles the .tl file at `path`, or `text` as if it were there.
+    """Compiles the .tl file or ONNX model at `path`, or `text` as if it were there.
 
     Each of `settings` must name a `const`, and each of `bounds` a `dim`. Keys of `config` that name no
     constant are passed over. A folder of `weights` supplies its config.json by default.
