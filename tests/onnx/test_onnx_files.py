@@ -21,8 +21,10 @@ def test_the_manual_lists_the_supported_ops():
 def test_all_that_is_unsupported_is_listed_at_once(tmp_path):
     model = model_of(
         """(float[2] x, string[1] s, bool c) => (y) {
-            [first] a = Unique(x) [second] b = my.Missing(a) [third] d = Cast<to = 17>(x) [fourth] e = Relu<slope = 1>(x)
-            y = If(c) <then_branch = t() => (u) { [fifth] u = Unique(x) }, else_branch = f() => (v) { v = Identity(x) }> }"""
+            [first] a = Unique(x) [second] b = my.Missing(a) [third] d = Cast<to = 17>(x)
+            [fourth] e = Relu<slope = 1>(x)
+            y = If(c) <then_branch = t() => (u) { [fifth] u = Unique(x) }, else_branch = f()
+            => (v) { v = Identity(x) }> }"""
     )
     message = refusal(tmp_path, model)
     for line in [
@@ -51,10 +53,14 @@ def test_all_that_is_unsupported_is_listed_at_once(tmp_path):
         (model_of("(float[] x) => (y) { y = Relu(x) }"), [], "'x' has no declared rank"),
         (model_of("(float[2] x) => (int64[2] y) { y = Relu(x) }"), [], "declared i64, but is f32[2]"),
         (model_of("(float[2] x) => (y) { y = Relu(x, x) }"), [], "takes at most 1"),
-        (model_of('(float[2] x) => (y) { y = my.f(x) } <domain: "my"> f (x) => (y) { y = my.f(x) }'), [], "nested more than"),
+        (
+            model_of('(float[2] x) => (y) { y = my.f(x) } <domain: "my"> f (x) => (y) { y = my.f(x) }'),
+            [],
+            "nested more than",
+        ),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
-)  # fmt: skip
+)
 def test_a_bad_model_is_refused_with_its_cause(tmp_path, model, flags, reason):
     assert reason in refusal(tmp_path, model, *flags)
 
@@ -69,7 +75,8 @@ def test_a_shape_from_an_input_asks_for_a_constant(tmp_path):
 
 def test_dimensions_that_must_agree_become_one(tmp_path):
     model = model_of(
-        "(float[?, past] a, float[?, new] b, float[?, total] m) => (y) { c = Concat<axis = 1>(a, b) y = Mul(c, m) }"
+        "(float[?, past] a, float[?, new] b, float[?, total] m) => (y) { c = Concat<axis = 1>(a, b) "
+        "y = Mul(c, m) }"
     )
     imported = Imported(tmp_path, model)
     assert imported.signature.startswith("main(a: f32[a.0, past], b: f32[a.0, new], m: f32[a.0, past + new])")

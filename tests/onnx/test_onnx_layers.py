@@ -10,16 +10,27 @@ LOWEST = np.finfo(np.float32).min
 NUMBERS = {
     name: np.float32(value)
     for name, value in {
-        "zero": 0, "half": 0.5, "one": 1, "two": 2, "three": 3, "eps": 0.01, "hidden": -np.inf, "lowest": LOWEST, "low": -3,
-        "root2": 2**0.5, "cubic": 0.044715, "slope": (2 / np.pi) ** 0.5,
+        "zero": 0,
+        "half": 0.5,
+        "one": 1,
+        "two": 2,
+        "three": 3,
+        "eps": 0.01,
+        "hidden": -np.inf,
+        "lowest": LOWEST,
+        "low": -3,
+        "root2": 2**0.5,
+        "cubic": 0.044715,
+        "slope": (2 / np.pi) ** 0.5,
     }.items()
-}  # fmt: skip
+}
 
 HEADS = "(float[n, 2, a, 8] q, float[n, 2, b, 8] k, float[n, 2, b, 4] v, bool[n, 1, a, b] m) => (y)"
 KEYS = "t = Transpose<perm = [0, 1, 3, 2]>(k)"
 SCALED = f"{KEYS} u = Mul(q, half) w = Mul(t, half) p = MatMul(u, w)"
 BIASED = f"{SCALED} c = Where(m, zero, hidden) s = Add(p, c)"
-REGROUPED = """z = Shape(k) l = Slice(z, i2, i4) f = Concat<axis = 0>(all, l) g = Reshape(k, f) h = Transpose<perm = [0, 2, 1]>(g)
+REGROUPED = """z = Shape(k) l = Slice(z, i2, i4) f = Concat<axis = 0>(all, l) g = Reshape(k, f)
+    h = Transpose<perm = [0, 2, 1]>(g)
     o = Gather(z, swap) t = Reshape(h, o)"""
 
 
@@ -29,11 +40,13 @@ REGROUPED = """z = Shape(k) l = Slice(z, i2, i4) f = Concat<axis = 0>(all, l) g 
         (f"{BIASED} e = Softmax(s) y = MatMul(e, v)", True),
         (f"{BIASED} e = Softmax(s) x = IsNaN(e) r = Where(x, zero, e) y = MatMul(r, v)", True),
         (
-            f"{REGROUPED} p = MatMul(q, t) d = Div(p, three) s = Where(m, d, lowest) e = Softmax(s) y = MatMul(e, v)",
+            f"{REGROUPED} p = MatMul(q, t) d = Div(p, three) s = Where(m, d, lowest) e = Softmax(s) "
+            f"y = MatMul(e, v)",
             True,
         ),
         (
-            f"{SCALED} c = Where(m, zero, lowest) d = Add(c, p) s = Mul(d, half) e = Softmax(s) y = MatMul(e, v)",
+            f"{SCALED} c = Where(m, zero, lowest) d = Add(c, p) s = Mul(d, half) e = Softmax(s) "
+            f"y = MatMul(e, v)",
             True,
         ),
         (f"{BIASED} e = Softmax<axis = 2>(s) y = MatMul(e, v)", False),
@@ -54,13 +67,15 @@ def test_attention_keeps_its_meaning(tmp_path, nodes, recovered):
 
 
 def norm(centre_axis=-1, spread_axis=-1, power="two"):
-    return f"""m = ReduceMean<axes = [{centre_axis}]>(x) d = Sub(x, m) p = Pow(d, {power}) v = ReduceMean<axes = [{spread_axis}]>(p)
+    return f"""m = ReduceMean<axes = [{centre_axis}]>(x) d = Sub(x, m) p = Pow(d, {power})
+        v = ReduceMean<axes = [{spread_axis}]>(p)
         e = Add(v, eps) s = Sqrt(e) y = Div(d, s)"""
 
 
 RMS = "p = Mul(x, x) v = ReduceMean<axes = [-1]>(p) e = Add(v, eps) s = Sqrt(e)"
 ERF = "a = Div(x, root2) b = Erf(a) c = Add(b, one)"
-TANH = "a = Pow(x, three) b = Mul(a, cubic) c = Add(x, b) d = Mul(c, slope) e = Tanh(d) f = Add(e, one) g = Mul(x, half) y = Mul(g, f)"
+TANH = """a = Pow(x, three) b = Mul(a, cubic) c = Add(x, b) d = Mul(c, slope) e = Tanh(d) f = Add(e, one)
+    g = Mul(x, half) y = Mul(g, f)"""
 
 
 # The last column is an instruction that only the spelt-out form has.
@@ -92,10 +107,16 @@ def test_norms_and_gelu_keep_their_meaning(tmp_path, nodes, recovered, trace):
 def test_narrow_precision_keeps_the_interface_and_a_mask_of_the_lowest_float(tmp_path, precision, step):
     model = model_of(
         """(float[n, 8, 4, 4] x, float[n, 1, 16] m) => (y) {
-            a = Conv<pads = [1, 1, 1, 1]>(x, kernel, bias) b = Relu(a) t = Reshape(b, rows) q = Transpose<perm = [0, 2, 1]>(t)
-            p = MatMul(q, t) c = Sub(one, m) d = Mul(c, lowest) s = Add(p, d) e = Softmax(s) f = MatMul(e, q) y = MatMul(f, w) }""",
-        kernel=random(8, 8, 3, 3) / 16, bias=random(8) / 4, rows=[0, 8, 16], w=random(8, 3), **NUMBERS,
-    )  # fmt: skip
+            a = Conv<pads = [1, 1, 1, 1]>(x, kernel, bias) b = Relu(a) t = Reshape(b, rows)
+            q = Transpose<perm = [0, 2, 1]>(t)
+            p = MatMul(q, t) c = Sub(one, m) d = Mul(c, lowest) s = Add(p, d) e = Softmax(s)
+            f = MatMul(e, q) y = MatMul(f, w) }""",
+        kernel=random(8, 8, 3, 3) / 16,
+        bias=random(8) / 4,
+        rows=[0, 8, 16],
+        w=random(8, 3),
+        **NUMBERS,
+    )
     imported = Imported(tmp_path, model, "--precision", precision)
     assert imported.signature.endswith("(y: f32[n, 16, 3])")
     tensors = json.loads(tape("inspect", imported.path, "--json", "--dim", "n=1"))["tensors"]
@@ -113,11 +134,18 @@ def test_a_weight_that_does_not_fit_is_refused(tmp_path):
 
 CLASSIFIER = model_of(
     """(float[n, 1, 4, 4] images) => (logits) {
-        a = Conv<pads = [1, 1, 1, 1]>(images, kernel) b = BatchNormalization(a, gain, shift, centre, spread) c = Tanh(b)
-        d = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(c) e = Flatten(d) logits = Gemm<transB = 1>(e, w, forward) }""",
-    kernel=random(3, 1, 3, 3), gain=np.ones(3, np.float32), shift=random(3), centre=random(3) / 4,
-    spread=np.float32([1, 2, 3]), w=random(2, 12), forward=random(2),
-)  # fmt: skip
+        a = Conv<pads = [1, 1, 1, 1]>(images, kernel)
+        b = BatchNormalization(a, gain, shift, centre, spread) c = Tanh(b)
+        d = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(c) e = Flatten(d)
+        logits = Gemm<transB = 1>(e, w, forward) }""",
+    kernel=random(3, 1, 3, 3),
+    gain=np.ones(3, np.float32),
+    shift=random(3),
+    centre=random(3) / 4,
+    spread=np.float32([1, 2, 3]),
+    w=random(2, 12),
+    forward=random(2),
+)
 
 TRAINER = """
 import optim

@@ -27,7 +27,11 @@ IMAGE_CASES = [
     (19, 'y = Pad<mode = "wrap">(x, p)', {"p": ints(0, 0, 1, 2, 0, 0, 3, 0)}),
     (13, 'y = Pad<mode = "edge">(x, p)', {"p": ints(0, 0, -1, 2, 0, 0, 3, -2)}),
     (9, "y = Slice<starts = [1, -3], ends = [1000, -1], axes = [2, 3]>(x)", {}),
-    (13, "y = Slice(x, s, e, a, t)", {"s": ints(-1, 1), "e": ints(-MOST - 1, MOST), "a": ints(2, 3), "t": ints(-2, 3)}),
+    (
+        13,
+        "y = Slice(x, s, e, a, t)",
+        {"s": ints(-1, 1), "e": ints(-MOST - 1, MOST), "a": ints(2, 3), "t": ints(-2, 3)},
+    ),
     (13, "y = Slice(x, s, e, a, t)", {"s": ints(MOST), "e": ints(1), "a": ints(-1), "t": ints(-MOST - 1)}),
     (13, "y = Slice(x, s, e, a)", {"s": ints(7), "e": ints(-2), "a": ints(3)}),
     (7, "a, y = Split<axis = 1, split = [1, 3]>(x)", {}),
@@ -39,17 +43,54 @@ IMAGE_CASES = [
     (9, "y = Upsample(x, s)", {"s": floats(1, 1, 2, 3)}),
     (10, "y = Resize(x, s)", {"s": floats(1, 1, 0.75, 0.5)}),
     (13, 'y = Resize<mode = "cubic">(x, , s)', {"s": floats(1, 1, 2, 0.5)}),
-    (13, 'y = Resize<mode = "linear", coordinate_transformation_mode = "align_corners">(x, , s)', {"s": floats(1, 1, 2, 2)}),
-    (18, 'y = Resize<mode = "linear", axes = [2, 3], coordinate_transformation_mode = "pytorch_half_pixel">(x, , , s)', {"s": ints(1, 7)}),
-    (18, 'y = Resize<axes = [2, 3], nearest_mode = "floor", coordinate_transformation_mode = "asymmetric">(x, , , s)', {"s": ints(4, 9)}),
-    (11, 'y = Conv<auto_pad = "SAME_LOWER", strides = [2, 3], group = 2>(x, k, b)', {"k": random(6, 2, 2, 4), "b": random(6)}),
+    (
+        13,
+        'y = Resize<mode = "linear", coordinate_transformation_mode = "align_corners">(x, , s)',
+        {"s": floats(1, 1, 2, 2)},
+    ),
+    (
+        18,
+        'y = Resize<mode = "linear", axes = [2, 3], '
+        'coordinate_transformation_mode = "pytorch_half_pixel">(x, , , s)',
+        {"s": ints(1, 7)},
+    ),
+    (
+        18,
+        'y = Resize<axes = [2, 3], nearest_mode = "floor", '
+        'coordinate_transformation_mode = "asymmetric">(x, , , s)',
+        {"s": ints(4, 9)},
+    ),
+    (
+        11,
+        'y = Conv<auto_pad = "SAME_LOWER", strides = [2, 3], group = 2>(x, k, b)',
+        {"k": random(6, 2, 2, 4), "b": random(6)},
+    ),
     (11, "y = Conv<pads = [2, 0, 1, 3], dilations = [2, 1]>(x, k)", {"k": random(3, 4, 3, 2)}),
-    (13, "v = Unsqueeze(x, a) y = Conv<pads = [1, 0, 1, 0, 1, 1], strides = [2, 1, 2]>(v, k)", {"a": ints(1), "k": random(2, 1, 2, 3, 2)}),
-    (11, "y = ConvTranspose<pads = [1, 0, 0, 2], strides = [2, 3], output_padding = [1, 1], group = 2>(x, k, b)", {"k": random(4, 3, 3, 2), "b": random(6)}),
+    (
+        13,
+        "v = Unsqueeze(x, a) y = Conv<pads = [1, 0, 1, 0, 1, 1], strides = [2, 1, 2]>(v, k)",
+        {"a": ints(1), "k": random(2, 1, 2, 3, 2)},
+    ),
+    (
+        11,
+        "y = ConvTranspose<pads = [1, 0, 0, 2], strides = [2, 3], output_padding = [1, 1], "
+        "group = 2>(x, k, b)",
+        {"k": random(4, 3, 3, 2), "b": random(6)},
+    ),
     (11, 'y = ConvTranspose<auto_pad = "SAME_LOWER", strides = [2, 2]>(x, k)', {"k": random(4, 3, 3, 3)}),
     (12, "y = MaxPool<kernel_shape = [3, 2], strides = [2, 2], pads = [1, 0, 1, 1], ceil_mode = 1>(x)", {}),
-    (12, "a, i = MaxPool<kernel_shape = [2, 2], strides = [2, 1], pads = [1, 1, 0, 0], storage_order = 1>(x) y = Cast<to = 1>(i)", {}),
-    (19, "y = AveragePool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1], ceil_mode = 1, count_include_pad = 1>(x)", {}),
+    (
+        12,
+        "a, i = MaxPool<kernel_shape = [2, 2], strides = [2, 1], pads = [1, 1, 0, 0], "
+        "storage_order = 1>(x) y = Cast<to = 1>(i)",
+        {},
+    ),
+    (
+        19,
+        "y = AveragePool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1], "
+        "ceil_mode = 1, count_include_pad = 1>(x)",
+        {},
+    ),
     (11, 'y = AveragePool<kernel_shape = [2, 3], strides = [2, 2], auto_pad = "SAME_UPPER">(x)', {}),
     (11, "y = GlobalLpPool<p = 3>(x)", {}),
     (9, "y = BatchNormalization(x, s, b, b, s)", {"s": floats(1, 2, 3, 4), "b": random(4)}),
@@ -62,18 +103,52 @@ IMAGE_CASES = [
     (13, "y = Flatten<axis = 3>(x)", {}),
     (13, "y = Reshape(x, s)", {"s": ints(0, 2, -1)}),
     (13, "i = ArgMax<axis = 3, select_last_index = 1>(x) y = Cast<to = 1>(i)", {}),
-    (18, 'y = ScatterND<reduction = "max">(x, i, u)', {"i": ints(0, 1, 2, 3, 0, 1, 2, 3, 0, -1, -1, -1).reshape(3, 4), "u": floats(9, 8, -9)}),
-    (18, 'y = ScatterElements<axis = 2, reduction = "mul">(x, i, u)', {"i": ints(1, 1, -1).reshape(1, 1, 3, 1), "u": random(1, 1, 3, 1)}),
+    (
+        18,
+        'y = ScatterND<reduction = "max">(x, i, u)',
+        {"i": ints(0, 1, 2, 3, 0, 1, 2, 3, 0, -1, -1, -1).reshape(3, 4), "u": floats(9, 8, -9)},
+    ),
+    (
+        18,
+        'y = ScatterElements<axis = 2, reduction = "mul">(x, i, u)',
+        {"i": ints(1, 1, -1).reshape(1, 1, 3, 1), "u": random(1, 1, 3, 1)},
+    ),
     (13, "q, s, z = DynamicQuantizeLinear(x) y = DequantizeLinear(q, s, z)", {}),
-    (13, "q = SplitToSequence<axis = 1, keepdims = 0>(x) r = SequenceErase(q, i) y = ConcatFromSequence<axis = 0, new_axis = 1>(r)", {"i": np.int64(1)}),
+    (
+        13,
+        "q = SplitToSequence<axis = 1, keepdims = 0>(x) r = SequenceErase(q, i) "
+        "y = ConcatFromSequence<axis = 0, new_axis = 1>(r)",
+        {"i": np.int64(1)},
+    ),
     # Shape arithmetic, as exporters write it.
-    (13, "s = Shape(x) f = Cast<to = 1>(s) g = Mul(f, k) l = Floor(g) t = Cast<to = 7>(l) y = Resize(x, , , t)", {"k": floats(1, 1, 1.5, 2)}),
-    (15, "s = Shape<start = 3>(x) m = Mod(s, k) d = Sub(k, m) p = Concat<axis = 0>(z, d) y = Pad(x, p)", {"k": ints(4), "z": ints(*[0] * 7)}),
-    (15, "s = Shape<start = 3>(x) d = Div(s, k) n = Neg(d) y = Slice(x, n, s, a)", {"k": ints(2), "a": ints(3)}),
+    (
+        13,
+        "s = Shape(x) f = Cast<to = 1>(s) g = Mul(f, k) l = Floor(g) t = Cast<to = 7>(l) "
+        "y = Resize(x, , , t)",
+        {"k": floats(1, 1, 1.5, 2)},
+    ),
+    (
+        15,
+        "s = Shape<start = 3>(x) m = Mod(s, k) d = Sub(k, m) p = Concat<axis = 0>(z, d) y = Pad(x, p)",
+        {"k": ints(4), "z": ints(*[0] * 7)},
+    ),
+    (
+        15,
+        "s = Shape<start = 3>(x) d = Div(s, k) n = Neg(d) y = Slice(x, n, s, a)",
+        {"k": ints(2), "a": ints(3)},
+    ),
     (15, "s = Shape<start = 3>(x) d = Sub(s, k) y = Slice(x, d, s, a)", {"k": ints(8), "a": ints(3)}),
-    (15, "s = Shape(x) e = Equal(k, m) t = Where(e, s, k) r = ReduceMax<axes = [1]>(x) y = Expand(r, t)", {"k": ints(-1, 3, -1, -1), "m": np.int64(-1)}),
-    (15, "s = Shape(x) p = ReduceProd<keepdims = 0>(s) r = Range(p, z, d) y = Cast<to = 1>(r)", {"z": np.int64(3), "d": np.int64(-7)}),
-]  # fmt: skip
+    (
+        15,
+        "s = Shape(x) e = Equal(k, m) t = Where(e, s, k) r = ReduceMax<axes = [1]>(x) y = Expand(r, t)",
+        {"k": ints(-1, 3, -1, -1), "m": np.int64(-1)},
+    ),
+    (
+        15,
+        "s = Shape(x) p = ReduceProd<keepdims = 0>(s) r = Range(p, z, d) y = Cast<to = 1>(r)",
+        {"z": np.int64(3), "d": np.int64(-7)},
+    ),
+]
 
 
 @pytest.mark.parametrize(("opset", "nodes", "initializers"), IMAGE_CASES, ids=lambda each: str(each)[:40])
@@ -102,15 +177,21 @@ def test_an_index_out_of_range_names_its_node(tmp_path):
     [
         ("RNN", 1, 'activations = ["Relu", "LeakyRelu"], activation_alpha = [0.3]'),
         ("GRU", 3, "linear_before_reset = 1"),
-        ("GRU", 3, 'clip = 0.7, activations = ["HardSigmoid", "Tanh", "Sigmoid", "Softsign"], activation_alpha = [0.3], activation_beta = [0.4]'),
+        (
+            "GRU",
+            3,
+            'clip = 0.7, activations = ["HardSigmoid", "Tanh", "Sigmoid", "Softsign"], '
+            "activation_alpha = [0.3], activation_beta = [0.4]",
+        ),
         ("LSTM", 4, "clip = 0.8"),
         ("LSTM", 4, "input_forget = 1"),
     ],
-)  # fmt: skip
+)
 def test_recurrent_layers_with_sequence_lengths(tmp_path, op, gates, attributes):
     model = model_of(
         f"""(float[t, n, 3] x, int32[n] lengths, float[2, n, 5] h) => (y, last) {{
-            y, last = {op}<hidden_size = 5, direction = "bidirectional", {attributes}>(x, w, r, b, lengths, h) }}""",
+            y, last = {op}<hidden_size = 5,
+            direction = "bidirectional", {attributes}>(x, w, r, b, lengths, h) }}""",
         w=random(2, 5 * gates, 3),
         r=random(2, 5 * gates, 5) / 2,
         b=random(2, 10 * gates),
@@ -136,7 +217,8 @@ def test_if_on_a_size_whose_branches_differ_in_shape(tmp_path):
     model = model_of(
         """(float[n, m] x) => (y) {
             s = Shape<start = 1>(x) c = Equal(s, one)
-            y = If(c) <then_branch = a() => (u) { u = Squeeze(x, one) }, else_branch = b() => (v) { v = Identity(x) }> }""",
+            y = If(c) <then_branch = a() => (u) { u = Squeeze(x, one) }, else_branch = b()
+            => (v) { v = Identity(x) }> }""",
         one=ints(1),
     )
     imported = Imported(tmp_path, model)
@@ -165,7 +247,8 @@ def test_a_loop_over_a_dynamic_length_stacks_its_outputs(tmp_path):
     model = model_of(
         """(float[t, 3] x) => (total, all) <bool yes = {1}> {
             s = Shape(x) steps = Gather(s, zero)
-            total, all = Loop(steps, yes, start) <body = b(int64 i, bool c, float[3] a) => (bool d, float[3] e, float[3] f) {
+            total, all = Loop(steps, yes, start) <body = b(int64 i, bool c, float[3] a)
+            => (bool d, float[3] e, float[3] f) {
                 d = Identity(c) row = Gather(x, i) e = Add(a, row) f = Tanh(e) }> }""",
         zero=np.int64(0),
         start=random(3),
@@ -179,7 +262,8 @@ def test_an_unrolled_loop_may_grow_a_tensor_and_a_sequence(tmp_path):
     model = model_of(
         """(float[n] x) => (y, z) {
             q = SequenceEmpty()
-            y, r = Loop(three, "", x, q) <body = b(int64 i, bool c, float[?] a, seq(float) s) => (bool d, float[?] e, seq(float) t) {
+            y, r = Loop(three, "", x, q) <body = b(int64 i, bool c, float[?] a, seq(float) s)
+            => (bool d, float[?] e, seq(float) t) {
                 d = Identity(c) e = Concat<axis = 0>(a, x) t = SequenceInsert(s, a) }>
             z = ConcatFromSequence<axis = 0>(r) }""",
         three=np.int64(3),
@@ -190,8 +274,10 @@ def test_an_unrolled_loop_may_grow_a_tensor_and_a_sequence(tmp_path):
 def test_scan_along_other_axes_and_backwards(tmp_path):
     model = model_of(
         """(float[2] h, float[2, t] x) => (last, all) {
-            last, all = Scan<num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1], scan_output_axes = [-1],
-                body = b(float[2] a, float[2] item) => (float[2] e, float[2] f) { m = Tanh(a) e = Add(m, item) f = Neg(e) }>(h, x) }"""
+            last, all = Scan<num_scan_inputs = 1, scan_input_axes = [1],
+            scan_input_directions = [1], scan_output_axes = [-1],
+                body = b(float[2] a, float[2] item) => (float[2] e, float[2] f) { m = Tanh(a)
+                e = Add(m, item) f = Neg(e) }>(h, x) }"""
     )
     imported = Imported(tmp_path, model)
     for steps in [1, 7]:
@@ -204,7 +290,8 @@ def test_functions_nest_and_pass_attributes_on(tmp_path):
         <domain: "my", opset_import: ["": 18, "my": 1]>
         outer <slope: float = 0.25> (x, low) => (y) { a = my.inner<k: float = @slope>(x) y = Clip(a, "", "") }
         <domain: "my", opset_import: ["": 18]>
-        inner <k, unset> (x) => (y) { a = LeakyRelu<alpha: float = @k>(x) y = Elu<alpha: float = @unset>(a) }"""
+        inner <k, unset> (x) => (y) { a = LeakyRelu<alpha: float = @k>(x)
+        y = Elu<alpha: float = @unset>(a) }"""
     )
     x = random(2, 3)
     outputs = Imported(tmp_path, model).run(x=x)
