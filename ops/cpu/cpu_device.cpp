@@ -18,7 +18,14 @@ const TileMath& best_math() {
 #ifdef __x86_64__
   // Every processor with both of these has F16C too.
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    return avx2_math();
+    // Only products gain enough from AVX-512 to be worth a third copy.
+    static const TileMath kWidest = [] {
+      TileMath math = avx2_math();
+      math.name = "avx512";
+      math.multiply = avx512_multiply;
+      return math;
+    }();
+    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") ? kWidest : avx2_math();
   }
 #endif
   return baseline_math();
@@ -57,9 +64,9 @@ class CpuExecutable final : public Executable {
     for (const Command& command : block.commands) {
       for (const Command& part : parts_of(command)) {
         const auto* kernel = std::get_if<Kernel>(&part.operation);
-        routines_.push_back(kernel != nullptr
-                                ? prepare_routine(*kernel, block, math)
-                                : prepare_routine(std::get<Matmul>(part.operation), block, math));
+        routines_.push_back(kernel != nullptr ? prepare_routine(*kernel, block, math)
+                                              : prepare_routine(std::get<Matmul>(part.operation), block, math,
+                                                                pool.threads()));
         steps_.push_back({part.accesses,
                           routines_.back()->scratch_bytes() * pool.threads(),
                           0,

@@ -22,7 +22,7 @@ struct Operand {
 /// Each task is one block of the product, over the whole depth.
 class MatmulRoutine final : public Routine {
  public:
-  MatmulRoutine(const Matmul& matmul, const Block& block, const TileMath& math)
+  MatmulRoutine(const Matmul& matmul, const Block& block, const TileMath& math, int threads)
       : left_(matmul.left, block.symbols),
         right_(matmul.right, block.symbols),
         product_(matmul.product, block.symbols),
@@ -34,17 +34,27 @@ class MatmulRoutine final : public Routine {
         load_(math.load(type_)),
         store_(math.store(type_)),
         multiply_(math.multiply(type_)) {
-    // Smaller blocks pack more often, so they shrink only until there are tasks for a few threads.
-    constexpr Index kEnoughTasks = 4;
-    constexpr Index kLeastWork = 1 << 17;
-    while (tasks() < kEnoughTasks && std::max(block_rows_, block_columns_) > 48 &&
-           block_rows_ * block_columns_ * std::min<Index>(depth_, kLeastWork) > 2 * kLeastWork) {
-      Index& longer = block_rows_ > block_columns_ ? block_rows_ : block_columns_;
-      longer = divide_rounding_up(longer, 16) * 8;
+    // A single row that needs no copies takes long runs, which memory delivers faster.
+    if (shape_[1] == 1 && lies_ready(left_) && left_.strides[2] == 1 && lies_ready(right_)) {
+      block_columns_ = std::clamp<Index>(shape_[2], 1, 16 * kPanelSize);
+      block_depth_ = 16 * kPanelSize;
+    }
+    // Smaller blocks pack more often, so they shrink only until the threads have even shares.
+    constexpr Index kLeastWork = 1 << 16;
+    const auto is_even = [&] {
+      return tasks() >= Index{6} * threads || (tasks() % threads == 0 && shape_[2] % block_columns_ == 0);
+    };
+    while (threads > 1 && !is_even() && std::max(block_rows_, block_columns_) > kColumnUnit &&
+           block_rows_ * block_columns_ * std::min(depth_, kLeastWork) > 2 * kLeastWork) {
+      if (block_columns_ > kColumnUnit && 4 * block_columns_ > block_rows_) {
+        block_columns_ = padded(block_columns_ / 2);
+      } else {
+        block_rows_ = divide_rounding_up(block_rows_, 16) * 8;
+      }
     }
   }
 
-  Bytes scratch_bytes() const override { return 5 * kPanelBytes; }
+  Bytes scratch_bytes() const override { return 4 * kPanelBytes; }
 
   void run(const RunContext& context) const override {
     context.run_tasks(tasks(), [&](Index task, int thread) {
@@ -53,6 +63,13 @@ class MatmulRoutine final : public Routine {
   }
 
  private:
+  static Index padded(Index columns) { return divide_rounding_up(columns, kColumnUnit) * kColumnUnit; }
+
+  bool lies_ready(const Operand& operand) const {
+    return width_ == lane_width_ && std::min(operand.strides[1], operand.strides[2]) >= 0 &&
+           (operand.strides[1] == 1 || operand.strides[2] == 1);
+  }
+
   Index row_blocks() const { return divide_rounding_up(shape_[1], block_rows_); }
   Index column_blocks() const { return divide_rounding_up(shape_[2], block_columns_); }
   Index tasks() const { return shape_[0] * row_blocks() * column_blocks(); }
@@ -64,12 +81,12 @@ class MatmulRoutine final : public Routine {
     return context.buffers[operand.buffer] + element * width_;
   }
 
-  /// The block at `start` where it lies if Eigen can read it there, and otherwise a copy in `spare`.
+  /// The block at `start` where it lies if the product can read it there, and otherwise a copy in `spare`.
   Panel panel(const Operand& operand, const std::byte* start, Index rows, Index columns,
               std::byte* spare) const {
     const Index row_stride = operand.strides[1];
     const Index column_stride = operand.strides[2];
-    if (width_ == lane_width_ && std::min(row_stride, column_stride) == 1) {
+    if (lies_ready(operand) && (rows > 1 || column_stride == 1 || &operand == &right_)) {
       return {start, row_stride, column_stride};
     }
     const bool by_columns = row_stride == 1 && rows > 1;
@@ -88,17 +105,18 @@ class MatmulRoutine final : public Routine {
     const Index column = task % column_blocks() * block_columns_;
     const Index rows = std::min(block_rows_, shape_[1] - row);
     const Index columns = std::min(block_columns_, shape_[2] - column);
-    std::memset(scratch, 0, rows * columns * lane_width_);
-    for (Index start = 0; start < depth_ && !context.cancelled; start += kPanelSize) {
-      const Index depth = std::min(kPanelSize, depth_ - start);
+    const Bytes pitch = padded(columns) * lane_width_;
+    std::memset(scratch, 0, rows * pitch);
+    for (Index start = 0; start < depth_ && !context.cancelled; start += block_depth_) {
+      const Index depth = std::min(block_depth_, depth_ - start);
       const Panel left =
           panel(left_, address(context, left_, batch, row, start), rows, depth, scratch + kPanelBytes);
       const Panel right = panel(right_, address(context, right_, batch, start, column), depth, columns,
                                 scratch + 2 * kPanelBytes);
-      multiply_(scratch, left, right, rows, columns, depth, scratch + 3 * kPanelBytes);
+      multiply_({scratch, left, right, rows, columns, depth, shape_[1] == 1, scratch + 3 * kPanelBytes});
     }
     for (Index line = 0; line < rows; ++line) {
-      store_(address(context, product_, batch, row + line, column), scratch + line * columns * lane_width_,
+      store_(address(context, product_, batch, row + line, column), scratch + line * pitch,
              product_.strides[2], columns);
     }
   }
@@ -113,15 +131,17 @@ class MatmulRoutine final : public Routine {
   Bytes lane_width_;
   TileMath::Move load_;
   TileMath::Move store_;
-  TileMath::Multiply multiply_;
+  Multiply multiply_;
   Index block_rows_ = std::clamp<Index>(shape_[1], 1, kPanelSize);
   Index block_columns_ = std::clamp<Index>(shape_[2], 1, kPanelSize);
+  Index block_depth_ = kPanelSize;
 };
 
 }  // namespace
 
-std::unique_ptr<Routine> prepare_routine(const Matmul& matmul, const Block& block, const TileMath& math) {
-  return std::make_unique<MatmulRoutine>(matmul, block, math);
+std::unique_ptr<Routine> prepare_routine(const Matmul& matmul, const Block& block, const TileMath& math,
+                                         int threads) {
+  return std::make_unique<MatmulRoutine>(matmul, block, math, threads);
 }
 
 }  // namespace tape::cpu

@@ -40,6 +40,7 @@ class Routine {
 
 std::unique_ptr<Routine> prepare_routine(const Kernel& kernel, const Block& block, const TileMath& math);
 /// The bare product.
-std::unique_ptr<Routine> prepare_routine(const Matmul& matmul, const Block& block, const TileMath& math);
+std::unique_ptr<Routine> prepare_routine(const Matmul& matmul, const Block& block, const TileMath& math,
+                                         int threads);
 
 }  // namespace tape::cpu

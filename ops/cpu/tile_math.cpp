@@ -1,5 +1,6 @@
-// The build defines TAPE_MATH as the function to define and TAPE_MATH_NAME as its instruction set. It
-// also renames the Eigen namespace, so that the linker cannot mix the instruction sets.
+// The build defines TAPE_MATH as the function to define, TAPE_MATH_NAME as its instruction set and
+// TAPE_MULTIPLY as its products. It also renames the Eigen namespace, so that the linker cannot mix the
+// instruction sets.
 #include "ops/cpu/tile_math.h"
 
 #include <Eigen/Core>
@@ -263,57 +264,6 @@ TileMath::Reduce reduce(Opcode reduction, DType type, bool across_rows) {
   }
 }
 
-// ------------------------------------------------------------------------------------------ Products
-
-/// Hands Eigen our own packing space, which it would otherwise allocate on each call.
-template <typename T>
-struct Packing : Eigen::internal::level3_blocking<T, T> {
-  explicit Packing(void* space) {
-    this->m_mc = this->m_nc = this->m_kc = kPanelSize;
-    this->m_blockA = static_cast<T*>(space);
-    this->m_blockB = this->m_blockA + kPanelSize * kPanelSize;
-  }
-};
-
-template <typename T, int LeftOrder, int RightOrder>
-void multiply_ordered(T* product, Panel left, Panel right, Index rows, Index columns, Index depth,
-                      void* packing) {
-  const Index left_stride = LeftOrder == Eigen::RowMajor ? left.row_stride : left.column_stride;
-  const Index right_stride = RightOrder == Eigen::RowMajor ? right.row_stride : right.column_stride;
-  const auto* left_data = static_cast<const T*>(left.data);
-  const auto* right_data = static_cast<const T*>(right.data);
-  if (rows == 1 && LeftOrder == Eigen::RowMajor) {
-    using Row = Eigen::Matrix<T, 1, Eigen::Dynamic>;
-    using Matrix = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, RightOrder>;
-    const Eigen::Map<const Matrix, 0, Eigen::OuterStride<>> matrix(right_data, depth, columns,
-                                                                   Eigen::OuterStride<>(right_stride));
-    Eigen::Map<Row>(product, columns).noalias() += Eigen::Map<const Row>(left_data, depth) * matrix;
-    return;
-  }
-  Packing<T> space(packing);
-  Eigen::internal::general_matrix_matrix_product<Eigen::Index, T, LeftOrder, false, T, RightOrder, false,
-                                                 Eigen::RowMajor, 1>::run(rows, columns, depth, left_data,
-                                                                          left_stride, right_data,
-                                                                          right_stride, product, 1, columns,
-                                                                          1, space);
-}
-
-template <typename T>
-void multiply_panels(void* product, Panel left, Panel right, Index rows, Index columns, Index depth,
-                     void* packing) {
-  const auto multiply =
-      left.column_stride == 1
-          ? (right.column_stride == 1 ? multiply_ordered<T, Eigen::RowMajor, Eigen::RowMajor>
-                                      : multiply_ordered<T, Eigen::RowMajor, Eigen::ColMajor>)
-          : (right.column_stride == 1 ? multiply_ordered<T, Eigen::ColMajor, Eigen::RowMajor>
-                                      : multiply_ordered<T, Eigen::ColMajor, Eigen::ColMajor>);
-  multiply(static_cast<T*>(product), left, right, rows, columns, depth, packing);
-}
-
-TileMath::Multiply multiply(DType type) {
-  return type == DType::F64 ? multiply_panels<double> : multiply_panels<float>;
-}
-
 }  // namespace
 
 const TileMath& TAPE_MATH() {
@@ -321,7 +271,7 @@ const TileMath& TAPE_MATH() {
       TAPE_MATH_NAME, EIGEN_MAKESTRING(EIGEN_WORLD_VERSION.EIGEN_MAJOR_VERSION.EIGEN_MINOR_VERSION),
       function,       cast,
       load,           store,
-      reduce,         multiply};
+      reduce,         TAPE_MULTIPLY};
   return kMath;
 }
 

@@ -4,24 +4,13 @@
 // A tile holds values of a compute type, is aligned to 64 bytes, and has room for kTileLanes of any type.
 #pragma once
 
-#include "schema/dtype.h"
+#include "ops/cpu/panel_product.h"
 #include "schema/opcode.h"
 
 namespace tape::cpu {
 
 inline constexpr std::int64_t kTileLanes = 1024;
 inline constexpr Bytes kTileBytes = kTileLanes * 8;
-
-/// A block of a matrix of f32 or f64. One of the strides is 1, and neither is negative.
-struct Panel {
-  const void* data;
-  std::int64_t row_stride;
-  std::int64_t column_stride;
-};
-
-/// The most rows, columns and depth that one call of a Multiply takes.
-inline constexpr std::int64_t kPanelSize = 256;
-inline constexpr Bytes kPanelBytes = kPanelSize * kPanelSize * 8;
 
 struct TileMath {
   /// out[i] = f(arguments[0][i], ...). It may also overwrite the lanes after `count`.
@@ -30,9 +19,6 @@ struct TileMath {
   using Move = void (*)(void* to, const void* from, std::int64_t stride, std::int64_t count);
   /// Joins a tile of `rows` by `columns` into one total for each row. Totals of floats are f64.
   using Reduce = void (*)(void* totals, const void* tile, std::int64_t rows, std::int64_t columns);
-  /// Adds left * right to `product`, which is dense and row-major. `packing` has room for two panels.
-  using Multiply = void (*)(void* product, Panel left, Panel right, std::int64_t rows, std::int64_t columns,
-                            std::int64_t depth, void* packing);
 
   const char* name;
   const char* eigen_version;

@@ -17,7 +17,8 @@ constexpr std::int64_t kMostChunks = 16;
 constexpr std::size_t kMostTerms = 4;
 constexpr Bytes kMostStaged = 32 << 10;
 
-/// The constants of matrix_vector.cuh.
+/// The constants of matrix_vector.cuh. Those that decide the order of a sum do not depend on what is joined
+/// to the product, so a command gives the same bits alone, as `tape verify` runs it.
 struct VectorLayout {
   std::int64_t team = 0;
   std::int64_t held = 0;
@@ -32,7 +33,7 @@ VectorLayout along_rows(std::int64_t chunks, std::int64_t points, std::int64_t t
   const auto held = [&] { return divide_rounding_up(chunks, layout.team); };
   const auto blocks = [&] { return points * layout.team / kVectorThreads / layout.each; };
   while (layout.team < kVectorThreads &&
-         (held() * terms > kMostChunks / 2 || (held() > 3 && blocks() < target.limits.multiprocessors))) {
+         (held() > 4 || (held() > 3 && blocks() < target.limits.multiprocessors))) {
     layout.team *= 2;
   }
   while (2 * layout.each * held() * terms <= kMostChunks && 2 * layout.each <= layout.team &&
@@ -45,13 +46,13 @@ VectorLayout along_rows(std::int64_t chunks, std::int64_t points, std::int64_t t
   return layout;
 }
 
-VectorLayout along_columns(std::int64_t depth, std::int64_t lanes, std::int64_t points, std::int64_t terms,
+VectorLayout along_columns(std::int64_t depth, std::int64_t lanes, std::int64_t points,
                            const Target& target) {
   VectorLayout layout{.team = 8, .block_points = 8 * lanes};
   const auto held = [&] { return divide_rounding_up(depth, kVectorThreads / layout.team * layout.splits); };
   const auto blocks = [&] { return points / layout.block_points * layout.splits; };
   while (target.has_clusters() && layout.splits < 8 &&
-         (held() * terms > kMostChunks || (held() > 4 && blocks() < target.limits.multiprocessors))) {
+         (held() > 8 || (held() > 4 && blocks() < target.limits.multiprocessors))) {
     layout.splits *= 2;
   }
   layout.held = held();
@@ -67,7 +68,7 @@ class VectorJobMaker {
   /// The job whose first product is command `first`. Of those that share a prologue, only the first stores
   /// what it computes.
   std::optional<VectorJob> make(std::size_t first, const Kernel* prologue, bool first_with_prologue) {
-    if (!take_products(first) || !choose_layout()) {
+    if (!take_products(first)) {
       return std::nullopt;
     }
     job_.product = first;
@@ -177,7 +178,8 @@ class VectorJobMaker {
       fits = fits && points_ == value(columns) && is_flat_in(epilogue_, terms_.at(0).columns);
       add_to(job_.accesses, {{}, {products[0]->product.buffer}});
     }
-    return fits && !terms_.empty() && terms_.size() <= kMostTerms && take_if_independent(own);
+    return fits && !terms_.empty() && terms_.size() <= kMostTerms && take_if_independent(own) &&
+           choose_layout();
   }
 
   bool take_if_independent(const Accesses& more) {
@@ -192,7 +194,7 @@ class VectorJobMaker {
     by_rows_ = products_[0]->right.strides[1] == 1;
     const std::int64_t terms = std::ssize(terms_);
     layout_ = by_rows_ ? along_rows(depth_ / lanes(), points_, terms, target_)
-                       : along_columns(depth_, lanes(), points_, terms, target_);
+                       : along_columns(depth_, lanes(), points_, target_);
     const auto moves_in_chunks = [&](const Term& term) {
       return is_flat_in(epilogue_, term.columns) && value(term.columns.offset) % lanes() == 0 &&
              points_ % lanes() == 0;
@@ -250,13 +252,21 @@ class VectorJobMaker {
         depth_ * bytes_of(type_) <= kMostStaged && !conflict({own.reads, {}}, {{}, own.writes}) &&
         !accesses(epilogue_, Opcode::Load, left.buffer) && followers_avoid(left.buffer) &&
         std::ranges::count(products_, left.buffer, [](auto* each) { return each->right.buffer; }) == 0 &&
-        schedule_kernel(kernel, block_, target_.limits).along_rows;
+        sums_in_the_same_order(kernel);
     std::erase(job_.accesses.reads, left.buffer);
     if (!fits || conflict(job_.accesses, own)) {
       return false;
     }
     add_to(job_.accesses, stores ? own : Accesses{own.reads, {}});
     return true;
+  }
+
+  /// In a block of this part, as in a launch of its own.
+  bool sums_in_the_same_order(const Kernel& kernel) const {
+    const KernelSchedule alone = schedule_kernel(kernel, block_, target_.limits);
+    return alone.along_rows && alone.splits == 1 && !alone.wide_index &&
+           (alone.row_threads == kVectorThreads ||
+            (alone.row_threads < kVectorThreads && alone.row_threads * alone.vector >= depth_));
   }
 
   bool followers_avoid(BufferId buffer) const {

@@ -1,6 +1,7 @@
 #include "ops/cuda/tiled_product.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "ops/composites.h"
@@ -17,6 +18,17 @@ constexpr double kMostNarrowWork = 2e9;
 constexpr double kMostSingleWork = 4e7;
 /// Of the epilogue's operands, in one thread's registers.
 constexpr Bytes kMostFetched = 256;
+
+/// The size with each symbol at the power of two above it. Tiles are chosen for that, so that there are few
+/// variants.
+std::int64_t size_class_of(const Size& size, SymbolValues symbols) {
+  for (std::int64_t& symbol : symbols) {
+    symbol = symbol > 1 && symbol < 1 << 30
+                 ? static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(symbol)))
+                 : symbol;
+  }
+  return std::max<std::int64_t>(size.evaluate(symbols), 1);
+}
 
 std::string multiply_source(DType type, int columns) {
   std::vector<int> sums(columns / 2);
@@ -262,7 +274,9 @@ Part TiledProduct::part(const Kernel* epilogue, bool stores_product) const {
   }
   const TiledShape shape{value(left_.lines), value(right_.lines), value(depth_), depth_.is_constant(),
                          schedule.vector};
-  const Tiling tiling = choose_tiling(shape, *target_);
+  TiledShape typical = shape;
+  typical.rows = std::max(shape.rows, size_class_of(left_.lines, block_->symbols));
+  const Tiling tiling = choose_tiling(typical, *target_);
   PartWriter writer(*block_);
   writer.add(fmt::format("typedef {} Stored;\ntypedef {} Partial;\n", name_of(type()),
                          tiling.splits > 1 ? "f32" : "Stored"));

@@ -53,17 +53,20 @@ Bytes Tiling::shared() const {
 Tiling choose_tiling(const TiledShape& shape, const Target& target) {
   std::vector<Tiling> choices;
   for (const auto& [rows, columns] : std::initializer_list<std::pair<int, int>>{
-           {64, 16}, {64, 32}, {64, 64}, {64, 128}, {128, 64}, {128, 128}}) {
+           {64, 8}, {64, 16}, {64, 32}, {64, 64}, {64, 128}, {128, 64}, {128, 128}}) {
     for (int splits = 1;
          splits <= (rows == 64 && columns <= 64 ? 8 : 1) && (splits - 1) * kTurnDepth < shape.depth;
          splits *= 2) {
       choices.push_back({rows, columns, splits});
     }
   }
-  std::erase_if(choices, [&](const Tiling& each) { return each.visits(shape.lanes) > kMostVisits; });
-  return with_slots(
-      std::ranges::min(choices, {}, [&](const Tiling& each) { return estimated_time(each, shape, target); }),
-      shape);
+  const auto time_of = [&](const Tiling& each) { return estimated_time(each, shape, target); };
+  // The splits decide the order of the sums, which must not depend on the epilogue.
+  const int splits = std::ranges::min(choices, {}, time_of).splits;
+  std::erase_if(choices, [&](const Tiling& each) {
+    return each.splits != splits || each.visits(shape.lanes) > kMostVisits;
+  });
+  return with_slots(std::ranges::min(choices, {}, time_of), shape);
 }
 
 DirectTiling choose_direct_tiling(const TiledShape& shape, const Target& target) {

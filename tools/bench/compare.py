@@ -1,98 +1,57 @@
 #!/usr/bin/env python3
-"""Times Tape beside PyTorch and JAX on one CUDA GPU, and prints a Markdown table.
+"""Times Tape beside PyTorch, JAX and ONNX Runtime, and prints a Markdown table and a chart.
 
 Each tape is compiled from its source, checked with `tape verify`, and timed with `tape bench`.
-peers.py defines the workloads and times the peers.
+peers.py and cpu_peers.py define the workloads and time the peers.
 """
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from report import Results, print_report
+from workloads import CPU_WORKLOADS, WORKLOADS, Workload, flags
+
 ROOT = Path(__file__).resolve().parents[2]
+START_UP = "start-up"
 
 
-@dataclass(frozen=True)
-class Workload:
-    source: str
-    function: str
-    peers: str
-    settings: str = ""
-    dimensions: str = ""
-    tf32: bool = False
-    memory_bound: bool = False
-
-
-def flags(flag: str, assignments: str) -> list[str]:
-    return [word for assignment in assignments.split() for word in (flag, assignment)]
-
-
-DECODER = "precision=bf16 capacity=256"
-LLAMA_1B = (
-    f"{DECODER} num_hidden_layers=16 hidden_size=2048 num_attention_heads=32 num_key_value_heads=8"
-    " intermediate_size=8192 vocab_size=128256"
-)
-BERT = "precision=f16 num_hidden_layers=12 hidden_size=768 intermediate_size=3072"
-RESNET = "precision=f16 architecture=resnet50"
-GPT2_TRAIN = "compute=bf16 vocab_size=50304"
-
-WORKLOADS = {
-    "gpt2-decode": Workload("tools/bench/gpt2_decode.tl", "step", "jax", DECODER),
-    "smollm2-decode": Workload("tools/bench/llama_decode.tl", "step", "jax", DECODER),
-    "llama1b-decode": Workload("tools/bench/llama_decode.tl", "step", "jax", LLAMA_1B),
-    "mlp-train": Workload("models/mlp.tl", "train_step", "compile,jax", "lr=1e-4", "batch=128", tf32=True),
-    "lstm-train": Workload("tools/bench/lstm.tl", "train_step", "graph", tf32=True),
-    "minilm-b1": Workload(
-        "models/bert.tl", "encode_unpadded", "compile", "precision=f16", "batch=1 length=128"
-    ),
-    "bert-b64": Workload("models/bert.tl", "encode_unpadded", "compile", BERT, "batch=64 length=128"),
-    "resnet50-b1": Workload("models/resnet.tl", "classify", "compile", RESNET, "batch=1"),
-    "resnet50-b64": Workload("models/resnet.tl", "classify", "compile", RESNET, "batch=64"),
-    "gpt2-train": Workload(
-        "models/gpt2_train.tl", "train_step", "compile", GPT2_TRAIN, "batch=16 length=1024"
-    ),
-    "softmax": Workload("tools/bench/rows.tl", "scaled_softmax", "tuned", memory_bound=True),
-    "add-norm": Workload("tools/bench/rows.tl", "add_norm", "compile", memory_bound=True),
-    "swiglu": Workload("tools/bench/rows.tl", "swiglu", "compile", memory_bound=True),
-}
-
-
-def output_of(*command: str | Path, allowed: tuple[int, ...] = (0,)) -> str:
-    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, cwd=ROOT)
+def output_of(*command: str | Path, allowed: tuple[int, ...] = (0,), cache: Path | None = None) -> str:
+    variables = {**os.environ, "TAPE_CACHE_DIR": str(cache)} if cache else None
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, cwd=ROOT, env=variables)
     if done.returncode not in allowed:
         sys.exit(f"failed with status {done.returncode}: {' '.join(map(str, command))}")
     return done.stdout
 
 
-def measure_tape(tool: Path, workload: Workload, verify: bool) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as folder:
-        tape = Path(folder) / "workload.tape"
+class Subject:
+    """A workload's tape, on one device."""
+
+    def __init__(self, tool: Path, workload: Workload, tape: Path, device: list[str]) -> None:
         output_of(tool, "compile", workload.source, "-o", tape, "--json", *flags("--set", workload.settings))
-        call = [
-            str(tape),
-            workload.function,
-            "--device",
-            "cuda",
-            "--json",
-            *flags("--dim", workload.dimensions),
-        ]
-        call += ["--tf32"] if workload.tf32 else []
-        verified = "not run"
-        if verify:
-            verified = (
-                "yes" if json.loads(output_of(tool, "verify", *call, allowed=(0, 1)))["passed"] else "NO"
-            )
-        return {"verified": verified, **json.loads(output_of(tool, "bench", *call))}
+        self.tool, self.workload = tool, workload
+        self.call = [str(tape), workload.function, "--json", *device, *(["--tf32"] if workload.tf32 else [])]
+        self.dimensions = flags("--dim", workload.dimensions)
+
+    def verify(self) -> str:
+        sizes = self.workload.verify_with.split() or self.dimensions
+        verdict = json.loads(output_of(self.tool, "verify", *self.call, *sizes, allowed=(0, 1)))
+        return "yes" if verdict["passed"] else "NO"
+
+    def measure(self) -> Any:
+        return json.loads(output_of(self.tool, "bench", *self.call, *self.dimensions))
 
 
-def measure_peers(name: str, peers: str) -> dict[str, float]:
-    lines = output_of(sys.executable, "tools/bench/peers.py", f"{name}:{peers}").splitlines()
-    return {row["peer"]: row["us"] for row in (json.loads(line) for line in lines if line.startswith("{"))}
+def peer_rows(script: str, *arguments: str) -> list[Any]:
+    lines = output_of(sys.executable, f"tools/bench/{script}", *arguments).splitlines()
+    return [json.loads(line) for line in lines if line.startswith("{")]
 
 
 def copy_bytes_per_us() -> float:
@@ -108,34 +67,78 @@ def copy_bytes_per_us() -> float:
     )
 
 
+def start_up_seconds(tool: Path, folder: Path) -> dict[str, float]:
+    """Each is a whole process. The kernel cache starts empty."""
+    import numpy as np
+
+    def seconds(*arguments: str | Path) -> float:
+        start = time.perf_counter()
+        output_of(tool, *arguments, "--json", cache=folder / "kernels")
+        return time.perf_counter() - start
+
+    np.savez(folder / "inputs.npz", prompt=np.arange(16), images=np.ones((1, 28, 28), np.uint8))
+    run: list[str | Path] = ["--device", "cuda", "-i", folder / "inputs.npz", "-o", folder / "outputs.npz"]
+    seconds("compile", "models/mlp.tl", "-o", folder / "mlp.tape")
+    times = {
+        "compile GPT-2": seconds("compile", "models/gpt2.tl", "-o", folder / "gpt2.tape"),
+        "first run of its prefill, with an empty kernel cache": seconds(
+            "run", folder / "gpt2.tape", "prefill", *run
+        ),
+    }
+    runs = sorted(seconds("run", folder / "mlp.tape", "predict", *run) for _ in range(3))
+    return {**times, "run the MLP, with a warm cache": runs[1]}
+
+
+def measure_all(args: argparse.Namespace, folder: Path) -> Results:
+    tool, on_cpu = args.tape.resolve(), args.cpu_threads is not None
+    table = CPU_WORKLOADS if on_cpu else WORKLOADS
+    threads = ["--threads", str(args.cpu_threads)]
+    device = ["--device", "cpu", *threads] if on_cpu else ["--device", "cuda"]
+    names = [name for name in args.workloads or table if name != START_UP]
+    results: Results = {"rows": {}}
+    if not on_cpu and (START_UP in args.workloads or not args.workloads):
+        results["start_up"] = start_up_seconds(tool, folder)
+
+    def prepared(name: str) -> tuple[Subject, str]:
+        subject = Subject(tool, table[name], folder / f"{name}.tape", device)
+        return subject, "not run" if args.no_verify else subject.verify()
+
+    with ThreadPoolExecutor(args.jobs) as pool:
+        subjects = list(pool.map(prepared, names))
+    for name, (subject, verified) in zip(names, subjects, strict=True):
+        peers = ["cpu_peers.py", name, *threads] if on_cpu else ["peers.py", f"{name}:{table[name].peers}"]
+        row = {**subject.measure(), "verified": verified, "memory_bound": table[name].memory_bound}
+        results["rows"][name] = {**row, "peers": [] if args.no_peers else peer_rows(*peers)}
+        print(f"timed {name}", file=sys.stderr)
+        if args.json:
+            args.json.write_text(json.dumps(results, indent=1))
+    if any(table[name].memory_bound for name in names):
+        results["copy_bytes_per_us"] = copy_bytes_per_us()
+    return results
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"default: {', '.join(WORKLOADS)}")
+    everything = ", ".join([*WORKLOADS, START_UP])
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"default: {everything}")
     parser.add_argument("--tape", type=Path, default=ROOT / "build/bin/tape", help="the tape tool")
-    parser.add_argument("--no-peers", action="store_true", help="time only Tape")
     parser.add_argument(
-        "--no-verify", action="store_true", help="skip `tape verify`, which is slow on large tapes"
+        "--cpu-threads", type=int, help=f"time {' and '.join(CPU_WORKLOADS)} on the CPU instead"
     )
+    parser.add_argument("--no-peers", action="store_true", help="time only Tape")
+    parser.add_argument("--no-verify", action="store_true", help="skip `tape verify`, which takes minutes")
+    parser.add_argument("--jobs", type=int, default=2, help="tapes to verify at once; each takes up to 16 GB")
+    parser.add_argument("--json", type=Path, help="also write the results here, for report.py to draw")
     args = parser.parse_args()
-    if unknown := set(args.workloads) - set(WORKLOADS):
+    known = {*WORKLOADS, START_UP} if args.cpu_threads is None else set(CPU_WORKLOADS)
+    if unknown := set(args.workloads) - known:
         parser.error(f"no workload named {', '.join(sorted(unknown))}")
-
-    ours = {
-        name: measure_tape(args.tape.resolve(), WORKLOADS[name], not args.no_verify)
-        for name in args.workloads or WORKLOADS
-    }
-    peers = {name: {} if args.no_peers else measure_peers(name, WORKLOADS[name].peers) for name in ours}
-    copy_rate = copy_bytes_per_us()
-    print(f"{next(iter(ours.values()))['device_name']}; copy rate {copy_rate / 1e6:.2f} TB/s\n")
-    print("| workload | Tape, us | peers, us | speed over the fastest | share of the copy rate | verified |")
-    print("|---|---|---|---|---|---|")
-    for name, row in ours.items():
-        time = row["median_us"]
-        others = ", ".join(f"{us:.1f} ({peer})" for peer, us in peers[name].items())
-        ratio = f"{min(peers[name].values()) / time:.2f}x" if peers[name] else ""
-        share = f"{row['tensor_bytes'] / time / copy_rate:.0%}" if WORKLOADS[name].memory_bound else ""
-        print(f"| {name} | {time:.1f} | {others} | {ratio} | {share} | {row['verified']} |")
-    sys.exit(1 if any(row["verified"] == "NO" for row in ours.values()) else 0)
+    with tempfile.TemporaryDirectory() as folder:
+        results = measure_all(args, Path(folder))
+    if args.json:
+        args.json.write_text(json.dumps(results, indent=1))
+    print_report(results)
+    sys.exit(1 if any(row["verified"] == "NO" for row in results["rows"].values()) else 0)
 
 
 if __name__ == "__main__":
