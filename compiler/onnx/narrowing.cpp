@@ -22,6 +22,10 @@ class Narrower {
   Value operator()(Graph& graph, Node node) const {
     Values inputs;
     std::ranges::transform(node.inputs, std::back_inserter(inputs), [&](NodeId id) { return graph.at(id); });
+    // A whole model is not differentiated, so it has no use for a gradient of its own.
+    if (node.op == Op::Custom) {
+      return inputs[0];
+    }
     const DType wanted = node.type;
     if (node.op == Op::Result) {
       node.type = inputs[0].node().results[node.numbers[0]].type;
@@ -30,6 +34,7 @@ class Narrower {
     } else if (node.type == DType::F32 && gains(node, inputs)) {
       std::ranges::transform(inputs, node.inputs.begin(), [&](Value input) { return narrowed(input).id(); });
       node.type = type_;
+      node.value = node.value.cast(type_);
     }
     return cast(graph.add(std::move(node)), wanted);
   }
@@ -51,8 +56,12 @@ class Narrower {
       // An outer product, as of positions and frequencies, would lose digits and be no faster.
       return inputs[0].shape().back() != 1;
     }
-    const bool follows = node.is_view() || (node.op == Op::Map &&
-                                            (node.function == Opcode::Add || node.function == Opcode::Relu));
+    const bool pools = node.op == Op::Window ||
+                       (node.op == Op::Reduce && node.function == Opcode::ReduceMaximum) ||
+                       (node.op == Op::Pad && node.value.cast(type_).cast(DType::F32) == node.value);
+    const bool follows =
+        pools || node.is_view() ||
+        (node.op == Op::Map && (node.function == Opcode::Add || node.function == Opcode::Relu));
     return follows && std::ranges::any_of(inputs, [&](Value input) { return was_narrow(input); }) &&
            std::ranges::all_of(inputs,
                                [&](Value input) { return was_narrow(input) || is_weight_that_fits(input); });

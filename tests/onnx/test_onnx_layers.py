@@ -107,7 +107,8 @@ def test_norms_and_gelu_keep_their_meaning(tmp_path, nodes, recovered, trace):
 def test_narrow_precision_keeps_the_interface_and_a_mask_of_the_lowest_float(tmp_path, precision, step):
     model = model_of(
         """(float[n, 8, 4, 4] x, float[n, 1, 16] m) => (y) {
-            a = Conv<pads = [1, 1, 1, 1]>(x, kernel, bias) b = Relu(a) t = Reshape(b, rows)
+            a = Conv<pads = [1, 1, 1, 1]>(x, kernel, bias) r = Relu(a)
+            b = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(r) t = Reshape(b, rows)
             q = Transpose<perm = [0, 2, 1]>(t)
             p = MatMul(q, t) c = Sub(one, m) d = Mul(c, lowest) s = Add(p, d) e = Softmax(s)
             f = MatMul(e, q) y = MatMul(f, w) }""",

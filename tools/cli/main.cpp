@@ -48,7 +48,8 @@ class CommandLine {
     const auto shared = [](CLI::Option* option) { return option->group("Shared flags"); };
     const CLI::Validator not_negative(
         [](const std::string& text) { return text.starts_with('-') ? "it must not be negative" : ""; }, "");
-    shared(app.add_option("--device", options_.device, "auto (the default), cpu or cuda[:N]"));
+    shared(app.add_option("--device", options_.device,
+                          "auto (the default), cpu, cuda[:N], opencl[:N] or webgpu[:N]"));
     shared(app.add_option("--seed", options_.seed,
                           "Seeds first values, random draws, shuffling and made-up inputs"))
         ->check(not_negative);
