@@ -19,7 +19,7 @@ class Narrower {
   Narrower(const Model& model, DType type)
       : model_(model), type_(type), largest_(type == DType::F16 ? 65504 : 1e30) {}
 
-  Value operator()(Graph& graph, Node node) const {
+  Value operator()(Graph& graph, Node node) {
     Values inputs;
     std::ranges::transform(node.inputs, std::back_inserter(inputs), [&](NodeId id) { return graph.at(id); });
     // A whole model is not differentiated, so it has no use for a gradient of its own.
@@ -63,8 +63,9 @@ class Narrower {
         pools || node.is_view() ||
         (node.op == Op::Map && (node.function == Opcode::Add || node.function == Opcode::Relu));
     return follows && std::ranges::any_of(inputs, [&](Value input) { return was_narrow(input); }) &&
-           std::ranges::all_of(inputs,
-                               [&](Value input) { return was_narrow(input) || is_weight_that_fits(input); });
+           std::ranges::all_of(inputs, [&](Value input) {
+             return was_narrow(input) || copied_.contains(input.id()) || is_weight_that_fits(input);
+           });
   }
 
   /// A mask's "lowest float" must stay finite.
@@ -74,7 +75,7 @@ class Narrower {
     return where(finite, map(Opcode::Maximum, {bias, number(bias, -largest_)}), bias);
   }
 
-  void narrow_layer(Node& node, Values inputs) const {
+  void narrow_layer(Node& node, Values inputs) {
     if (const auto bias = is_attention(node.kind) ? AttentionSettings::of(node.numbers).bias : std::nullopt) {
       const Value whole = inputs[*bias];
       inputs[*bias] =
@@ -87,11 +88,12 @@ class Narrower {
   }
 
   /// The cast goes under views, where it can meet a weight.
-  Value narrowed(Value value, int depth = kMaxViewDepth) const {
+  Value narrowed(Value value, int depth = kMaxViewDepth) {
     if (was_narrow(value)) {
       return value.input();
     }
     if (!value.node().is_view() || depth == 0) {
+      copied_.insert(value.id());
       return cast(value, type_);
     }
     Node view = value.node();
@@ -103,6 +105,9 @@ class Narrower {
   const Model& model_;
   DType type_;
   double largest_;
+  /// The f32 values that have a narrow copy. A residual sum reads that, so that only one of the two is
+  /// stored.
+  std::set<NodeId> copied_;
 };
 
 /// The f32 variables that are only ever cast to `type`.

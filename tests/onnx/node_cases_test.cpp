@@ -138,17 +138,18 @@ testing::AssertionResult agrees(const HostTensor& actual, const HostTensor& expe
   return testing::AssertionSuccess();
 }
 
-/// Nothing if the back end cannot run here. One device stays open, since a GPU is slow to start.
-std::unique_ptr<Device> device_named(const std::string& name) {
-  static std::map<std::string, std::unique_ptr<Device>> kept;
-  if (kept.try_emplace(name).second) {
+std::map<std::string, std::unique_ptr<Engine>> engines;
+
+/// Nothing if the back end cannot run here. All cases share one engine, as a server's models would.
+Engine* engine_on(const std::string& back_end) {
+  if (engines.try_emplace(back_end).second) {
     try {
-      kept[name] = open_device(name);
+      engines[back_end] = std::make_unique<Engine>(open_device(back_end));
     } catch (const Error& error) {
-      EXPECT_NE(name, environment("TAPE_REQUIRE_DEVICE", "cpu")) << error.what();
+      EXPECT_NE(back_end, environment("TAPE_REQUIRE_DEVICE", "cpu")) << error.what();
     }
   }
-  return kept[name] ? open_device(name) : nullptr;
+  return engines[back_end].get();
 }
 
 void check_refused(const Case& each, const std::string& reason) {
@@ -161,9 +162,11 @@ void check_refused(const Case& each, const std::string& reason) {
   }
 }
 
-void check_values(const Case& each, std::unique_ptr<Device> device) {
+void check_values(const Case& each, Engine& engine) {
   const NamedTensors inputs = each.tensors(each.model.graph.inputs, "input");
-  Engine engine(std::move(device));
+  while (!engine.store().tensors().empty()) {
+    engine.store().erase(std::string(engine.store().tensors().begin()->first));
+  }
   const NamedTensors outputs = Program(engine, each.compiled(inputs)).run(0, inputs);
   for (const auto& [name, expected] : each.tensors(each.model.graph.outputs, "output")) {
     const HostTensor& actual = outputs.at(name);
@@ -174,18 +177,21 @@ void check_values(const Case& each, std::unique_ptr<Device> device) {
   }
 }
 
-using NodeCase = testing::TestWithParam<std::string>;
+class NodeCase : public testing::TestWithParam<std::string> {
+ public:
+  static void TearDownTestSuite() { engines.clear(); }  // NOLINT(readability-identifier-naming)
+};
 
 void run_case(const std::string& name, const std::string& back_end) {
-  std::unique_ptr<Device> device = device_named(back_end);
-  if (!device) {
+  Engine* engine = engine_on(back_end);
+  if (engine == nullptr) {
     GTEST_SKIP();
   }
   const Case each{name};
   if (const std::optional<std::string> reason = each.refusal()) {
     check_refused(each, *reason);
   } else {
-    check_values(each, std::move(device));
+    check_values(each, *engine);
   }
 }
 
