@@ -36,7 +36,9 @@ Selection select(const Range& range, const Size& length, Graph& graph) {
   const Size span = forward ? minimum(bound(range.stop, length), length) - start
                             : start - maximum(bound(range.stop, -1), -1);
   const Size stride = Size(range.step) * (forward ? 1 : -1);
-  const Size count = maximum(floor_divide(span + stride - 1, stride), 0);
+  // A whole axis keeps the form of its size, even if that is not known to be positive.
+  const Size count =
+      span == length && stride == 1 ? length : maximum(floor_divide(span + stride - 1, stride), 0);
   return {start, count, known_at_most(count, 1) ? 1 : range.step};
 }
 

@@ -10,6 +10,7 @@ namespace {
 using SizeKind = Size::Factor::Kind;
 
 constexpr std::int64_t kTypicalSize = 64;
+constexpr int kMaxRoundings = 4;
 
 /// `size` with what `replace` gives for each symbol.
 Size with_symbols(const Size& size, const std::function<Size(SymbolId, const Symbol&)>& replace) {
@@ -103,8 +104,36 @@ std::int64_t typical_value(const Size& size) {
       .constant();
 }
 
+/// Each round replaces the most intricate quotient by the worst that rounding can make of it.
+bool proved_at_most(const Size& left, const Size& right) {
+  Size spare = right - left;
+  for (int round = 0; round < kMaxRoundings && spare.range().lower < 0 && spare.range().upper >= 0; ++round) {
+    const Size::Term* chosen = nullptr;
+    for (const Size::Term& term : spare.terms()) {
+      const Size::Factor& factor = term.factors[0];
+      const bool is_quotient = term.factors.size() == 1 && factor.kind == SizeKind::FloorDivide &&
+                               factor.right.is_constant() && factor.right.constant() > 0;
+      chosen = is_quotient && (chosen == nullptr || parts_of(factor.left) > parts_of(chosen->factors[0].left))
+                   ? &term
+                   : chosen;
+    }
+    if (chosen == nullptr || std::abs(static_cast<double>(spare.constant())) > 0x1p40) {
+      return false;
+    }
+    const Size& dividend = chosen->factors[0].left;
+    const Size& divisor = chosen->factors[0].right;
+    const Size others = spare - floor_divide(dividend, divisor) * chosen->coefficient;
+    spare = others * divisor +
+            (chosen->coefficient > 0 ? dividend - divisor + 1 : dividend) * chosen->coefficient + divisor - 1;
+  }
+  return spare.range().lower >= 0;
+}
+
 bool assume_at_most(Graph& graph, const Size& left, const Size& right) {
-  if (!known_at_most(0, with_no_empty_dimension(right - left)) || known_at_most(right + 1, left)) {
+  if (proved_at_most(left, right)) {
+    return true;
+  }
+  if (!proved_at_most(0, with_no_empty_dimension(right - left)) || known_at_most(right + 1, left)) {
     return false;
   }
   graph.require(right - left, fmt::format("{} must be at most {}", to_string(left), to_string(right)));

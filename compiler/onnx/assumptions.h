@@ -14,6 +14,9 @@ Size substituted(const Size& size, const Substitutions& substitutions);
 /// Its value when the dimensions are of middling sizes, and all differ.
 std::int64_t typical_value(const Size& size);
 
+/// Like known_at_most(), but it also knows how far a division can round.
+bool proved_at_most(const Size& left, const Size& right);
+
 /// Whether left <= right, at least while no dimension is 0. If it rests on that, it becomes a requirement.
 bool assume_at_most(Graph& graph, const Size& left, const Size& right);
 

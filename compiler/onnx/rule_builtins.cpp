@@ -27,23 +27,26 @@ Object listed(const KnownTensor& known) {
 [[noreturn]] void fail_unknown(const ShapeKnowledge& knowledge, Value value) {
   std::vector<std::string> inputs;
   bool varies = false;
+  bool draws = false;
   const std::vector<bool> needed = ancestors_of(value.graph(), {value.id()});
   for (NodeId id = 0; id < needed.size(); ++id) {
     const Op op = value.graph().nodes[id].op;
-    varies = varies || (needed[id] && (op == Op::Placeholder || op == Op::Detach || op == Op::Random));
+    varies = varies || (needed[id] && (op == Op::Placeholder || op == Op::Detach));
+    draws = draws || (needed[id] && op == Op::Random);
     if (needed[id] && knowledge.inputs.contains(id)) {
       inputs.push_back(knowledge.inputs.at(id));
     }
   }
-  if (!inputs.empty()) {
+  if (!inputs.empty() && !draws) {
     fail(ErrorCode::BadInput, "a shape depends on the value of the input{} '{}'; fix {} with {}",
          inputs.size() > 1 ? "s" : "", join(inputs, "', '"), inputs.size() > 1 ? "them" : "it",
          join(inputs, " ", [](const std::string& name) { return "--const " + name + "=FILE"; }));
   }
   fail(ErrorCode::BadInput, "a shape depends on a tensor {} that {}", describe(value),
-       varies ? "changes as the model runs"
-              : "cannot be worked out when compiling; if it comes from a dynamic dimension, fix that with "
-                "--set NAME=N");
+       varies || draws
+           ? "changes as the model runs"
+           : "cannot be worked out when compiling; if it comes from a dynamic dimension, fix that with "
+             "--set NAME=N");
 }
 
 /// Attributes, which are lists already, and none pass through.

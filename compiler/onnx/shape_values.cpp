@@ -51,7 +51,11 @@ KnownElement element_of(const Fraction& fraction, DType type) {
   return fraction;
 }
 
-Size is_positive(const Size& size) { return minimum(maximum(size, 0), 1); }
+Size larger(const Size& left, const Size& right) {
+  return proved_at_most(left, right) ? right : proved_at_most(right, left) ? left : maximum(left, right);
+}
+
+Size is_positive(const Size& size) { return proved_at_most(1, size) ? 1 : minimum(larger(size, 0), 1); }
 Size is_not_zero(const Size& size) { return is_positive(size) + is_positive(-size); }
 
 /// Rounded toward zero.
@@ -85,7 +89,7 @@ std::optional<Fraction> symbolic_result(Graph& graph, Opcode function, DType typ
   switch (function) {
     case Opcode::Negate: return Fraction{-first.numerator, first.denominator};
     case Opcode::Abs: return Fraction{maximum(first.numerator, -first.numerator), first.denominator};
-    case Opcode::Relu: return Fraction{maximum(first.numerator, 0), first.denominator};
+    case Opcode::Relu: return Fraction{larger(first.numerator, 0), first.denominator};
     case Opcode::Floor: return Fraction{floor_divide(first.numerator, first.denominator)};
     case Opcode::Ceil:
       return Fraction{floor_divide(first.numerator + first.denominator - 1, first.denominator)};
@@ -96,10 +100,12 @@ std::optional<Fraction> symbolic_result(Graph& graph, Opcode function, DType typ
     case Opcode::Divide: return symbolic_quotient(graph, type, left, right);
     case Opcode::Remainder: return Fraction{left - truncated_quotient(graph, left, right) * right, unit};
     case Opcode::Minimum: return Fraction{minimum(left, right), unit};
-    case Opcode::Maximum: return Fraction{maximum(left, right), unit};
+    case Opcode::Maximum: return Fraction{larger(left, right), unit};
     case Opcode::Less: return Fraction{is_positive(right - left)};
     case Opcode::LessEqual: return Fraction{is_positive(right - left + 1)};
-    case Opcode::Equal: return Fraction{1 - is_not_zero(left - right)};
+    // Exporters compare the sizes of a shape with -1, which stands for "as it is".
+    case Opcode::Equal:
+      return Fraction{right == -1 && assume_at_most(graph, 0, left) ? 0 : 1 - is_not_zero(left - right)};
     case Opcode::NotEqual: return Fraction{is_not_zero(left - right)};
     case Opcode::Select: return Fraction{right + in[0].numerator * (left - right), unit};
     case Opcode::Not: return truths ? std::optional(Fraction{1 - left}) : std::nullopt;

@@ -120,6 +120,18 @@ IMAGE_CASES = [
         "y = ConcatFromSequence<axis = 0, new_axis = 1>(r)",
         {"i": np.int64(1)},
     ),
+    # Sizes that would be negative for an empty image.
+    (
+        14,
+        "c = Conv(x, k) t = Trilu(c) y = Resize(t, , s)",
+        {"k": random(2, 4, 3, 3), "s": floats(1, 1, 2, 2)},
+    ),
+    (
+        14,
+        "c = Slice(x, s, e, a) z = Shape(c) u = Equal(z, m) v = Where(u, s, z) r = Expand(c, v) "
+        "y = Add(r, c)",
+        {"s": ints(1), "e": ints(MOST), "a": ints(3), "m": ints(-1)},
+    ),
     # Shape arithmetic, as exporters write it.
     (
         13,
@@ -157,6 +169,16 @@ def test_one_tape_serves_each_size(tmp_path, opset, nodes, initializers):
     imported = Imported(tmp_path, model)
     for shape in [(1, 4, 5, 6), (3, 4, 8, 11)]:
         imported.check(x=random(*shape))
+
+
+def test_same_padding_keeps_sizes_simple_through_many_strides(tmp_path):
+    nodes = " ".join(f'x{i + 1} = Conv<auto_pad = "SAME_UPPER", strides = [2]>(x{i}, k)' for i in range(8))
+    imported = Imported(
+        tmp_path, model_of(f"(float[1, 2, n] x0) => (x8) {{ {nodes} }}", k=random(2, 2, 3) / 2)
+    )
+    assert "max" not in imported.signature
+    for length in [1, 777]:
+        imported.check(x0=random(1, 2, length))
 
 
 def test_integers_divide_toward_zero_and_exactly(tmp_path):

@@ -21,8 +21,8 @@ fn _attention_bias(mask, queries, keys, first_query, lengths, dtype) {
     bias = tensor(where(mask, 0.0, -inf) if mask.dtype == bool else mask, dtype)
     if bias.shape[-1] != 1 or _is_fixed(keys) { bias = _padded(bias, -1, 0, keys - bias.shape[-1], -inf) }
   }
-  if first_query != none { bias = Where(arange(keys) <= arange(queries)[:, none] + first_query, _or(bias, zeros(1, dtype = dtype)), tensor(-inf, dtype)) }
-  if lengths != none { bias = Where(arange(keys) < lengths[:, none, none, none], _or(bias, zeros(1, dtype = dtype)), tensor(-inf, dtype)) }
+  if first_query != none { bias = Where(_numbers(keys) <= _numbers(queries)[:, none] + first_query, _or(bias, zeros(1, dtype = dtype)), tensor(-inf, dtype)) }
+  if lengths != none { bias = Where(_numbers(keys) < lengths[:, none, none, none], _or(bias, zeros(1, dtype = dtype)), tensor(-inf, dtype)) }
   return bias
 }
 

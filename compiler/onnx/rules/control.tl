@@ -71,7 +71,7 @@ fn _counted_loop(advance, carried, stacks, first, limit, going, again) {
     going, after, item = advance(number, carried)
     return _carried(after, carried), item
   }
-  carried, more = scan(step, carried, arange(turns) + first)
+  carried, more = scan(step, carried, _numbers(turns) + first)
   return carried + (more if stacks == none else [concat([early, late]) for early, late in zip(stacks, more)])
 }
 

@@ -78,7 +78,14 @@ fn Acosh(X) { return acosh(X) }
 fn Atanh(X) { return atanh(X) }
 
 fn Clip(X, min = -3.4028234663852886e38, max = 3.4028234663852886e38) { return clamp(X, min, max) }
-fn Clip_11(X, Low = none, High = none) { return clamp(X, _scalar(Low), _scalar(High)) }
+
+fn Clip_11(X, Low = none, High = none) {
+  if is_floating_point(X) { return clamp(X, _scalar(Low), _scalar(High)) }
+  # Integers have no gradient to pass at a bound, and this form suits sizes.
+  if Low != none { X = maximum(X, _scalar(Low)) }
+  return X if High == none else minimum(X, _scalar(High))
+}
+
 fn _scalar(x) { return none if x == none else reshape(x, []) }
 
 # --------------------------------------------------------------------------- Comparisons and bits

@@ -58,7 +58,7 @@ fn _scattered(x, places, updates, reduction) {
   places = places[:, none]
   if reduction == "none" { return _scatter_last(x, 0, places, updates) }
   if reduction == "add" { return _scatter_add(x, 0, places, updates) }
-  if reduction == "mul" { return _as(x * prod(where(places == arange(len(x))[:, none, none], updates, 1), 1), x) }
+  if reduction == "mul" { return _as(x * prod(where(places == _numbers(len(x))[:, none, none], updates, 1), 1), x) }
   # Sorted so that the extreme comes last, or NaN if there is one.
   order = argsort(updates if reduction == "max" else -updates if is_floating_point(x) else ~updates, 0)
   written = _scatter_last(x, 0, _gather(places, 0, order), _gather(updates, 0, order))
@@ -69,7 +69,7 @@ fn ScatterElements(X, Indices, Updates, axis = 0, reduction = "none") {
   _covered(X, Indices, axis)
   flat = zeros(Indices.shape, dtype = i64)
   for each, size in enumerate(X.shape) {
-    own = _in_range(Indices, size) if each == _axis(axis, X.ndim) else _lying_along(arange(Indices.shape[each]), each, X.ndim)
+    own = _in_range(Indices, size) if each == _axis(axis, X.ndim) else _lying_along(_numbers(Indices.shape[each]), each, X.ndim)
     flat = flat * size + own
   }
   updates = reshape(_fit(Updates, Indices.shape), Indices.size, 1)
@@ -92,22 +92,21 @@ fn TensorScatter(Cache, Update, Starts = none, mode = "linear", axis = -2) {
   length, count = Cache.shape[axis], Update.shape[axis]
   assert _axis(axis, Cache.ndim) != 0, "the axis cannot be the batch's"
   _require(length - count, "" + Update + " does not fit in " + Cache)
-  places = _lying_along(arange(count), axis, Cache.ndim)
+  places = _lying_along(_numbers(count), axis, Cache.ndim)
   if Starts != none { places += _lying_along(_fit(Starts, [len(Cache)]), 0, Cache.ndim) }
   return _scatter_distinct(Cache, axis, places % length if mode == "circular" else places, _fit(Update, _resized(Cache.shape, axis, count)))
 }
 
 fn OneHot(Indices, Depth, Values, axis = -1) {
   depth = _number(i64(Depth))
-  _require(depth, "the depth must not be negative")
-  chosen = unsqueeze(i64(Indices), axis) == _lying_along(arange(depth), axis, Indices.ndim + 1)
+  chosen = unsqueeze(i64(Indices), axis) == _lying_along(_numbers(depth), axis, Indices.ndim + 1)
   return where(chosen, Values[1], Values[0])
 }
 
 fn OneHot_11(Indices, Depth, Values, axis = -1) { return OneHot(_from_start(Indices, _number(i64(Depth))), Depth, Values, axis) }
 
 fn ReverseSequence(X, Lengths, batch_axis = 1, time_axis = 0) {
-  steps = _lying_along(arange(X.shape[time_axis]), time_axis, X.ndim)
+  steps = _lying_along(_numbers(X.shape[time_axis]), time_axis, X.ndim)
   lengths = _lying_along(_fit(Lengths, [X.shape[batch_axis]]), batch_axis, X.ndim)
   return _gather(X, time_axis, where(steps < lengths, lengths - 1 - steps, steps))
 }

@@ -25,7 +25,7 @@ fn Det(X) {
   assert X.ndim >= 2 and X.shape[-1] == X.shape[-2], "expected square matrices, found " + X
   rest, result = _wide(X), ones(X.shape[:-2], dtype = _wide(X).dtype)
   for size in range(X.shape[-1], 0, -1) {
-    best, rows = argmax(abs(rest[..., :1]), -2, true), arange(size)[:, none]
+    best, rows = argmax(abs(rest[..., :1]), -2, true), _numbers(size)[:, none]
     top = _gather(rest, -2, best)
     pivot, others = top[..., :1], where(rows == best, rest[..., :1, :], rest)[..., 1:, :]
     result *= where(best == 0, pivot, -pivot)[..., 0, 0]

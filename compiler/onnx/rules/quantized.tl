@@ -4,7 +4,7 @@
 fn _spread_over(x, values, axis, block_size) {
   if values.size == 1 { return _scalar(values) }
   if block_size == 0 { return _lying_along(_fit(values, [x.shape[axis]]), axis, x.ndim) }
-  return _fit(index_select(values, axis, arange(x.shape[axis]) // block_size), x.shape)
+  return _fit(index_select(values, axis, _numbers(x.shape[axis]) // block_size), x.shape)
 }
 
 # A cast saturates.

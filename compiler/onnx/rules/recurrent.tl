@@ -49,7 +49,7 @@ fn _recurrence(step, x, weights, lengths, starts, usual, names, alphas, betas, d
       return [where(going, part, old) for part, old in zip(after, state)], where(going, after[0], 0)
     }
     projected = MatMul(x, w[number].T) + b[number, :rows]
-    end, output = scan(turn, [start[number] for start in starts], [projected, arange(steps)], direction == "reverse" or number == 1)
+    end, output = scan(turn, [start[number] for start in starts], [projected, _numbers(steps)], direction == "reverse" or number == 1)
     outputs += [output]
     ends += [end]
   }

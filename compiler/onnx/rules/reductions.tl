@@ -73,4 +73,4 @@ fn LogSoftmax(X, axis = 1) { return _on_rows(log_softmax, X, axis) }
 fn Hardmax(X, axis = 1) { return _on_rows(Hardmax_13, X, axis) }
 fn Softmax_13(X, axis = -1) { return softmax(X, axis) }
 fn LogSoftmax_13(X, axis = -1) { return log_softmax(X, axis) }
-fn Hardmax_13(X, axis = -1) { return _as(argmax(X, axis, true) == _lying_along(arange(X.shape[axis]), axis, X.ndim), X) }
+fn Hardmax_13(X, axis = -1) { return _as(argmax(X, axis, true) == _lying_along(_numbers(X.shape[axis]), axis, X.ndim), X) }

@@ -11,7 +11,7 @@ fn _tap_weight(distance, mode, a) {
 
 # Where each of `size` results lies among `length` elements. With no `scale`, that is their ratio.
 fn _resize_positions(length, size, scale, transformation, start, end, dtype) {
-  x = arange(size, dtype = dtype)
+  x = _numbers(size, dtype = dtype)
   width = tensor(size, dtype) if scale == none else tensor(length, dtype) * scale
   fn unscaled(y) { return y * length / size if scale == none else y / scale }
   if transformation == "asymmetric" { return unscaled(x) }
@@ -73,7 +73,6 @@ fn Resize_11(X, Roi = none, Scales = none, Sizes = none, antialias = 0, axes = n
   y, inside = X, tensor(true)
   for number, axis, target in zip(range(len(axes)), axes, _resize_targets([X.shape[axis] for axis in axes], Scales, Sizes, keep_aspect_ratio_policy)) {
     length, size, scale = [X.shape[axis]] + target
-    _require(size, "a size must not be negative")
     if crops or size != length or not (scale in [none, 1]) {
       start, end = (tensor(Roi[number], dtype), tensor(Roi[number + len(axes)], dtype)) if crops else (0, 1)
       positions = _resize_positions(length, size, scale, transformation, start, end, dtype)
@@ -146,8 +145,7 @@ fn AffineGrid(Theta, Sizes, align_corners = 0) {
   theta = reshape(_fit(theta, [len(theta), len(lengths), len(lengths) + 1]), [len(theta)] + [1] * len(lengths) + [len(lengths), len(lengths) + 1])
   grid = theta[..., -1]
   for axis, length in enumerate(lengths) {
-    _require(length, "a size must not be negative")
-    steps = arange(length, dtype = theta.dtype) * 2
+    steps = _numbers(length, dtype = theta.dtype) * 2
     steps = steps / maximum(length - 1, 1) - 1 if align_corners != 0 else (steps + 1) / length - 1
     grid += theta[..., len(lengths) - 1 - axis] * _lying_along(steps, axis + 1, grid.ndim)
   }
@@ -168,7 +166,7 @@ fn RoiAlign_16(X, Rois, Batches, coordinate_transformation_mode = "half_pixel", 
   shape = [count, output_height, sampling_ratio, output_width, sampling_ratio]
   fn along(column, bins) {
     start, extent = corners[:, column, none], corners[:, column + 2, none] - corners[:, column, none]
-    steps = (arange(bins * sampling_ratio, dtype = start.dtype) + 0.5) / (bins * sampling_ratio)
+    steps = (_numbers(bins * sampling_ratio, dtype = start.dtype) + 0.5) / (bins * sampling_ratio)
     positions = start + steps * (extent if centred else maximum(extent, 1))
     spread = reshape(positions, [count] + ([bins, sampling_ratio, 1, 1] if column == 1 else [1, 1, bins, sampling_ratio]))
     return reshape(broadcast_to(spread, shape), 1, 1, _product(shape))
@@ -193,8 +191,8 @@ fn DeformConv(X, W, Offset, B = none, Mask = none, dilations = none, group = 1, 
   for number, axis in enumerate(axes) {
     size, step, gap, before, after = axis
     _equated(counts[number], (lengths[number] + before + after - _span(size, gap)) // step + 1)
-    within = arange(kernel)[:, none] // _product(sizes[number + 1:]) % size * gap
-    starts = arange(places) // _product(counts[number + 1:]) % counts[number] * step - before
+    within = _numbers(kernel)[:, none] // _product(sizes[number + 1:]) % size * gap
+    starts = _numbers(places) // _product(counts[number + 1:]) % counts[number] * step - before
     points += [reshape(offsets[:, :, number] + (within + starts), rows, 1, kernel * places)]
   }
   columns = _joined(add, _taps(_reshape(X, [rows, channels // offset_group] + lengths), points, "linear", _unmoved))

@@ -12,6 +12,12 @@ fn _axes_of(axes, rank) {
   return axes
 }
 
+# Unlike arange, this keeps the form of a size whose sign is not known.
+fn _numbers(count, dtype = i64) {
+  _require(count, "the size " + count + " must not be negative")
+  return tensor(_iota(count), dtype)
+}
+
 fn _part(x, axis, start, count) { return _strided(x, axis, start, count, 1) }
 fn _padded(x, axis, before, after, value = 0) { return pad(x, _resized([(0, 0)] * x.ndim, axis, (before, after)), value) }
 
@@ -25,7 +31,7 @@ fn ConstantOfShape(Sizes, value = none) { return full(_known(Sizes), _or(_scalar
 
 fn EyeLike(X, dtype = none, k = 0) {
   rows, columns = X.shape
-  return tensor(arange(rows)[:, none] + k == arange(columns), _drawn_type(dtype, X))
+  return tensor(_numbers(rows)[:, none] + k == _numbers(columns), _drawn_type(dtype, X))
 }
 
 fn Range(Start, Limit, Delta) {
@@ -36,7 +42,7 @@ fn Range(Start, Limit, Delta) {
   } else {
     count = -((start - limit) // delta) if not _at_most(delta, 0) else -((limit - start) // -delta)
   }
-  steps = arange(maximum(count, 0))
+  steps = _numbers(_greater(count, 0))
   return _as(steps, Start) if start == 0 and delta == 1 else _as(_as(steps, _wide(Start)) * delta + start, Start)
 }
 
@@ -202,7 +208,7 @@ fn _pad_axes(x, pads, value, axes, mode) {
       _require(length, "the pads " + pads + " remove more than all of " + x)
       x, before, after = _part(x, axis, first, length), _greater(before, 0), _greater(after, 0)
       if mode == "constant" { x = _filled(x, axis, before, after, value) }
-      else { x = index_select(x, axis, _sources(arange(before + length + after) - before, length, mode)) }
+      else { x = index_select(x, axis, _sources(_numbers(before + length + after) - before, length, mode)) }
     }
   }
   return x
@@ -218,4 +224,7 @@ fn CenterCropPad(X, Sizes, axes = none) {
   return X
 }
 
-fn Trilu(X, K = none, upper = 1) { return (triu if upper != 0 else tril)(X, _or(_scalar(K), 0)) }
+fn Trilu(X, K = none, upper = 1) {
+  diagonal, columns = _numbers(X.shape[-2])[:, none] + _or(_scalar(K), 0), _numbers(X.shape[-1])
+  return where(columns >= diagonal if upper != 0 else columns <= diagonal, X, false)
+}

@@ -3,8 +3,7 @@
 fn _cosine_window(weights) {
   return fn(Length, output_datatype = 1, periodic = 1) {
     size = _number(Length)
-    _require(size, "the size must not be negative")
-    angles = arange(size, dtype = f64) * (2 * pi) / (size if periodic != 0 else size - 1)
+    angles = _numbers(size, dtype = f64) * (2 * pi) / (size if periodic != 0 else size - 1)
     return tensor(weights[0] - weights[1] * cos(angles) + weights[2] * cos(2 * angles), _type(output_datatype))
   }
 }
@@ -17,7 +16,7 @@ BlackmanWindow = _cosine_window([0.42, 0.5, 0.08])
 fn _transformed(x, length, count, direction) {
   assert x.shape[-1] in [1, 2], "the last axis of " + x + " must hold a real or a complex number"
   x = f64(_part(x, -2, 0, _lesser(x.shape[-2], length)))
-  angles = f64(arange(x.shape[-2])[:, none] * arange(count) % length) * (2 * pi * direction) / length
+  angles = f64(_numbers(x.shape[-2])[:, none] * _numbers(count) % length) * (2 * pi * direction) / length
   real, imaginary = x[..., 0] @ cos(angles), x[..., 0] @ sin(angles)
   if x.shape[-1] == 2 { real, imaginary = real - x[..., 1] @ sin(angles), imaginary + x[..., 1] @ cos(angles) }
   return stack([real, imaginary], -1)
@@ -32,7 +31,7 @@ fn DFT(X, Length = none, axis = 1, inverse = 0, onesided = 0) {
   if to_real {
     # Each frequency between the lowest and the highest also stands for its mirror image.
     x = _part(x, -2, 0, _lesser(x.shape[-2], length // 2 + 1))
-    numbers = arange(x.shape[-2])[:, none]
+    numbers = _numbers(x.shape[-2])[:, none]
     x = where((numbers == 0) | (2 * numbers == length), f64(x), 2 * f64(x))
   }
   y = _transformed(x, length, length // 2 + 1 if onesided != 0 and not to_real else length, 1 if inverse != 0 else -1)
@@ -54,8 +53,8 @@ fn MelWeightMatrix(Bins, Length, Rate, Low, High, output_datatype = 1) {
   bins, length = _number(Bins), _number(Length)
   _require(minimum(bins, length), "the sizes must not be negative")
   low, high = [log1p(f64(_scalar(hertz)) / 700) for hertz in [Low, High]]
-  edges = floor((length + 1) * 700 * expm1(low + arange(bins + 2, dtype = f64) * (high - low) / (bins + 2)) / f64(_scalar(Rate)))
-  left, centre, right, row = edges[:-2], edges[1:-1], edges[2:], arange(length // 2 + 1, dtype = f64)[:, none]
+  edges = floor((length + 1) * 700 * expm1(low + _numbers(bins + 2, dtype = f64) * (high - low) / (bins + 2)) / f64(_scalar(Rate)))
+  left, centre, right, row = edges[:-2], edges[1:-1], edges[2:], _numbers(length // 2 + 1, dtype = f64)[:, none]
   slopes = where(row < centre, (row - left) / (centre - left), (right - row) / (right - centre))
   return tensor(where(row == centre, 1, where((row > left) & (row < right), slopes, 0)), _type(output_datatype))
 }

@@ -12,7 +12,7 @@ fn _geometry(lengths, sizes, strides, dilations, pads, auto_pad) {
     assert step > 0 and gap > 0, "strides and dilations must be at least 1"
     if auto_pad == "VALID" { before, after = 0, 0 }
     if auto_pad in ["SAME_UPPER", "SAME_LOWER"] {
-      before, after = _halves(maximum((length - 1) // step * step + _span(size, gap) - length, 0), auto_pad)
+      before, after = _halves(_greater((length - 1) // step * step + _span(size, gap) - length, 0), auto_pad)
     }
     axes += [(size, step, gap, before, after)]
   }
@@ -118,7 +118,7 @@ fn _pooled(x, axes, ceil_mode, margin_value, overhang_value) {
 
 # As in PyTorch, the first of equal elements takes all of the gradient.
 fn _largest(runs) {
-  fn to_the_first(g, y, runs) { return where(arange(runs.shape[-1]) == argmax(runs, -1, true), g[..., none], false) }
+  fn to_the_first(g, y, runs) { return where(_numbers(runs.shape[-1]) == argmax(runs, -1, true), g[..., none], false) }
   return custom_gradient(fn(runs) { return amax(runs, -1) }, to_the_first, runs)
 }
 
@@ -128,7 +128,7 @@ fn MaxPool(X, kernel_shape, auto_pad = "NOTSET", ceil_mode = 0, dilations = none
   y = _largest(runs)
   if outputs == 1 { return _from_last(y) }
   order = range(X.ndim) if storage_order == 0 else [0, 1] + range(X.ndim - 1, 1, -1)
-  places = _pooled(permute(reshape(arange(X.size), permute(X, order).shape), order), axes, ceil_mode, -1, -1)
+  places = _pooled(permute(reshape(_numbers(X.size), permute(X, order).shape), order), axes, ceil_mode, -1, -1)
   first = argmax((places >= 0) & ((runs == y[..., none]) | isnan(runs)), -1, true)
   return _from_last(y), _from_last(_gather(places, -1, first)[..., 0])
 }
