@@ -66,6 +66,26 @@ def test_attention_keeps_its_meaning(tmp_path, nodes, recovered):
         )
 
 
+def test_attention_without_heads_is_differentiated_through_its_bias(tmp_path):
+    model = model_of(
+        """(float[n, a, 4] q, float[n, 1, a] m) => (y) {
+            t = Transpose<perm = [0, 2, 1]>(q) p = MatMul(q, t) s = Add(p, m) e = Softmax(s)
+            y = MatMul(e, q) }"""
+    )
+    imported, q, m = Imported(tmp_path, model), random(2, 3, 4) / 2, random(2, 1, 3)
+    assert " attention (" in imported.text()
+    imported.check(q=q, m=m)
+    (tmp_path / "main.tl").write_text(
+        """import "model.onnx" as net
+        export fn f(q: f32[2, 3, 4], m: f32[2, 1, 3]) -> (dm) { dm = grad(sum(net(q, m)), m) }"""
+    )
+    tape("compile", tmp_path / "main.tl", "-o", imported.path)
+    powers = np.exp(q @ q.transpose(0, 2, 1) + m)
+    shares, totals = powers / powers.sum(-1, keepdims=True), q.sum(-1)[:, None]
+    expected = (shares * (totals - (shares * totals).sum(-1, keepdims=True))).sum(1, keepdims=True)
+    np.testing.assert_allclose(imported.run(q=q, m=m)["dm"], expected, atol=1e-5)
+
+
 def norm(centre_axis=-1, spread_axis=-1, power="two"):
     return f"""m = ReduceMean<axes = [{centre_axis}]>(x) d = Sub(x, m) p = Pow(d, {power})
         v = ReduceMean<axes = [{spread_axis}]>(p)

@@ -109,7 +109,8 @@ class Engine:
         """Runs a function, waits, and gives its outputs by name.
 
         An input is anything with DLPack, or that NumPy takes. A dense array of the right type on the engine's
-        device is read where it lies.
+        device is read where it lies. One that names a tensor of the engine, such as an ONNX model's default,
+        replaces it for this run.
         """
         with self._calling(tape, function, inputs) as (program, name, signature):
             program.run(name)
@@ -134,14 +135,26 @@ class Engine:
             if name is None or name not in functions:
                 raise _native.Error(f"name one of the tape's functions, {list(functions)}, not {function!r}")
             signature = functions[name]
-            if inputs.keys() != signature.inputs.keys():
+            others = {key: inputs[key] for key in inputs.keys() - signature.inputs.keys()}
+            if signature.inputs.keys() - inputs.keys() or any(key not in self for key in others):
                 raise _native.Error(
                     f"{name} takes the inputs {list(signature.inputs)}, and was given {list(inputs)}"
                 )
-            with self._passing(*inputs, *signature.outputs):
-                for key, array in inputs.items():
-                    self._bind(key, array, signature.inputs[key].dtype)
+            with self._passing(*signature.inputs, *signature.outputs), self._replacing(others):
+                for key, wanted in signature.inputs.items():
+                    self._bind(key, inputs[key], wanted.dtype)
                 yield self._loaded[tape].program, name, signature
+
+    @contextmanager
+    def _replacing(self, tensors: dict[str, Any]) -> Iterator[None]:
+        before = {name: self[name] for name in tensors}
+        try:
+            for name, array in tensors.items():
+                self[name] = array
+            yield
+        finally:
+            for name, tensor in before.items():
+                self[name] = tensor
 
     def tensors(self) -> dict[str, TensorType]:
         with self._lock:

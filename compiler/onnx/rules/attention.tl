@@ -1,12 +1,13 @@
 # Attention and rotary embeddings.
 
-# The tensors are [batch, heads, positions, size], or lack the batch. A query whose bias hides every key gives `unseen`.
+# The tensors are [batch, heads, positions, size], or lack the heads. A query whose bias hides every key gives `unseen`.
 # The pattern matcher calls this too.
 fn _attention(queries, keys, values, scale, bias, unseen, causal = false) {
-  q, k, v = [swapaxes(_four_axes(_autocast(x)), 1, 2) for x in [queries, keys, values]]
+  fn with_heads(x) { return x[:, none] if queries.ndim == 3 else _four_axes(x) }
+  q, k, v = [swapaxes(with_heads(_autocast(x)), 1, 2) for x in [queries, keys, values]]
   open = none
   if bias != none {
-    bias = _four_axes(bias)
+    bias = with_heads(bias)
     open = any(bias != -inf, -1, true)
     bias = where(open, bias, 0)
   }

@@ -55,8 +55,8 @@ fn Loop(Limit = none, Condition = none, *Carried, body) {
   if counted or item != [] { return _counted_loop(advance, Carried, stacks, turn, limit, going, again) }
   turn = i64(turn)
   while going & (turn < limit) {
-    going, after, item = advance(turn, Carried)
-    Carried = _carried(after, Carried)
+    going, changed, nothing = advance(turn, Carried)
+    Carried = _carried(changed, Carried)
     turn += 1
   }
   return Carried
