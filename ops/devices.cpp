@@ -1,5 +1,9 @@
 #include "ops/devices.h"
 
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
 #include <charconv>
 
 #include "ops/cpu/cpu_device.h"
@@ -56,8 +60,22 @@ std::vector<BackEnd> back_ends() {
   };
 }
 
+/// Without a GPU only software drivers could answer. They are slow to load, and some print as they start.
+bool may_have_a_gpu() {
+#if defined(__linux__) && !defined(__ANDROID__)
+  return std::ranges::any_of(std::array{"/dev/dri", "/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/mali0",
+                                        "/dev/mali", "/dev/kgsl-3d0", "/dev/galcore"},
+                             [](const char* path) { return access(path, F_OK) == 0; });
+#else
+  return true;
+#endif
+}
+
 std::unique_ptr<Device> open_best(const DeviceOptions& options) {
   for (const BackEnd& back_end : back_ends()) {
+    if ((back_end.name == "opencl" || back_end.name == "webgpu") && !may_have_a_gpu()) {
+      continue;
+    }
     for (int ordinal = 0; const DeviceInfo& device : back_end.devices()) {
       if (device.problem.empty() && !device.software) {
         return back_end.open(ordinal, options);

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <cstdlib>
+#include <cstring>
 #include <map>
 
 #include "tape/builder.hpp"
@@ -57,7 +58,9 @@ class DeviceTest : public testing::TestWithParam<std::string> {
       engine_.emplace(GetParam());
     } catch (const Error& error) {
       const char* required = std::getenv("TAPE_REQUIRE_DEVICE");  // NOLINT(concurrency-mt-unsafe)
-      ASSERT_FALSE(GetParam() == "cpu" || (required != nullptr && GetParam() == required)) << error.what();
+      ASSERT_FALSE(GetParam() == "cpu" ||
+                   (required != nullptr && std::strstr(required, GetParam().c_str()) != nullptr))
+          << error.what();
       GTEST_SKIP();
     }
   }

@@ -26,7 +26,7 @@ struct Misuse : DeviceTest {
   tape_program program = nullptr;
   tape_executable executable = nullptr;
 };
-TAPE_ON_DEVICES(Misuse, "cpu", "cuda");
+TAPE_ON_DEVICES(Misuse, "cpu", "cuda", "opencl", "webgpu");
 
 /// A result that is thrown away.
 struct Somewhere {

@@ -9,7 +9,7 @@ namespace tape::test {
 namespace {
 
 using Running = DeviceTest;
-TAPE_ON_DEVICES(Running, "cpu", "cuda");
+TAPE_ON_DEVICES(Running, "cpu", "cuda", "opencl", "webgpu");
 
 TEST_P(Running, SignaturesAndMemoryAreKnownFirst) {
   const Program program = engine().load(counting_tape());

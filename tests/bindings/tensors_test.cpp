@@ -11,7 +11,7 @@ namespace tape::test {
 namespace {
 
 using Tensors = DeviceTest;
-TAPE_ON_DEVICES(Tensors, "cpu", "cuda");
+TAPE_ON_DEVICES(Tensors, "cpu", "cuda", "opencl", "webgpu");
 
 TEST_P(Tensors, AreMadeListedAndFreed) {
   engine().allocate("zeros", TAPE_F32, {2, 1});

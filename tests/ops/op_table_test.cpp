@@ -38,6 +38,21 @@ void expect_agreement(const OpCase& row, DType type, const NamedTensors& actual,
   }
 }
 
+/// A sample is one type, which differs from row to row, and is most often f32.
+std::vector<DType> types_to_run(const OpCase& row, const Device& device) {
+  std::vector<DType> types = row.dtypes();
+  if (!device.info().has_f64) {
+    std::erase(types, DType::F64);
+  }
+  if (!takes_a_sample(device)) {
+    return types;
+  }
+  const std::size_t number = std::ranges::find(op_cases(), row.name, &OpCase::name) - op_cases().begin();
+  return {row.types == Types::Integers ? types[number % types.size()]
+          : number % 3 == 0            ? types[number / 3 % types.size()]
+                                       : DType::F32};
+}
+
 class OpTable : public testing::TestWithParam<std::tuple<OpCase, std::string>> {};
 
 TEST_P(OpTable, AgreesWithTheReference) {
@@ -47,13 +62,14 @@ TEST_P(OpTable, AgreesWithTheReference) {
     GTEST_SKIP();
   }
   Engine engine(std::move(device));
-  for (const DType type : row.dtypes()) {
+  const bool sampled = takes_a_sample(engine.device());
+  for (const DType type : types_to_run(row, engine.device())) {
     const compiler::Model model = row.model(type);
     const NamedTensors inputs = row.sample_inputs(model);
     for (FunctionId function = 0; function < model.functions.size(); ++function) {
       const NamedTensors expected =
           compiler::evaluate_reference(model, model.functions[function], op_case_symbols(), inputs);
-      for (const bool fuse : type == DType::F32 ? std::vector{true, false} : std::vector{true}) {
+      for (const bool fuse : type == DType::F32 && !sampled ? std::vector{true, false} : std::vector{true}) {
         SCOPED_TRACE(fuse ? "fused" : "not fused");
         Program program(engine, compiler::compile(model, {.fuse = fuse}));
         expect_agreement(row, type, run_poisoned(engine, program, inputs, function), expected);

@@ -11,7 +11,7 @@
 namespace tape::test {
 
 const std::vector<std::string>& back_ends() {
-  static const std::vector<std::string> kNames = {"cpu", "cpu_baseline", "cuda"};
+  static const std::vector<std::string> kNames = {"cpu", "cpu_baseline", "cuda", "opencl", "webgpu"};
   return kNames;
 }
 
@@ -24,13 +24,21 @@ std::unique_ptr<Device> open_back_end(const std::string& name, DeviceOptions opt
       options.graphs && std::getenv("TAPE_NO_GRAPHS") == nullptr;  // NOLINT(concurrency-mt-unsafe)
   try {
     // One device stays open, since starting a GPU takes far longer than most tests.
-    static const std::unique_ptr<Device> kKeptOpen = open_device(name);
-    return open_device(name, options);
+    std::unique_ptr<Device> device = open_device(name, options);
+    static std::map<std::string, std::unique_ptr<Device>> kept_open;
+    kept_open.try_emplace(name, device->sibling());
+    return device;
   } catch (const Error& error) {
     const char* required = std::getenv("TAPE_REQUIRE_DEVICE");  // NOLINT(concurrency-mt-unsafe)
-    EXPECT_FALSE(required != nullptr && name == required) << error.what();
+    EXPECT_FALSE(required != nullptr && std::string_view(required).find(name) != std::string_view::npos)
+        << error.what();
     return nullptr;
   }
+}
+
+bool takes_a_sample(const Device& device) {
+  return device.info().software &&
+         std::getenv("TAPE_LARGE_TESTS") == nullptr;  // NOLINT(concurrency-mt-unsafe)
 }
 
 void BackEndTest::SetUp() {

@@ -12,11 +12,15 @@
 
 namespace tape::test {
 
-/// "cpu", "cpu_baseline" and "cuda", whether or not they can run here.
+/// "cpu", "cpu_baseline", "cuda", "opencl" and "webgpu", whether or not they can run here.
 const std::vector<std::string>& back_ends();
 
-/// Nothing if the back end cannot run here. That is a failure if $TAPE_REQUIRE_DEVICE names it.
+/// Nothing if the back end cannot run here. That is a failure if $TAPE_REQUIRE_DEVICE lists it.
 std::unique_ptr<Device> open_back_end(const std::string& name, DeviceOptions options = {});
+
+/// Whether to run only a sample of a table. A GPU that is software takes so long to compile each kernel that
+/// it runs all only if $TAPE_LARGE_TESTS is set.
+bool takes_a_sample(const Device& device);
 
 /// A test that runs once for each back end, and is skipped for those that are absent.
 class BackEndTest : public testing::TestWithParam<std::string> {

@@ -67,8 +67,8 @@ class Cli : public BackEndTest {
   static std::string on_device() { return " --device " + GetParam(); }
 };
 
-#define TAPE_ON_EACH_DEVICE(suite)                                    \
-  INSTANTIATE_TEST_SUITE_P(On, suite, testing::Values("cpu", "cuda"), \
+#define TAPE_ON_EACH_DEVICE(suite)                                                        \
+  INSTANTIATE_TEST_SUITE_P(On, suite, testing::Values("cpu", "cuda", "opencl", "webgpu"), \
                            [](const auto& each) { return each.param; })
 
 }  // namespace tape::test

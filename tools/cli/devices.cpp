@@ -13,17 +13,17 @@ ExitCode devices_command(const Options& options) {
   for (const DeviceInfo& device : list_devices()) {
     json.push_back({{"id", device.id},
                     {"available", device.problem.empty()},
+                    {"software", device.software},
                     {"name", device.name},
                     {"architecture", device.architecture},
                     {"driver", device.driver},
                     {"uuid", device.uuid},
                     {"memory_bytes", device.memory},
                     {"problem", device.problem}});
-    const std::string driver = device.driver.empty() ? "" : ", " + device.driver;
-    rows.push_back({device.id, device.problem.empty()
-                                   ? fmt::format("{}, {}, {}{}", device.name, device.architecture,
-                                                 bytes_text(device.memory), driver)
-                                   : "unavailable: " + device.problem});
+    Strings facts = {device.name, device.architecture, device.memory == 0 ? "" : bytes_text(device.memory),
+                     device.driver, device.software ? "software" : ""};
+    std::erase(facts, "");
+    rows.push_back({device.id, device.problem.empty() ? join(facts) : "unavailable: " + device.problem});
   }
   if (options.json) {
     print_json(json);

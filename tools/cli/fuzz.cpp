@@ -13,6 +13,7 @@ ExitCode fuzz_command(const Options& options) {
   const std::unique_ptr<Device> opened = chosen_device(options);
   Json failures = Json::array();
   std::int64_t overflows = 0;
+  std::int64_t skipped = 0;
   for (std::int64_t number = 0; number < options.cases; ++number) {
     const std::uint64_t seed = options.seed + number;
     Engine device(opened->sibling(), seed);
@@ -20,6 +21,7 @@ ExitCode fuzz_command(const Options& options) {
     const fuzz::RandomProgram program = fuzz::random_program(seed);
     const fuzz::Outcome outcome = fuzz::try_program(program, device, cpu).outcome;
     overflows += outcome == fuzz::Outcome::Overflows ? 1 : 0;
+    skipped += outcome == fuzz::Outcome::NeedsF64 ? 1 : 0;
     if (outcome == fuzz::Outcome::Fails) {
       const fuzz::RandomProgram small = fuzz::shrink(program, device, cpu);
       const std::string problem = fuzz::try_program(small, device, cpu).problem;
@@ -39,10 +41,12 @@ ExitCode fuzz_command(const Options& options) {
     print_json({{"device", opened->info().id},
                 {"cases", options.cases},
                 {"overflows", overflows},
+                {"skipped", skipped},
                 {"failures", failures}});
   } else {
-    print(fmt::format("{} cases, {} failed; {} overflowed, and were compared only with the CPU\n",
-                      options.cases, failures.size(), overflows));
+    print(fmt::format("{} cases, {} failed; {} overflowed, and were compared only with the CPU{}\n",
+                      options.cases, failures.size(), overflows,
+                      skipped == 0 ? "" : fmt::format("; {} need f64, and were skipped", skipped)));
   }
   return failures.empty() ? kDone : kResultsDiffer;
 }

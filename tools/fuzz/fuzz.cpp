@@ -27,12 +27,33 @@ std::vector<RandomProgram> smaller_than(const RandomProgram& program) {
   return candidates;
 }
 
+bool uses_f64(const Commands& commands) {
+  const auto is_f64 = [](const Instruction& instruction) { return instruction.type == DType::F64; };
+  return std::ranges::any_of(commands, [&](const Command& command) {
+    return std::ranges::any_of(
+               kernels_of(command.operation),
+               [&](const Kernel* kernel) { return std::ranges::any_of(kernel->code, is_f64); }) ||
+           std::ranges::any_of(bodies_of(command.operation),
+                               [](const Commands* body) { return uses_f64(*body); });
+  });
+}
+
+bool uses_f64(const Tape& tape) {
+  return std::ranges::count(tape.buffers, DType::F64, &Buffer::type) > 0 ||
+         std::ranges::any_of(tape.functions,
+                             [](const Function& function) { return uses_f64(function.commands); });
+}
+
 }  // namespace
 
 Trial try_program(const RandomProgram& program, Engine& device, Engine& cpu) try {
   const Source source{compiler::trace_source("fuzz.tl", program.source())};
-  const Verification result = verify(compiler::compile(source.model),
-                                     {.dimensions = program.dimensions, .source = &source}, device, cpu);
+  const Tape tape = compiler::compile(source.model);
+  if (!device.device().info().has_f64 && uses_f64(tape)) {
+    return {Outcome::NeedsF64};
+  }
+  const Verification result =
+      verify(tape, {.dimensions = program.dimensions, .source = &source}, device, cpu);
   if (result.passed()) {
     return {Outcome::Agrees};
   }

@@ -10,6 +10,7 @@ enum class Outcome : std::uint8_t {
   Agrees,
   /// The device agrees with the CPU, and a value outgrows its type, so the f64 reference has no say.
   Overflows,
+  NeedsF64,  // and the device has none, so it was not run
   Fails,
 };
 

@@ -69,9 +69,9 @@ typedef struct {
   const char* name;
   const char* architecture; /* the instruction set or compute capability */
   const char* driver;
-  const char* uuid;    /* the same whatever the order of the devices */
-  const char* problem; /* why it cannot be opened, or "" */
-  int64_t memory_bytes;
+  const char* uuid;     /* the same whatever the order of the devices */
+  const char* problem;  /* why it cannot be opened, or "" */
+  int64_t memory_bytes; /* 0 if the device does not tell */
 } tape_device_info;
 
 tape_status tape_device_list(const tape_device_info* const** devices, size_t* count);
@@ -91,7 +91,7 @@ typedef struct {
   int64_t time_limit_ms; /* after this long, tape_program_run and tape_engine_synchronize cancel */
 } tape_engine_options;
 
-/* `device` is "auto", "cpu" or "cuda[:N]". `options` may be null. */
+/* `device` is "auto", "cpu", "cuda[:N]", "opencl[:N]" or "webgpu[:N]". `options` may be null. */
 tape_status tape_engine_create(const char* device, const tape_engine_options* options, tape_engine* engine);
 /* A new engine with its own stream. It shares the parameters and constants of the programs that are loaded,
  * and gets a copy of their other state. Load the tapes again on it. Either may be disposed first. */
@@ -239,7 +239,8 @@ int32_t tape_executable_is_destroyed(tape_executable executable);
 
 /* ------------------------------------------------------------------------------- The caller's kernels */
 
-/* On CUDA: CUDA C++ with extern "C" kernels, PTX, or a cubin. Tape cannot check what such code does. */
+/* On CUDA: CUDA C++ with extern "C" kernels, PTX, or a cubin. On OpenCL: OpenCL C, or a program binary. On
+ * WebGPU: WGSL or SPIR-V. docs/back-ends.md says how they take arguments. Tape cannot check what they do. */
 enum { TAPE_SOURCE, TAPE_INTERMEDIATE, TAPE_BINARY };
 
 tape_status tape_module_load(tape_engine engine, const char* name, int32_t format, const void* code,
@@ -251,7 +252,7 @@ typedef struct {
   uint64_t id;
   const char* name;
   const char* target;
-  const char* intermediate; /* PTX, or "" if it was loaded from a binary */
+  const char* intermediate; /* PTX on CUDA, unless it was loaded from a binary; otherwise "" */
   const void* binary;       /* what TAPE_BINARY loads */
   size_t binary_bytes;
   int64_t compiled_at_unix_ms; /* this and the next are 0 if it was loaded from a binary */
