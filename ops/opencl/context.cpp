@@ -11,7 +11,7 @@ Owned<cl_kernel> Entry::instance() const {
   cl_int status = CL_SUCCESS;
   cl_kernel kernel = driver().clCreateKernel(program.get(), name.c_str(), &status);
   check(status, fmt::format("find the kernel '{}'", name), ErrorCode::BadInput);
-  return {kernel, driver().clReleaseKernel};
+  return own(kernel, driver().clReleaseKernel);
 }
 
 std::shared_ptr<Context> Context::of(cl_device_id device) {
@@ -29,7 +29,9 @@ Context::Context(cl_device_id device)
     : device_(device),
       context_(create("open the device", driver().clCreateContext, driver().clReleaseContext, nullptr, 1,
                       &device_, nullptr, nullptr)),
-      queue_(create_queue()) {}
+      queue_(create_queue()) {
+  portable::watch_for_exit();
+}
 
 Owned<cl_command_queue> Context::create_queue() const {
   return create("make a queue", driver().clCreateCommandQueue, driver().clReleaseCommandQueue, context_.get(),
@@ -48,7 +50,7 @@ std::shared_ptr<void> Context::allocate_pinned(Bytes size) {
                                                                     CL_MAP_READ | CL_MAP_WRITE, 0, size, 0,
                                                                     nullptr, nullptr, &status));
   check(status, fmt::format("pin {} bytes", size));
-  std::shared_ptr<void> memory(start, [self = shared_from_this(), buffer](std::byte* ending) {
+  std::shared_ptr<void> memory = own(start, [self = shared_from_this(), buffer](std::byte* ending) {
     const std::lock_guard lock(self->pinned_mutex_);
     self->pinned_.erase(ending);
     driver().clEnqueueUnmapMemObject(self->queue_.get(), buffer.get(), ending, 0, nullptr, nullptr);
@@ -88,7 +90,7 @@ Owned<cl_program> Context::build_binary(std::string_view binary) const {
   cl_program handle =
       driver().clCreateProgramWithBinary(context_.get(), 1, &device_, &size, &bytes, nullptr, &status);
   check(status, "load the binary", ErrorCode::BadInput);
-  Owned<cl_program> program(handle, driver().clReleaseProgram);
+  Owned<cl_program> program = own(handle, driver().clReleaseProgram);
   check(driver().clBuildProgram(handle, 1, &device_, "", nullptr, nullptr), "load the binary",
         ErrorCode::BadInput);
   return program;

@@ -3,8 +3,7 @@
 
 #include <CL/cl.h>
 
-#include <memory>
-
+#include "ops/portable/process_exit.h"
 #include "ops/shared_library.h"
 #include "schema/error.h"
 
@@ -54,8 +53,8 @@ const Driver& driver();
 /// that is the reason, and `code` otherwise.
 void check(cl_int status, std::string_view action, ErrorCode code = ErrorCode::Device);
 
-template <typename Handle>
-using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
+using portable::own;
+using portable::Owned;
 
 /// Calls one of the clCreate functions, with a place for its status after `arguments`.
 template <typename Create, typename Handle, typename... Arguments>
@@ -64,7 +63,7 @@ Owned<Handle> create(std::string_view action, Create function, cl_int (*release)
   cl_int status = CL_SUCCESS;
   Handle handle = function(arguments..., &status);
   check(status, action);
-  return {handle, release};
+  return own(handle, release);
 }
 
 /// Calls one of the clGet...Info functions, for a plain value or for a std::string.

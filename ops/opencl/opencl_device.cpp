@@ -119,7 +119,7 @@ class OpenClDevice final : public portable::PortableDevice {
  public:
   OpenClDevice(DeviceInfo info, std::shared_ptr<Context> context)
       : info_(std::move(info)), context_(std::move(context)), queue_(context_->create_queue()) {}
-  ~OpenClDevice() override { driver().clFinish(queue_.get()); }
+  ~OpenClDevice() override { finish(); }
 
   const DeviceInfo& info() const override { return info_; }
   std::unique_ptr<Device> sibling() override { return std::make_unique<OpenClDevice>(info_, context_); }
@@ -172,7 +172,7 @@ class OpenClDevice final : public portable::PortableDevice {
     }
   }
 
-  void synchronize() override { check(driver().clFinish(queue_.get()), "finish its work"); }
+  void synchronize() override { check(finish(), "finish its work"); }
 
   std::shared_ptr<Module> load_module(const ModuleCode& code) override {
     return load_user_module(code, {*this, *context_, queue_.get()});
@@ -217,6 +217,8 @@ class OpenClDevice final : public portable::PortableDevice {
   }
 
  private:
+  cl_int finish() { return portable::is_exiting() ? CL_SUCCESS : driver().clFinish(queue_.get()); }
+
   DeviceInfo info_;
   std::shared_ptr<Context> context_;
   Owned<cl_command_queue> queue_;

@@ -21,7 +21,7 @@ int lanes_at_once(DType type, int count) { return std::min(count, static_cast<in
 
 class OpenClDialect final : public portable::PortableDialect {
  public:
-  explicit OpenClDialect(bool unrolls) : unrolls_(unrolls) {}
+  using PortableDialect::PortableDialect;
 
   std::string declare(DType type, Text name, const std::vector<int>& counts) const override {
     return fmt::format("{} {}{}", value_type(type), name,
@@ -94,7 +94,7 @@ class OpenClDialect final : public portable::PortableDialect {
   }
 
   std::string unroll(int times) const override {
-    return fmt::format("#pragma unroll {}", unrolls_ ? times : 1);
+    return fmt::format("#pragma unroll {}", unrolls() ? times : 1);
   }
 
   std::string declare_quad(DType type, Text name) const override { return value_type(type) + "4 " + name; }
@@ -105,9 +105,6 @@ class OpenClDialect final : public portable::PortableDialect {
     return fmt::format("__local {}[{}];", declare_quad(type, name), count);
   }
   std::string barrier() const override { return "barrier(CLK_LOCAL_MEM_FENCE)"; }
-
- private:
-  bool unrolls_;
 };
 
 }  // namespace

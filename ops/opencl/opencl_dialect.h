@@ -5,7 +5,6 @@
 
 namespace tape::opencl {
 
-/// Unrolling only slows the compiler of a device that is software.
 const portable::PortableDialect& dialect(bool unrolls);
 
 /// A kernel without its name: a line of attributes, and then the parameters and the body. A Number is a long,

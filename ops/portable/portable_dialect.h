@@ -9,6 +9,11 @@ namespace tape::portable {
 /// members x, y, z and w, and with fma().
 class PortableDialect : public Dialect {
  public:
+  /// Unrolling only slows the compiler of a device that is software.
+  explicit PortableDialect(bool unrolls) : unrolls_(unrolls) {}
+
+  bool unrolls() const { return unrolls_; }
+
   std::string call(Opcode function, DType type, const std::vector<std::string>& arguments) const override {
     return fmt::format("{}_{}({})", name_of(function), name_of(compute_type(type)), join(arguments));
   }
@@ -19,6 +24,9 @@ class PortableDialect : public Dialect {
   /// For PrintedKernel::shared.
   virtual std::string share_quads(DType type, Text name, int count) const = 0;
   virtual std::string barrier() const = 0;
+
+ private:
+  bool unrolls_;
 };
 
 }  // namespace tape::portable

@@ -212,13 +212,20 @@ class ProductPrinter {
 
   /// A thread's patches lie `side` apart, so that neighbouring threads read neighbouring quads.
   void multiply() {
-    for (int step = 0; step < tiling_.depth(); ++step) {
-      line("{{");
+    for (int copy = 0; copy < (dialect_.unrolls() ? tiling_.depth() : 1); ++copy) {
+      if (dialect_.unrolls()) {
+        line("{{");
+        define("level", "{}", copy * tiling_.edge_quads());
+      } else {
+        line("for ({} = 0; level < {}; level += {}) {{", dialect_.declare(DType::I32, "level", {}),
+             tiling_.slice_quads(), tiling_.edge_quads());
+      }
       for (int quad = 0; quad < tiling_.quads; ++quad) {
-        const int at = step * tiling_.edge_quads() + quad * tiling_.side;
-        statement("{} = slices[own_row + {}]", dialect_.declare_quad(type_, fmt::format("a{}", quad)), at);
-        statement("{} = slices[own_column + {}]", dialect_.declare_quad(type_, fmt::format("b{}", quad)),
-                  at + tiling_.slice_quads());
+        const int at = quad * tiling_.side;
+        statement("{} = slices[own_row + level + {}]", dialect_.declare_quad(type_, fmt::format("a{}", quad)),
+                  at);
+        statement("{} = slices[own_column + level + {}]",
+                  dialect_.declare_quad(type_, fmt::format("b{}", quad)), at + tiling_.slice_quads());
       }
       for_each_sum([&](int row, int quad) {
         statement("{0} = fma({1}, b{2}, {0})", sum(row, quad),

@@ -57,12 +57,13 @@ Context::Context(WGPUAdapter adapter) {
   if (device == nullptr) {
     fail(ErrorCode::Device, "WebGPU could not open the adapter: {}", std::exchange(first_error, ""));
   }
-  device_ = {device, wgpu().wgpuDeviceRelease};
-  queue_ = {wgpu().wgpuDeviceGetQueue(device), wgpu().wgpuQueueRelease};
+  device_ = own(device, wgpu().wgpuDeviceRelease);
+  queue_ = own(wgpu().wgpuDeviceGetQueue(device), wgpu().wgpuQueueRelease);
   const WGPUBufferDescriptor unused{.usage = WGPUBufferUsage_Storage, .size = kMemoryAlignment};
   for (Owned<WGPUBuffer>& buffer : unused_) {
-    buffer = {wgpu().wgpuDeviceCreateBuffer(device, &unused), wgpu().wgpuBufferRelease};
+    buffer = own(wgpu().wgpuDeviceCreateBuffer(device, &unused), wgpu().wgpuBufferRelease);
   }
+  portable::watch_for_exit();
   check("open the adapter");
 }
 
@@ -82,12 +83,12 @@ Owned<WGPUBuffer> Context::create_buffer(Bytes size, WGPUBufferUsage usage) {
   const std::lock_guard lock(mutex_);
   const WGPUBufferDescriptor descriptor{
       .usage = usage, .size = static_cast<std::uint64_t>(rounded_up(std::max<Bytes>(size, 1), 16))};
-  Owned<WGPUBuffer> buffer(wgpu().wgpuDeviceCreateBuffer(device_.get(), &descriptor),
-                           [self = shared_from_this()](WGPUBuffer ending) {
-                             const std::lock_guard turn(self->mutex_);
-                             wgpu().wgpuBufferDestroy(ending);
-                             wgpu().wgpuBufferRelease(ending);
-                           });
+  Owned<WGPUBuffer> buffer = own(wgpu().wgpuDeviceCreateBuffer(device_.get(), &descriptor),
+                                 [self = shared_from_this()](WGPUBuffer ending) {
+                                   const std::lock_guard turn(self->mutex_);
+                                   wgpu().wgpuBufferDestroy(ending);
+                                   wgpu().wgpuBufferRelease(ending);
+                                 });
   check(fmt::format("allocate {} bytes", size), ErrorCode::OutOfMemory);
   return buffer;
 }
@@ -99,8 +100,8 @@ Owned<WGPUBuffer> Context::create_storage(Bytes size) {
 Owned<WGPUShaderModule> Context::create_module(const std::string& name, const WGPUChainedStruct& code) {
   const std::lock_guard lock(mutex_);
   const WGPUShaderModuleDescriptor descriptor{&code, view_of(name)};
-  Owned<WGPUShaderModule> module(wgpu().wgpuDeviceCreateShaderModule(device_.get(), &descriptor),
-                                 wgpu().wgpuShaderModuleRelease);
+  Owned<WGPUShaderModule> module =
+      own(wgpu().wgpuDeviceCreateShaderModule(device_.get(), &descriptor), wgpu().wgpuShaderModuleRelease);
   check("compile " + name, ErrorCode::BadSource);
   return module;
 }
@@ -121,13 +122,13 @@ Pipeline Context::create_pipeline(const WGPUProgrammableStageDescriptor& stage,
   const std::lock_guard lock(mutex_);
   const WGPUBindGroupLayoutDescriptor group{.entryCount = entries.size(), .entries = entries.data()};
   WGPUBindGroupLayout layout = wgpu().wgpuDeviceCreateBindGroupLayout(device_.get(), &group);
-  Pipeline result{{layout, wgpu().wgpuBindGroupLayoutRelease}};
+  Pipeline result{own(layout, wgpu().wgpuBindGroupLayoutRelease)};
   const WGPUPipelineLayoutDescriptor groups{.bindGroupLayoutCount = 1, .bindGroupLayouts = &layout};
-  const Owned<WGPUPipelineLayout> whole(wgpu().wgpuDeviceCreatePipelineLayout(device_.get(), &groups),
-                                        wgpu().wgpuPipelineLayoutRelease);
+  const Owned<WGPUPipelineLayout> whole =
+      own(wgpu().wgpuDeviceCreatePipelineLayout(device_.get(), &groups), wgpu().wgpuPipelineLayoutRelease);
   const WGPUComputePipelineDescriptor descriptor{.layout = whole.get(), .compute = stage};
-  result.pipeline = {wgpu().wgpuDeviceCreateComputePipeline(device_.get(), &descriptor),
-                     wgpu().wgpuComputePipelineRelease};
+  result.pipeline = own(wgpu().wgpuDeviceCreateComputePipeline(device_.get(), &descriptor),
+                        wgpu().wgpuComputePipelineRelease);
   check(fmt::format("use the kernel '{}' with these arguments", text_of(stage.entryPoint)), code);
   return result;
 }
@@ -160,8 +161,8 @@ Owned<WGPUBindGroup> Context::bind(const Pipeline& pipeline,
   const std::lock_guard lock(mutex_);
   const WGPUBindGroupDescriptor descriptor{
       .layout = pipeline.layout.get(), .entryCount = entries.size(), .entries = entries.data()};
-  Owned<WGPUBindGroup> group(wgpu().wgpuDeviceCreateBindGroup(device_.get(), &descriptor),
-                             wgpu().wgpuBindGroupRelease);
+  Owned<WGPUBindGroup> group =
+      own(wgpu().wgpuDeviceCreateBindGroup(device_.get(), &descriptor), wgpu().wgpuBindGroupRelease);
   check("bind a kernel's arguments", code);
   return group;
 }

@@ -10,6 +10,7 @@ fn kept(a: f32) -> f32 { return from_bits(bitcast<u32>(a)); }
 
 fn magnitude(a: f32) -> u32 { return bitcast<u32>(a) & 0x7fffffffu; }
 fn is_nan(a: f32) -> bool { return magnitude(a) > 0x7f800000u; }
+fn either_is_nan(a: f32, b: f32) -> bool { return bitcast<u32>(abs(a) + abs(b)) > 0x7f800000u; }
 fn is_finite(a: f32) -> bool { return magnitude(a) < 0x7f800000u; }
 fn has_sign(a: f32) -> bool { return bitcast<u32>(a) >= 0x80000000u; }
 fn infinity() -> f32 { return from_bits(0x7f800000u); }
@@ -20,11 +21,11 @@ fn times_power_of_two(a: f32, exponent: i32) -> f32 { return kept(a * power_of_t
 
 // ----------------------------------------------------------------------------------------- Comparing
 
-fn equal_f32(a: f32, b: f32) -> bool { return (a == b) & !is_nan(a) & !is_nan(b); }
-fn less_f32(a: f32, b: f32) -> bool { return (a < b) & !is_nan(a) & !is_nan(b); }
-fn less_equal_f32(a: f32, b: f32) -> bool { return (a <= b) & !is_nan(a) & !is_nan(b); }
-fn minimum_f32(a: f32, b: f32) -> f32 { return nan_if(max(magnitude(a), magnitude(b)) > 0x7f800000u, min(a, b)); }
-fn maximum_f32(a: f32, b: f32) -> f32 { return nan_if(max(magnitude(a), magnitude(b)) > 0x7f800000u, max(a, b)); }
+fn equal_f32(a: f32, b: f32) -> bool { return (a == b) & !either_is_nan(a, b); }
+fn less_f32(a: f32, b: f32) -> bool { return (a < b) & !either_is_nan(a, b); }
+fn less_equal_f32(a: f32, b: f32) -> bool { return (a <= b) & !either_is_nan(a, b); }
+fn minimum_f32(a: f32, b: f32) -> f32 { return nan_if(either_is_nan(a, b), min(a, b)); }
+fn maximum_f32(a: f32, b: f32) -> f32 { return nan_if(either_is_nan(a, b), max(a, b)); }
 fn sign_f32(a: f32) -> f32 { return select(with_sign(1.0, a), a, (magnitude(a) == 0u) | is_nan(a)); }
 
 // ---------------------------------------------------------------------------------------- Arithmetic
@@ -98,15 +99,19 @@ fn expm1_series(r: f32) -> f32 {
   return r + r * r * (0.5 + r * (1.0 / 6 + r * (1.0 / 24 + r * (1.0 / 120 + r * (1.0 / 720 + r * (1.0 / 5040))))));
 }
 
-// e^a times 2^shift. The first part of ln(2) has so few bits that its product is exact.
+// e^a times 2^shift. Adding 1.5 * 2^23 rounds to a whole number, and leaves it in the low bits, where it becomes the
+// exponents of two factors. The first part of ln(2) has so few bits that its product is exact.
 fn shifted_exp(a: f32, shift: i32) -> f32 {
   let bounded = clamp(a, -110.0, 100.0);
-  let twos = round(bounded * 1.44269504);
+  let rounder = f32(0xc00000 + 2 * 127 + shift);
+  let rounded = bitcast<u32>(kept(bounded * 1.44269504 + rounder));
+  let twos = bitcast<f32>(rounded) - rounder;
   let r = kept(bounded - twos * 0.693359375) + twos * 2.12194440e-4;
-  return nan_if(is_nan(a), times_power_of_two(kept(1.0 + kept(expm1_series(r))), i32(twos) + shift));
+  let first = (rounded >> 1u) << 23u;
+  return nan_if(is_nan(a), kept((1.0 + expm1_series(r)) * bitcast<f32>(first)) * bitcast<f32>((rounded << 23u) - first));
 }
 
-fn exp_f32(a: f32) -> f32 { return kept(shifted_exp(a, 0)); }
+fn exp_f32(a: f32) -> f32 { return shifted_exp(a, 0); }
 fn expm1_f32(a: f32) -> f32 { return kept(select(exp_f32(a) - 1.0, expm1_series(a), magnitude(a) < 0x3eb00000u)); }
 
 // The divisor stays in the range where division is accurate.
@@ -154,7 +159,7 @@ fn pow_f32(a: f32, b: f32) -> f32 {
   }
   size = select(size, select(0.0, infinity(), (magnitude(a) == 0u) == has_sign(b)), (magnitude(a) == 0u) | !is_finite(a));
   let is_odd = is_whole & (floor(bounded * 0.5) != bounded * 0.5);
-  let undefined = is_nan(a) | is_nan(b) | (has_sign(a) & is_finite(a) & (magnitude(a) != 0u) & !is_whole);
+  let undefined = either_is_nan(a, b) | (has_sign(a) & is_finite(a) & (magnitude(a) != 0u) & !is_whole);
   return kept(select(nan_if(undefined, select(size, with_sign(size, a), is_odd)), 1.0, (magnitude(b) == 0u) | (bitcast<u32>(a) == 0x3f800000u)));
 }
 
@@ -246,7 +251,7 @@ fn atan2_f32(a: f32, b: f32) -> f32 {
   let tail = 1.0 / 9 + z * (-1.0 / 11 + z * (1.0 / 13 + z * (-1.0 / 15 + z * (1.0 / 17))));
   var angle = select(0.0, 0.785398163, is_far) + kept(t + t * z * (-1.0 / 3 + z * (0.2 + z * (-1.0 / 7 + z * tail))));
   angle = select(angle, 1.57079632679 - angle, magnitude(a) > magnitude(b));
-  return nan_if(is_nan(a) | is_nan(b), with_sign(select(angle, 3.14159265359 - angle, has_sign(b)), a));
+  return nan_if(either_is_nan(a, b), with_sign(select(angle, 3.14159265359 - angle, has_sign(b)), a));
 }
 
 fn atan_f32(a: f32) -> f32 { return atan2_f32(a, 1.0); }

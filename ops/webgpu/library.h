@@ -3,8 +3,7 @@
 
 #include <wgpu.h>
 
-#include <memory>
-
+#include "ops/portable/process_exit.h"
 #include "ops/shared_library.h"
 
 namespace tape::webgpu {
@@ -60,8 +59,8 @@ const Wgpu& wgpu();
 /// For the life of the process, with real GPUs first. Throws if there is none.
 const std::vector<WGPUAdapter>& adapters();
 
-template <typename Handle>
-using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
+using portable::own;
+using portable::Owned;
 
 inline WGPUStringView view_of(std::string_view text) {
   return {text.empty() ? "" : text.data(), text.size()};

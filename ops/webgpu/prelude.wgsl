@@ -56,6 +56,9 @@ fn check_i64(index: vec2u, limit: vec2u, unused: u32, site: vec2u) -> vec2u {
 
 fn bitwise_not_bool(a: bool) -> bool { return !a; }
 fn bitwise_xor_bool(a: bool, b: bool) -> bool { return a != b; }
+fn minimum_bool(a: bool, b: bool) -> bool { return a & b; }
+fn maximum_bool(a: bool, b: bool) -> bool { return a | b; }
+fn where_bool(condition: bool, a: bool, b: bool) -> bool { return (condition & a) | (!condition & b); }
 fn less_bool(a: bool, b: bool) -> bool { return !a & b; }
 
 // ---------------------------------------------------------------------------------------- All types
@@ -74,23 +77,35 @@ fn where_Any(condition: bool, a: $Value, b: $Value) -> $Value { return select(b,
 
 var<workgroup> exchange_Any: array<$Value, group_threads>;
 
-// Joins `given` over `count` threads that lie `stride` apart, always in the same order, and gives each of them
-// the result. The first 16 join the rest, and then all join those. Every thread of the group must call it.
-fn across_Function_Any(given: $Value, count: u32, stride: u32, thread: u32) -> $Value {
-  let part = thread / stride % count;
-  let first = thread - part * stride;
-  var value = given;
-  workgroupBarrier();
-  exchange_$type[thread] = value;
-  workgroupBarrier();
-  if (count > 16u) {
-    if (part < 16u) {
-      for (var other = 16u; other < count; other += 16u) { value = $function_$type(value, exchange_$type[thread + other * stride]); }
-      exchange_$type[thread] = value;
+// Joins to `given` the one or three parts that lie multiples of `width` after it.
+fn fold_Function_Any(given: $Value, width: u32, count: u32, stride: u32, at: u32) -> $Value {
+  var value = $function_$type(given, exchange_$type[at + width * stride]);
+  if (count > 2u * width) {
+    value = $function_$type(value, exchange_$type[at + 2u * width * stride]);
+    value = $function_$type(value, exchange_$type[at + 3u * width * stride]);
+  }
+  return value;
+}
+
+// Leaves the result in the first `width` parts.
+fn narrowed_Function_Any(width: u32, count: u32, stride: u32, thread: u32) {
+  if (count > width) {
+    if (thread / stride % count < width) {
+      exchange_$type[thread] = fold_$function_$type(exchange_$type[thread], width, count, stride, thread);
     }
     workgroupBarrier();
   }
-  value = exchange_$type[first];
-  for (var other = 1u; other < min(count, 16u); other++) { value = $function_$type(value, exchange_$type[first + other * stride]); }
-  return value;
+}
+
+// Joins `value` over `count` threads, from 2 to 256, that lie `stride` apart, always in the same order, and gives
+// each of them the result. Every thread of the group must call it. It has no loop, since WGSL cannot ask for unrolling.
+fn across_Function_Any(value: $Value, count: u32, stride: u32, thread: u32) -> $Value {
+  workgroupBarrier();
+  exchange_$type[thread] = value;
+  workgroupBarrier();
+  narrowed_$function_$type(64u, count, stride, thread);
+  narrowed_$function_$type(16u, count, stride, thread);
+  narrowed_$function_$type(4u, count, stride, thread);
+  let first = thread - thread / stride % count * stride;
+  return fold_$function_$type(exchange_$type[first], 1u, count, stride, first);
 }

@@ -74,6 +74,9 @@ void Transfers::copy(Placement to, Placement from, Bytes size) {
 }
 
 void Transfers::finish() {
+  if (portable::is_exiting()) {
+    return;
+  }
   if (downloads_.empty()) {
     context_.wait();
   }

@@ -76,7 +76,7 @@ class WebGpuDevice final : public portable::PortableDevice {
     return load_user_module(code, *this, *context_);
   }
 
-  const portable::PortableDialect& dialect() const override { return webgpu::dialect(); }
+  const portable::PortableDialect& dialect() const override { return webgpu::dialect(!info().software); }
   bool has_wide_indices() const override { return false; }
 
   GpuLimits limits() const override {

@@ -20,6 +20,8 @@ std::string value_type(DType type) {
 
 class WgslDialect final : public portable::PortableDialect {
  public:
+  using PortableDialect::PortableDialect;
+
   std::string declare(DType type, Text name, const std::vector<int>& counts) const override {
     std::string whole = value_type(type);
     for (auto count = counts.rbegin(); count != counts.rend(); ++count) {
@@ -74,6 +76,11 @@ class WgslDialect final : public portable::PortableDialect {
 
   std::string across_threads(Opcode combiner, DType type, Text value,
                              const KernelSchedule& schedule) const override {
+    if (type == DType::Bool) {
+      // NVIDIA's Vulkan driver gets this wrong for bools.
+      return cast(type, DType::U32,
+                  across_threads(combiner, DType::U32, cast(DType::U32, type, value), schedule));
+    }
     return schedule.row_threads == 1
                ? value
                : fmt::format("across_{}_{}({}, {}u, {}u, u32(thread))", name_of(combiner),
@@ -83,7 +90,7 @@ class WgslDialect final : public portable::PortableDialect {
 
   std::string unroll(int /*times*/) const override { return ""; }
   std::optional<std::string> loop_constant(Text name, int value) const override {
-    return fmt::format("const {} = {}i", name, value);
+    return unrolls() ? std::optional(fmt::format("const {} = {}i", name, value)) : std::nullopt;
   }
   std::string below(Text value, Text limit) const override {
     return call(Opcode::Less, DType::U64, {value, limit});
@@ -201,17 +208,18 @@ const portable::Prelude& prelude() {
 #include "prelude.wgsl.inc"
       , [](DType type) -> portable::Prelude::Words {
         return {{"$Value", value_type(type)},
-                {"$lowest", dialect().literal(identity_of(Opcode::ReduceMaximum, type))},
-                {"$highest", dialect().literal(identity_of(Opcode::ReduceMinimum, type))}};
+                {"$lowest", dialect(true).literal(identity_of(Opcode::ReduceMaximum, type))},
+                {"$highest", dialect(true).literal(identity_of(Opcode::ReduceMinimum, type))}};
       });
   return kPrelude;
 }
 
 }  // namespace
 
-const portable::PortableDialect& dialect() {
-  static const WgslDialect kDialect;
-  return kDialect;
+const portable::PortableDialect& dialect(bool unrolls) {
+  static const WgslDialect kUnrolling(true);
+  static const WgslDialect kPlain(false);
+  return unrolls ? kUnrolling : kPlain;
 }
 
 std::string source_of(const PrintedKernel& kernel, const std::vector<Access>& accesses) {

@@ -8,7 +8,7 @@ namespace tape::webgpu {
 
 inline constexpr const char* kEntryName = "tape_kernel";
 
-const portable::PortableDialect& dialect();
+const portable::PortableDialect& dialect(bool unrolls);
 
 /// How a parameter that is memory reaches the shader.
 enum class Access : std::uint8_t {

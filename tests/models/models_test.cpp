@@ -18,7 +18,7 @@ compiler::Model small_model(const std::string& file,
   return compiler::trace_file(model_path(file), {settings, kSmall});
 }
 
-class Models : public BackEndTest {};
+class Models : public LongBackEndTest {};
 
 using ModelCase = std::tuple<std::pair<std::string, std::string>, std::string>;
 
@@ -28,7 +28,8 @@ class EachModel : public testing::TestWithParam<ModelCase> {};
 TEST_P(EachModel, VerifiesWithNoFalseAlarm) {
   const auto& [file, narrowed] = std::get<0>(GetParam());
   std::unique_ptr<Device> opened = open_back_end(std::get<1>(GetParam()));
-  if (!opened) {
+  if (!opened || (takes_a_sample(*opened) && file + narrowed != "mlp") ||
+      (file == "tabular" && !opened->info().has_f64)) {
     GTEST_SKIP();
   }
   Engine device(std::move(opened));
@@ -71,7 +72,7 @@ std::vector<std::pair<std::string, std::string>> model_settings() {
 
 INSTANTIATE_TEST_SUITE_P(Of, EachModel,
                          testing::Combine(testing::ValuesIn(model_settings()),
-                                          testing::Values("cpu", "cuda")),
+                                          testing::Values("cpu", "cuda", "opencl", "webgpu")),
                          [](const auto& each) {
                            return std::get<0>(each.param).first +
                                   (std::get<0>(each.param).second.empty() ? "_f32_" : "_bf16_") +

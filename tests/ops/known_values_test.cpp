@@ -115,6 +115,9 @@ TEST_P(KnownValues, HoldAtRunTimeAndWhenFolded) {
 
 /// The expected values are PyTorch 2.11's, in f64.
 TEST_P(KnownValues, LibraryFunctionsMatchPyTorch) {
+  if (!engine().device().info().has_f64) {
+    GTEST_SKIP();
+  }
   const std::vector<std::pair<std::string, std::vector<double>>> rows = {
       {"gelu(x)", {-0.1002108019033, 0.1496765814207, 1.954499736104}},
       {R"(gelu(x, "tanh"))", {-0.1004284230198, 0.1496753507017, 1.954597694088}},

@@ -58,7 +58,7 @@ class OpTable : public testing::TestWithParam<std::tuple<OpCase, std::string>> {
 TEST_P(OpTable, AgreesWithTheReference) {
   const auto& [row, back_end] = GetParam();
   std::unique_ptr<Device> device = open_back_end(back_end);
-  if (!device) {
+  if (!device || (!device->info().has_f64 && row.expression.find("f64") != std::string::npos)) {
     GTEST_SKIP();
   }
   Engine engine(std::move(device));

@@ -48,6 +48,13 @@ void BackEndTest::SetUp() {
   }
 }
 
+void LongBackEndTest::SetUp() {
+  BackEndTest::SetUp();
+  if (!IsSkipped() && takes_a_sample(engine().device())) {
+    GTEST_SKIP();
+  }
+}
+
 std::unique_ptr<Engine> BackEndTest::another_engine(DeviceOptions options, std::uint64_t seed) {
   std::unique_ptr<Device> device = open_back_end(GetParam(), options);
   return device ? std::make_unique<Engine>(std::move(device), seed) : nullptr;

@@ -33,6 +33,12 @@ class BackEndTest : public testing::TestWithParam<std::string> {
   std::unique_ptr<Engine> engine_;
 };
 
+/// One that is also skipped where takes_a_sample() holds.
+class LongBackEndTest : public BackEndTest {
+ protected:
+  void SetUp() override;
+};
+
 #define TAPE_ON_EACH_BACK_END(suite)                                              \
   INSTANTIATE_TEST_SUITE_P(On, suite, testing::ValuesIn(tape::test::back_ends()), \
                            [](const auto& each) { return each.param; })

@@ -62,10 +62,13 @@ class Tool {
   TemporaryFolder folder;
 };
 
-class Cli : public BackEndTest {
+template <typename Base>
+class ToolTest : public Base {
  protected:
-  static std::string on_device() { return " --device " + GetParam(); }
+  static std::string on_device() { return " --device " + Base::GetParam(); }
 };
+
+class Cli : public ToolTest<LongBackEndTest> {};
 
 #define TAPE_ON_EACH_DEVICE(suite)                                                        \
   INSTANTIATE_TEST_SUITE_P(On, suite, testing::Values("cpu", "cuda", "opencl", "webgpu"), \

@@ -4,7 +4,7 @@
 namespace tape::test {
 namespace {
 
-class Examining : public Cli {};
+class Examining : public ToolTest<BackEndTest> {};
 TAPE_ON_EACH_DEVICE(Examining);
 
 TEST_P(Examining, RandomProgramsAgree) {

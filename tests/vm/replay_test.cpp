@@ -181,6 +181,9 @@ TEST_P(Replay, RunningOutOfMemoryLeavesTheEngineWorking) {
 }
 
 TEST_P(Replay, AFailureOfAnyOneAllocationLeavesTheEngineWorking) {
+  if (takes_a_sample(engine().device())) {
+    GTEST_SKIP();
+  }
   const Tape tape = compile_source(std::string(mlp_source()));
   const NamedTensors inputs = {{"images", uniform_tensor(DType::U8, {3, 28, 28}, 0, 255, 1)},
                                {"labels", uniform_tensor(DType::U8, {3}, 0, 10, 2)}};
