@@ -16,6 +16,10 @@ endfunction()
 tape_shared_library(tape c/descriptions.cpp c/dlpack.cpp c/engines.cpp c/modules.cpp c/programs.cpp c/tensors.cpp)
 target_link_libraries(tape PRIVATE tape_devices tape_vm dlpack::dlpack)
 
+if(TAPE_RUN_ONLY)
+  return()
+endif()
+
 tape_shared_library(tape_compiler_api c/compiler.cpp c/verify.cpp)
 target_link_libraries(tape_compiler_api PRIVATE tape_verify)
 set_target_properties(tape_compiler_api PROPERTIES OUTPUT_NAME tape_compiler EXPORT_NAME compiler)

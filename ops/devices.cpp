@@ -103,11 +103,11 @@ std::unique_ptr<Device> open_device(std::string_view id, const DeviceOptions& op
   const std::string_view name = id.substr(0, id.find(':'));
   const std::string_view number = name == id ? "0" : id.substr(name.size() + 1);
   unsigned ordinal = 0;
-  const auto [end, error] = std::from_chars(number.begin(), number.end(), ordinal);
+  const auto [end, error] = std::from_chars(number.data(), number.data() + number.size(), ordinal);
   std::vector<std::string> names = {"auto"};
   for (const BackEnd& back_end : back_ends()) {
     names.push_back(back_end.name);
-    if (back_end.name != name || error != std::errc() || end != number.end()) {
+    if (back_end.name != name || error != std::errc() || end != number.data() + number.size()) {
       continue;
     }
     const std::vector<DeviceInfo> devices = back_end.devices();

@@ -221,6 +221,10 @@ TEST_P(Replay, OffsetsPass32Bits) {
     export fn make() -> x { x = f16(arange(rows * 512) == rows * 512 - 1).reshape(rows, 512) * 30 }
     export fn f(x: f16[rows, 512]) -> y { y = softmax(x) }
     export fn ends(y: f16[rows, 512]) -> z { z = stack([min(y[0]), max(y[0]), y[-1, -1]]) })"));
+  if (GetParam() == "webgpu") {
+    EXPECT_TRUE(fails_with(ErrorCode::Device, {"test.tl:3", "2^31 elements"}, [&] { program.prepare(0); }));
+    return;
+  }
   for (FunctionId function = 0; function < 3; ++function) {
     program.prepare(function)->launch();
   }
