@@ -90,7 +90,7 @@ class WgslDialect final : public portable::PortableDialect {
 
   std::string unroll(int /*times*/) const override { return ""; }
   std::optional<std::string> loop_constant(Text name, int value) const override {
-    return unrolls() ? std::optional(fmt::format("const {} = {}i", name, value)) : std::nullopt;
+    return fmt::format("const {} = {}i", name, value);
   }
   std::string below(Text value, Text limit) const override {
     return call(Opcode::Less, DType::U64, {value, limit});
