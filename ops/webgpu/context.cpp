@@ -1,5 +1,6 @@
 #include "ops/webgpu/context.h"
 
+#include <thread>
 #include <utility>
 
 #include "ops/webgpu/wgsl_dialect.h"
@@ -203,7 +204,12 @@ void Context::wait() {
   if (std::exchange(has_unsubmitted_writes_, false)) {
     wgpu().wgpuQueueSubmit(queue_.get(), 0, nullptr);
   }
-  wgpu().wgpuDevicePoll(device_.get(), 1, nullptr);
+  // A thread that sleeps wakes late, so short work is polled for.
+  const auto patience = std::chrono::steady_clock::now() + std::chrono::milliseconds(1);
+  for (bool sleeps = false; wgpu().wgpuDevicePoll(device_.get(), sleeps ? 1 : 0, nullptr) == 0 && !sleeps;) {
+    std::this_thread::yield();
+    sleeps = std::chrono::steady_clock::now() > patience;
+  }
   staged_bytes_ = 0;
   check("finish its work");
 }

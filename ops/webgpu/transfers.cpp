@@ -8,6 +8,8 @@ namespace tape::webgpu {
 namespace {
 
 constexpr Bytes kWord = 4;
+constexpr Bytes kSpareBytes = 1 << 20;
+constexpr std::size_t kMostSpares = 4;
 
 Placement after(Placement place, Bytes bytes) { return {place.memory, place.offset + bytes}; }
 
@@ -48,11 +50,19 @@ void Transfers::start_download(std::span<std::byte> to, Placement from) {
   if (to.empty()) {
     return;
   }
-  const Bytes skew = from.offset % kWord;
-  const Bytes size = rounded_up(skew + std::ssize(to), kWord);
-  Owned<WGPUBuffer> staging = context_.create_buffer(size, WGPUBufferUsage_MapRead | WGPUBufferUsage_CopyDst);
-  context_.submit([&] { context_.copy({staging.get(), 0, size}, range_at(after(from, -skew), size)); });
-  downloads_.push_back({std::move(staging), skew, to});
+  Download download{nullptr, from.offset % kWord, to};
+  const Bytes size = download.size();
+  if (size <= kSpareBytes && !spares_.empty()) {
+    download.staging = std::move(spares_.back());
+    spares_.pop_back();
+  } else {
+    download.staging = context_.create_buffer(std::max(size, kSpareBytes),
+                                              WGPUBufferUsage_MapRead | WGPUBufferUsage_CopyDst);
+  }
+  context_.submit([&] {
+    context_.copy({download.staging.get(), 0, size}, range_at(after(from, -download.skew), size));
+  });
+  downloads_.push_back(std::move(download));
 }
 
 void Transfers::copy(Placement to, Placement from, Bytes size) {
@@ -81,9 +91,12 @@ void Transfers::finish() {
     context_.wait();
   }
   for (const Download& each : std::exchange(downloads_, {})) {
-    context_.read(
-        {each.staging.get(), 0, rounded_up(each.skew + std::ssize(each.to), kWord)},
-        [&](const std::byte* start) { std::memcpy(each.to.data(), start + each.skew, each.to.size()); });
+    context_.read({each.staging.get(), 0, each.size()}, [&](const std::byte* start) {
+      std::memcpy(each.to.data(), start + each.skew, each.to.size());
+    });
+    if (each.size() <= kSpareBytes && spares_.size() < kMostSpares) {
+      spares_.push_back(each.staging);
+    }
   }
 }
 

@@ -21,6 +21,8 @@ class Transfers {
     Owned<WGPUBuffer> staging;
     Bytes skew;
     std::span<std::byte> to;
+
+    Bytes size() const { return rounded_up(skew + std::ssize(to), 4); }
   };
 
   void upload_inside_word(Placement to, std::span<const std::byte> from);
@@ -28,6 +30,8 @@ class Transfers {
 
   Context& context_;
   std::vector<Download> downloads_;
+  /// Staging for small downloads. Making and freeing one takes a driver far longer than the download.
+  std::vector<Owned<WGPUBuffer>> spares_;
 };
 
 }  // namespace tape::webgpu

@@ -1,4 +1,5 @@
-/* run_tape TAPE OUTPUTS: runs a tape's only function, which has no inputs, on the CPU, and saves its outputs. */
+/* run_tape TAPE OUTPUTS: runs a tape's only function, which has no inputs, on the CPU, and saves its outputs.
+ */
 #include <stdio.h>
 #include <tape/tape.h>
 
