@@ -185,15 +185,16 @@ void Context::write(Range to, const void* from) {
 
 void Context::read(Range from, const std::function<void(const std::byte*)>& use) {
   const std::lock_guard lock(mutex_);
-  const auto mapped = [](WGPUMapAsyncStatus status, WGPUStringView message, void* /*first*/,
-                         void* /*second*/) {
+  const auto mapped = [](WGPUMapAsyncStatus status, WGPUStringView message, void* done, void* /*second*/) {
     if (status != WGPUMapAsyncStatus_Success) {
       first_error = "mapping failed: " + text_of(message);
     }
+    *static_cast<bool*>(done) = true;
   };
+  bool done = false;
   wgpu().wgpuBufferMapAsync(from.buffer, WGPUMapMode_Read, from.offset, from.size,
-                            {.mode = WGPUCallbackMode_AllowSpontaneous, .callback = mapped});
-  wait();
+                            {nullptr, WGPUCallbackMode_AllowSpontaneous, mapped, &done});
+  poll_until(done);
   use(static_cast<const std::byte*>(
       wgpu().wgpuBufferGetConstMappedRange(from.buffer, from.offset, from.size)));
   wgpu().wgpuBufferUnmap(from.buffer);
@@ -204,13 +205,23 @@ void Context::wait() {
   if (std::exchange(has_unsubmitted_writes_, false)) {
     wgpu().wgpuQueueSubmit(queue_.get(), 0, nullptr);
   }
-  // A thread that sleeps wakes late, so short work is polled for.
-  const auto patience = std::chrono::steady_clock::now() + std::chrono::milliseconds(1);
-  for (bool sleeps = false; wgpu().wgpuDevicePoll(device_.get(), sleeps ? 1 : 0, nullptr) == 0 && !sleeps;) {
-    std::this_thread::yield();
-    sleeps = std::chrono::steady_clock::now() > patience;
-  }
+  const auto ended = [](WGPUQueueWorkDoneStatus /*status*/, void* done, void* /*second*/) {
+    *static_cast<bool*>(done) = true;
+  };
+  bool done = false;
+  wgpu().wgpuQueueOnSubmittedWorkDone(queue_.get(),
+                                      {nullptr, WGPUCallbackMode_AllowSpontaneous, ended, &done});
+  poll_until(done);
   staged_bytes_ = 0;
+}
+
+/// A thread that sleeps wakes late, so short work is polled for.
+void Context::poll_until(const bool& done) {
+  const auto patience = std::chrono::steady_clock::now() + std::chrono::milliseconds(1);
+  while (!done) {  // NOLINT(bugprone-infinite-loop)
+    wgpu().wgpuDevicePoll(device_.get(), std::chrono::steady_clock::now() > patience ? 1 : 0, nullptr);
+    std::this_thread::yield();
+  }
   check("finish its work");
 }
 

@@ -54,7 +54,7 @@ class Context : public std::enable_shared_from_this<Context> {
 
   /// Offsets and sizes are multiples of 4. The write comes before all that is submitted later.
   void write(Range to, const void* from);
-  /// Waits for all submitted work, and shows `use` the start of a buffer that can be mapped.
+  /// Waits for the work that fills a buffer that can be mapped, and shows it to `use`.
   void read(Range from, const std::function<void(const std::byte*)>& use);
   void wait();
 
@@ -73,6 +73,8 @@ class Context : public std::enable_shared_from_this<Context> {
  private:
   /// Throws if a call of this thread has failed since the last check.
   static void check(std::string_view action, ErrorCode code = ErrorCode::Device);
+  /// A callback sets `done`.
+  void poll_until(const bool& done);
   void begin();
   void end_pass();
   void end();

@@ -45,6 +45,7 @@ struct Wgpu {
   TAPE_IMPORT(wgpuDeviceRelease);
   TAPE_IMPORT(wgpuInstanceEnumerateAdapters);
   TAPE_IMPORT(wgpuPipelineLayoutRelease);
+  TAPE_IMPORT(wgpuQueueOnSubmittedWorkDone);
   TAPE_IMPORT(wgpuQueueRelease);
   TAPE_IMPORT(wgpuQueueSubmit);
   TAPE_IMPORT(wgpuQueueWriteBuffer);

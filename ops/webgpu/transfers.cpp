@@ -87,10 +87,9 @@ void Transfers::finish() {
   if (portable::is_exiting()) {
     return;
   }
-  if (downloads_.empty()) {
-    context_.wait();
-  }
-  for (const Download& each : std::exchange(downloads_, {})) {
+  const std::vector<Download> started = std::exchange(downloads_, {});
+  context_.wait();
+  for (const Download& each : started) {
     context_.read({each.staging.get(), 0, each.size()}, [&](const std::byte* start) {
       std::memcpy(each.to.data(), start + each.skew, each.to.size());
     });
