@@ -55,7 +55,6 @@ INLINE $Value acos_Float($Value a) { return acos(a); }
 INLINE $Value atan_Float($Value a) { return atan(a); }
 INLINE $Value sinh_Float($Value a) { return sinh(a); }
 INLINE $Value cosh_Float($Value a) { return cosh(a); }
-INLINE $Value tanh_Float($Value a) { return tanh(a); }
 INLINE $Value asinh_Float($Value a) { return asinh(a); }
 INLINE $Value acosh_Float($Value a) { return acosh(a); }
 INLINE $Value atanh_Float($Value a) { return atanh(a); }
@@ -63,6 +62,8 @@ INLINE $Value erf_Float($Value a) { return erf(a); }
 INLINE $Value floor_Float($Value a) { return floor(a); }
 INLINE $Value ceil_Float($Value a) { return ceil(a); }
 INLINE $Value trunc_Float($Value a) { return trunc(a); }
+// Some libraries never quite reach 1.
+INLINE $Value tanh_Float($Value a) { return fabs(a) > 20 ? sign(a) : tanh(a); }
 INLINE $Value round_Float($Value a) { return rint(a); }
 INLINE $Value negative_Float($Value a) { return -a; }
 INLINE $Value abs_Float($Value a) { return fabs(a); }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/fallbacks.h"
+#include "ops/kernel_analysis.h"
 #include "ops/portable/draws.h"
 #include "ops/portable/tiled_product.h"
 #include "ops/vector_product.h"
@@ -119,6 +120,14 @@ class PortableExecutable final : public Executable {
     if (schedule.wide_index && !device_.has_wide_indices()) {
       fail(ErrorCode::Device, "the device cannot index 2^31 elements");
     }
+    const std::int64_t visits = product_of(kernel.inner).evaluate(block.symbols) / schedule.splits /
+                                schedule.row_threads / (schedule.along_rows ? schedule.vector : 1);
+    const auto passes =
+        std::ranges::count_if(KernelAnalysis(kernel).passes, &KernelAnalysis::Pass::visits_elements);
+    if (schedule.row_groups > 0 && visits > device_.most_turns() / std::max<std::int64_t>(passes, 1)) {
+      fail(ErrorCode::Device, "its rows are too long for a device that ends loops after {} turns",
+           device_.most_turns());
+    }
     PrintedLaunches printed = print_kernel(kernel, block, schedule, device_.dialect());
     for (PrintedKernel& each : printed.kernels) {
       add_launch(std::move(each), block);
@@ -136,8 +145,10 @@ class PortableExecutable final : public Executable {
       add_kernel(*whole, block);
       return;
     }
+    const bool is_short = matmul.left.shape[2].evaluate(block.symbols) < device_.most_turns() / 2;
     if (std::optional<PrintedKernel> tiled =
-            print_tiled_product(matmul, block, device_.limits(), device_.dialect())) {
+            is_short ? print_tiled_product(matmul, block, device_.limits(), device_.dialect())
+                     : std::nullopt) {
       add_launch(std::move(*tiled), block);
       end_step(accesses_of(Matmul{matmul.left, matmul.right, matmul.product}), 0);
     } else {

@@ -29,6 +29,8 @@ class PortableDevice : public Device {
   virtual const PortableDialect& dialect() const = 0;
   virtual GpuLimits limits() const = 0;
   virtual bool has_wide_indices() const = 0;
+  /// How many turns one thread may take, in all its loops.
+  virtual std::int64_t most_turns() const { return std::numeric_limits<std::int64_t>::max(); }
   /// Throws if the kernel is beyond the device's limits.
   virtual std::unique_ptr<Launcher> launcher(PrintedKernel kernel, const Block& block) = 0;
   /// Called with the launchers of a block's generated kernels, before any is bound.

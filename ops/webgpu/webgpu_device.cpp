@@ -78,6 +78,8 @@ class WebGpuDevice final : public portable::PortableDevice {
 
   const portable::PortableDialect& dialect() const override { return webgpu::dialect(!info().software); }
   bool has_wide_indices() const override { return false; }
+  /// Lavapipe leaves a thread's loops after 65,535 turns in all, with no word of it.
+  std::int64_t most_turns() const override { return info().software ? 60000 : PortableDevice::most_turns(); }
 
   GpuLimits limits() const override {
     const WGPULimits& given = context_->limits();

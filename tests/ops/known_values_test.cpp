@@ -93,10 +93,12 @@ const std::vector<Known>& known_values() {
 class KnownValues : public BackEndTest {};
 
 TEST_P(KnownValues, HoldAtRunTimeAndWhenFolded) {
+  Engine cpu(open_back_end("cpu"));
   for (const Known& row : known_values()) {
     SCOPED_TRACE(row.expression);
-    const HostTensor x =
-        run_source(engine(), fmt::format("export fn f() -> y {{ y = tensor({}) }}", row.x)).at("y");
+    const HostTensor x = run_source(takes_a_sample(engine().device()) ? cpu : engine(),
+                                    fmt::format("export fn f() -> y {{ y = tensor({}) }}", row.x))
+                             .at("y");
     const std::string given =
         fmt::format("export fn f(x: {}) -> y {{ y = {} }}", to_string(x.type(), x.shape()), row.expression);
     const std::string folded =

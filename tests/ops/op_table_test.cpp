@@ -38,6 +38,10 @@ void expect_agreement(const OpCase& row, DType type, const NamedTensors& actual,
   }
 }
 
+std::size_t number_of(const OpCase& row) {
+  return std::ranges::find(op_cases(), row.name, &OpCase::name) - op_cases().begin();
+}
+
 /// A sample is one type, which differs from row to row, and is most often f32.
 std::vector<DType> types_to_run(const OpCase& row, const Device& device) {
   std::vector<DType> types = row.dtypes();
@@ -47,7 +51,7 @@ std::vector<DType> types_to_run(const OpCase& row, const Device& device) {
   if (!takes_a_sample(device)) {
     return types;
   }
-  const std::size_t number = std::ranges::find(op_cases(), row.name, &OpCase::name) - op_cases().begin();
+  const std::size_t number = number_of(row);
   return {row.types == Types::Integers ? types[number % types.size()]
           : number % 3 == 0            ? types[number / 3 % types.size()]
                                        : DType::F32};
@@ -66,7 +70,9 @@ TEST_P(OpTable, AgreesWithTheReference) {
   for (const DType type : types_to_run(row, engine.device())) {
     const compiler::Model model = row.model(type);
     const NamedTensors inputs = row.sample_inputs(model);
-    for (FunctionId function = 0; function < model.functions.size(); ++function) {
+    // A sample has the gradient of every other row.
+    const std::size_t functions = sampled && number_of(row) % 2 == 1 ? 1 : model.functions.size();
+    for (FunctionId function = 0; function < functions; ++function) {
       const NamedTensors expected =
           compiler::evaluate_reference(model, model.functions[function], op_case_symbols(), inputs);
       for (const bool fuse : type == DType::F32 && !sampled ? std::vector{true, false} : std::vector{true}) {

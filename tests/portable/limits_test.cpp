@@ -78,6 +78,7 @@ TEST_P(Limits, ProductsOfEveryLayoutAreExact) {
       {DType::F32, {3, 45, 37}, {37, 2901}, "x @ y"},
       {DType::F16, {150, 60, 9}, {150, 9, 50}, "x @ y"},
       {DType::BF16, {2, 20, 36}, {2, 12, 36}, "x @ y.mT"},
+      {DType::F32, {33, 70000}, {70000, 8}, "x @ y"},
       {DType::F32, {19, 70}, {70, 23}, "x[::-1, 1:] @ y[1:, ::2]"}};
   Engine cpu(open_back_end("cpu_baseline"));
   for (const auto& [type, left, right, expression] : rows) {

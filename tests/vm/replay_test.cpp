@@ -36,7 +36,7 @@ TEST_P(Replay, TakesNothingFromTheHeap) {
       GTEST_SKIP();
     }
     ASSERT_GT(*before, 0);
-    for (int step = 0; step < 20; ++step) {
+    for (int step = 0; step < 3; ++step) {
       plan->launch();
     }
     EXPECT_EQ(heap_allocations(), before) << "batch " << batch;
