@@ -22,7 +22,7 @@ void note_error(const WGPUDevice* /*device*/, WGPUErrorType /*type*/, WGPUString
 
 void note_loss(const WGPUDevice* device, WGPUDeviceLostReason reason, WGPUStringView message, void* first,
                void* second) {
-  if (reason != WGPUDeviceLostReason_InstanceDropped) {
+  if (reason == WGPUDeviceLostReason_Unknown) {
     note_error(device, WGPUErrorType_Unknown, message, first, second);
   }
 }
