@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <mutex>
 
 #include "compiler/language/operators.h"
 #include "compiler/library/library.h"
@@ -33,6 +34,21 @@ Object number_from(std::string text) {
   fail(ErrorCode::BadInput, "'{}' is not a number that fits 64 bits", text.substr(0, 40));
 }
 
+/// The library's texts are few and fixed, and parsing them is most of the work for a small program.
+const Statements& parsed_once(Source source) {
+  static std::mutex mutex;
+  static std::deque<std::pair<std::unique_ptr<const Source>, Statements>> parsed;
+  const std::lock_guard lock(mutex);
+  const auto found =
+      std::ranges::find_if(parsed, [&](const auto& each) { return each.first->text == source.text; });
+  if (found != parsed.end()) {
+    return found->second;
+  }
+  auto kept = std::make_unique<const Source>(std::move(source));
+  Statements statements = parse_source(*kept);
+  return parsed.emplace_back(std::move(kept), std::move(statements)).second;
+}
+
 }  // namespace
 
 Interpreter::Interpreter(Tracer& tracer, Declare declare) : tracer_(tracer), declare_(std::move(declare)) {
@@ -57,6 +73,9 @@ Object Interpreter::define(Builtin builtin, std::optional<Definition> signature)
 }
 
 const Statements& Interpreter::parse(Source source) {
+  if (source.is_library) {
+    return parsed_once(std::move(source));
+  }
   if (source.text.starts_with("\xef\xbb\xbf")) {
     source.text.erase(0, 3);
   }

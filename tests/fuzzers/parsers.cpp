@@ -28,6 +28,20 @@ void run_if_valid(const Tape& tape) {
   }
 }
 
+/// The folder does not exist, so no external data is found. Under sanitizers, a sort with the default bound
+/// would take so long to compile as to look like a hang.
+compiler::Model imported(const std::string& file) {
+  compiler::SourceOptions options{{{"precision", file.size() % 4 == 0 ? "f16" : "f32"}}};
+  const auto trace = [&] {
+    return compiler::trace_file("nowhere/fuzz.onnx", SharedBytes::from(file), options);
+  };
+  compiler::Model model = trace();
+  for (const Symbol& symbol : model.symbols) {
+    options.bounds[symbol.name] = 16;
+  }
+  return options.bounds.empty() ? model : trace();
+}
+
 void read_with(std::string_view parser, const std::string& file) {
   if (parser == "tape") {
     run_if_valid(decode_tape(SharedBytes::from(file)));
@@ -36,10 +50,7 @@ void read_with(std::string_view parser, const std::string& file) {
   } else if (parser == "source") {
     compiler::compile(compiler::trace_source("fuzz.tl", file));
   } else if (parser == "onnx") {
-    // The folder does not exist, so no external data is found.
-    const compiler::SourceOptions options{{{"precision", file.size() % 4 == 0 ? "f16" : "f32"}}};
-    run_if_valid(
-        compiler::compile(compiler::trace_file("nowhere/fuzz.onnx", SharedBytes::from(file), options)));
+    run_if_valid(compiler::compile(imported(file)));
   } else {
     decode_tensors(SharedBytes::from(file));
   }

@@ -181,6 +181,22 @@ def test_same_padding_keeps_sizes_simple_through_many_strides(tmp_path):
         imported.check(x0=random(1, 2, length))
 
 
+@pytest.mark.parametrize("reduction", ["none", "add"])
+def test_a_scatter_of_dynamic_size(tmp_path, reduction):
+    model = model_of(
+        f"""(float[a, b] x, int64[a, c] i, float[a, c] u) => (y) {{
+            y = ScatterElements<axis = 1, reduction = "{reduction}">(x, i, u) }}"""
+    )
+    Imported(tmp_path, model).check(x=random(2, 3), i=[[2, 0], [-2, 2]], u=random(2, 2))
+
+
+def test_softcap_leaves_a_hidden_key_hidden(tmp_path):
+    model = model_of(
+        "(float[1, 1, 2, 1] x) => (y) { y = Attention<is_causal = 1, softcap = 1.0>(x, x, x) }", 23
+    )
+    assert Imported(tmp_path, model).run(x=[[[[1], [5]]]])["y"][0, 0, 0, 0] == 1
+
+
 def test_integers_divide_toward_zero_and_exactly(tmp_path):
     imported = Imported(tmp_path, model_of("(int64[2] a, int64[2] b) => (y) { y = Div(a, b) }"))
     assert imported.run(a=ints(-7, 2**53 + 1), b=ints(4, 1))["y"].tolist() == [-1, 2**53 + 1]

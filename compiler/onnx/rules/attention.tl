@@ -38,9 +38,11 @@ fn Attention(Q, K, V, Mask = none, PastKey = none, PastValue = none, Lengths = n
   _one_of(qk_matmul_output_mode, [0, 1, 2, 3], "qk_matmul_output_mode")
   q, k, v = _with_heads(Q, q_num_heads), _with_heads(K, kv_num_heads), _with_heads(V, kv_num_heads)
   if PastKey != none { k, v = _concatenated([PastKey, k], 2), _concatenated([PastValue, v], 2) }
-  batch, heads, queries, size = q.shape
+  batch, heads, queries, size = q.shape[:3] + [_equated(q.shape[3], k.shape[3])]
+  q = _fit(q, [batch, heads, queries, size])
   k = _fit(k, [batch] + k.shape[1:3] + [size])
   v = _fit(v, k.shape[:3] + v.shape[3:])
+  assert _is_fixed(size) or scale != none, "with no scale, the size " + size + " of a head must be fixed with --set"
   scale = _or(scale, 1 / sqrt(size))
   plain = outputs < 4 and softcap <= 0 and softmax_precision != 11
   by_flag = plain and is_causal != 0 and Mask == none and Lengths == none and PastKey == none and queries == k.shape[2]
@@ -53,7 +55,8 @@ fn Attention(Q, K, V, Mask = none, PastKey = none, PastValue = none, Lengths = n
     keys, values = [repeat_interleave(_wide(x), heads // x.shape[1], 1) for x in [k, v]]
     scores = _wide(_wide(q) @ keys.mT) * scale
     masked = scores if bias == none else scores + bias
-    capped = tanh(masked / softcap) * softcap if softcap > 0 else masked
+    # A hidden key stays hidden.
+    capped = where(masked == -inf, masked, tanh(masked / softcap) * softcap) if softcap > 0 else masked
     open = any(capped != -inf, -1, true)
     shares = _as(where(open, softmax(where(open, _stashed(capped, softmax_precision), 0)), 0), scores)
     y, stages = _as(shares @ values, q), [scores, masked, capped, shares]
