@@ -13,7 +13,7 @@ function(tape_shared_library name)
   endif()
 endfunction()
 
-tape_shared_library(tape c/descriptions.cpp c/dlpack.cpp c/engines.cpp c/modules.cpp c/programs.cpp c/tensors.cpp)
+tape_shared_library(tape c/descriptions.cpp c/dlpack.cpp c/engines.cpp c/modules.cpp c/programs.cpp c/rings.cpp c/tensors.cpp)
 target_link_libraries(tape PRIVATE tape_devices tape_vm dlpack::dlpack)
 
 if(TAPE_RUN_ONLY)

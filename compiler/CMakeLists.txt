@@ -13,6 +13,7 @@ tape_library(tape_compiler
   passes/autodiff.cpp passes/composites.cpp passes/first_value.cpp passes/folding.cpp passes/gradient_rules.cpp
   passes/indexing_composites.cpp passes/layer_composites.cpp passes/loops.cpp passes/pipeline.cpp
   passes/region_gradients.cpp passes/simplify.cpp
+  graph/collectives.cpp lowering/early_collectives.cpp passes/ranks.cpp
   library/library.cpp)
 set_source_files_properties(library/library.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 tape_embed(tape_compiler

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "compiler/lowering/lowering.h"
+#include "compiler/passes/ranks.h"
 #include "ops/weights.h"
 
 namespace tape::compiler {
@@ -67,7 +68,8 @@ class TapeBuilder {
   }
 
   void add(const GraphFunction& source) {
-    GraphFunction function = run_passes(source, options_.passes);
+    GraphFunction function =
+        run_passes(has_collectives(source) ? on_one_rank(source) : source, options_.passes);
     note_index_limits(function.graph, function.inputs);
     // The passes drop the check of an index that selects nothing, and the reference does not.
     note_index_limits(source.graph, function.inputs);
@@ -79,12 +81,16 @@ class TapeBuilder {
       const Node& node = function.graph.nodes[output.node];
       frame.outputs.push_back(add_buffer({output.name, BufferClass::Output, node.type, node.shape}));
     }
-    for (const GraphFunction::Update& update : function.updates) {
-      tape_.buffers[update.variable].storage = BufferClass::State;
-    }
-    tape_.functions.push_back({function.name, frame.inputs, frame.outputs, function.graph.requirements,
-                               lower(function, frame, tape_.buffers, options_.fuse), function.internal,
-                               function.kernel});
+    add_lowered(function, frame);
+  }
+
+  /// Adds the form of function `id` that an engine with ranks runs.
+  void add_twin(const GraphFunction& source, FunctionId id) {
+    GraphFunction twin = run_passes(across_ranks(source, tape_.symbols), options_.passes);
+    twin.name += " across ranks";
+    twin.internal = true;
+    add_lowered(twin, {tape_.functions[id].inputs, variables_, tape_.functions[id].outputs});
+    tape_.functions.back().stands_for = id;
   }
 
   Tape finish() {
@@ -94,6 +100,15 @@ class TapeBuilder {
   }
 
  private:
+  void add_lowered(const GraphFunction& function, const FunctionBuffers& frame) {
+    for (const GraphFunction::Update& update : function.updates) {
+      tape_.buffers[update.variable].storage = BufferClass::State;
+    }
+    tape_.functions.push_back({function.name, frame.inputs, frame.outputs, function.graph.requirements,
+                               lower(function, frame, tape_.buffers, options_.fuse), function.internal,
+                               function.kernel});
+  }
+
   BufferId add_buffer(Buffer buffer) {
     tape_.buffers.push_back(std::move(buffer));
     return static_cast<BufferId>(tape_.buffers.size() - 1);
@@ -151,6 +166,11 @@ Tape compile(const Model& model, const CompileOptions& options) {
   TapeBuilder builder(model, options);
   for (const GraphFunction& function : model.functions) {
     builder.add(function);
+  }
+  for (FunctionId id = 0; id < model.functions.size(); ++id) {
+    if (!model.functions[id].internal && has_collectives(model.functions[id])) {
+      builder.add_twin(model.functions[id], id);
+    }
   }
   return builder.finish();
 }

@@ -399,8 +399,8 @@ class Evaluator {
       case Op::Matmul: return product(node, shape);
       case Op::Random:
         return tabulated(shape, [&](std::size_t index) {
-          return cell((node.numbers[0] != 0 ? normal_draw : uniform_draw)(*input(node, 0).data(),
-                                                                          *input(node, 1).data() + index));
+          return cell((node.numbers[0] != 0 ? normal_draw : uniform_draw)(
+              *input(node, 0).data(), input(node, 1).data()[input(node, 1).size() > 1 ? index : 0] + index));
         });
       case Op::ArgExtreme: return first_extreme(node, shape);
       case Op::Softmax:

@@ -146,6 +146,12 @@ class Query {
 }  // namespace
 
 void reference_layer(const Node& node, const CellInputs& inputs, const std::vector<Dense<Cell>>& results) {
+  if (is_collective(node.kind)) {
+    for (std::size_t index = 0; index < results.size(); ++index) {
+      std::copy_n(inputs[index].cells, count_of(inputs[index].shape), results[index].cells);
+    }
+    return;
+  }
   if (!is_attention(node.kind)) {
     convolve(node, inputs, results[0]);
     return;

@@ -2,7 +2,7 @@ find_package(Eigen3 3.4 REQUIRED GLOBAL)
 
 tape_library(tape_ops
   composites.cpp dependencies.cpp disk_cache.cpp fallbacks.cpp kernel_analysis.cpp kernel_printer.cpp kernel_schedule.cpp
-  monitored_device.cpp philox.cpp scalar_math.cpp shared_library.cpp signatures.cpp vector_product.cpp  weights.cpp)
+  monitored_device.cpp mpi.cpp philox.cpp scalar_math.cpp shared_library.cpp signatures.cpp vector_product.cpp weights.cpp)
 target_link_libraries(tape_ops PUBLIC tape_schema PRIVATE ZLIB::ZLIB ${CMAKE_DL_LIBS})
 
 add_subdirectory(cpu)

@@ -7,7 +7,15 @@
 
 namespace tape {
 
-inline bool is_attention(CompositeKind kind) { return kind >= CompositeKind::Attention; }
+inline bool is_attention(CompositeKind kind) {
+  return kind == CompositeKind::Attention || kind == CompositeKind::AttentionGradient;
+}
+inline bool is_collective(CompositeKind kind) { return kind >= CompositeKind::AllReduce; }
+
+inline bool is_collective(const Operation& operation) {
+  const auto* composite = std::get_if<Composite>(&operation);
+  return composite != nullptr && is_collective(composite->kind);
+}
 
 /// Each pair is for the height and the width.
 struct ConvolutionSettings {

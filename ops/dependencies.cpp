@@ -3,6 +3,18 @@
 #include <algorithm>
 
 namespace tape {
+namespace {
+
+/// A lane whose last step must end first anyway adds no false dependency. Failing that, the one longest idle
+/// is best.
+std::uint32_t lane_after(std::span<const std::int64_t> known, std::span<const std::int64_t> last) {
+  const auto* free =
+      std::mismatch(last.data(), last.data() + last.size(), known.data(), std::not_equal_to()).first;
+  return static_cast<std::uint32_t>(
+      free != last.data() + last.size() ? free - last.data() : std::ranges::min_element(last) - last.begin());
+}
+
+}  // namespace
 
 bool conflict(const Accesses& first, const Accesses& second) {
   const auto meet = [](const std::vector<BufferId>& some, const std::vector<BufferId>& others) {
@@ -61,11 +73,13 @@ void assign_lanes(std::span<Step> steps, std::span<const StepTraits> traits, std
   std::vector<Clock> clocks;
   Clock last(lanes, -1);
   std::optional<std::uint32_t> last_large;
+  const std::uint32_t usual = lanes - (std::ranges::any_of(traits, &StepTraits::background) ? 1 : 0);
   for (std::uint32_t index = 0; index < steps.size(); ++index) {
+    const bool large = !traits[index].small && !traits[index].background;
     Step& step = steps[index];
     std::vector<std::uint32_t> before = tracker.add(step.accesses, traits[index].faults);
-    for (const std::int64_t tail : last) {
-      if (tail >= 0 && !traits[index].small) {
+    for (const std::int64_t tail : std::span(last).first(usual)) {
+      if (tail >= 0 && large) {
         before.push_back(static_cast<std::uint32_t>(tail));
       }
     }
@@ -77,14 +91,7 @@ void assign_lanes(std::span<Step> steps, std::span<const StepTraits> traits, std
     for (const std::uint32_t earlier : before) {
       merge(known, clocks[earlier]);
     }
-    // A lane whose last step must end first anyway adds no false dependency.
-    step.lane = 0;
-    while (step.lane < lanes && known[step.lane] != last[step.lane]) {
-      ++step.lane;
-    }
-    if (step.lane == lanes) {
-      step.lane = static_cast<std::uint32_t>(std::ranges::min_element(last) - last.begin());
-    }
+    step.lane = traits[index].background ? usual : lane_after(known, std::span(last).first(usual));
     Clock clock = last[step.lane] < 0 ? Clock(lanes, -1) : clocks[last[step.lane]];
     for (const std::uint32_t earlier : before) {
       if (clock[steps[earlier].lane] < earlier) {
@@ -94,7 +101,7 @@ void assign_lanes(std::span<Step> steps, std::span<const StepTraits> traits, std
     }
     clock[step.lane] = last[step.lane] = index;
     clocks.push_back(std::move(clock));
-    last_large = traits[index].small ? last_large : index;
+    last_large = large ? index : last_large;
   }
 }
 

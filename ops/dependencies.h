@@ -37,6 +37,9 @@ struct StepTraits {
   bool faults = false;
   /// Whether the step leaves most of the device idle, so that others gain by running beside it.
   bool small = false;
+  /// Whether it mostly waits for a network. Such steps run in order on the last lane, and only what needs
+  /// them waits.
+  bool background = false;
 };
 
 /// Sets the lanes and waits of `steps` so that independent small ones overlap. Large ones stay in order

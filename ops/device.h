@@ -95,8 +95,11 @@ struct FaultRecord {
 /// The site of a loop that was cancelled on the device.
 inline constexpr std::uint64_t kCancelledSite = ~std::uint64_t{0};
 
+class Communicator;
 class Module;
+class Resident;
 struct ModuleCode;
+struct RingFunction;
 struct UserLaunch;
 
 /// A straight run of validated commands whose views have been checked under `symbols`.
@@ -242,6 +245,13 @@ class Device {
       fail(ErrorCode::BadInput, "{} has no streams", info().id);
     }
   }
+  /// Compiles a ring's function. The CPU needs none, since a thread can run what it prepares.
+  virtual std::shared_ptr<Resident> make_resident(const RingFunction& /*function*/) {
+    fail(ErrorCode::BadInput, "{} has no rings; cuda and cpu have", info().id);
+  }
+  /// Whether blocks that are prepared from now on may hold collectives, which run among these ranks. If not,
+  /// they pass through the host. Null ends that.
+  virtual bool use_communicator(const std::shared_ptr<Communicator>& /*communicator*/) { return false; }
   virtual std::shared_ptr<Module> load_module(const ModuleCode& /*code*/) {
     fail(ErrorCode::BadInput, "{} cannot load kernels; it runs their .tl definitions", info().id);
   }

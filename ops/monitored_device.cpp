@@ -80,6 +80,15 @@ class MonitoredDevice final : public Device {
   void use_stream(void* stream) override { inner_->use_stream(stream); }
   std::shared_ptr<Module> load_module(const ModuleCode& code) override { return inner_->load_module(code); }
 
+  bool use_communicator(const std::shared_ptr<Communicator>& communicator) override {
+    return inner_->use_communicator(communicator);
+  }
+
+  std::shared_ptr<Resident> make_resident(const RingFunction& function) override {
+    report(*monitor_, "compile a ring");
+    return inner_->make_resident(function);
+  }
+
   std::shared_ptr<Memory> allocate(Bytes size) override {
     report(*monitor_, "allocate {} bytes", size);
     const auto counted = std::make_shared<CountedMemory>(monitor_, size);

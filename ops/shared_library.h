@@ -16,6 +16,18 @@ class SharedLibrary {
     return reinterpret_cast<Function*>(symbol(name));
   }
 
+  /// For a library whose header the build does not have. It becomes whichever function pointer it is assigned
+  /// to.
+  struct Imported {
+    void* address;
+
+    template <typename Function>
+    operator Function*() const {  // NOLINT(google-explicit-constructor)
+      return reinterpret_cast<Function*>(address);
+    }
+  };
+  Imported imported(const char* name) const { return {symbol(name)}; }
+
   void* handle() const { return handle_; }
 
  private:

@@ -42,9 +42,14 @@ std::string_view name_of(FillKind kind) {
 }
 
 std::string_view name_of(CompositeKind kind) {
-  constexpr std::array<std::string_view, 5> kNames = {"convolution", "convolution_input_gradient",
-                                                      "convolution_weight_gradient", "attention",
-                                                      "attention_gradient"};
+  constexpr std::array<std::string_view, 8> kNames = {"convolution",
+                                                      "convolution_input_gradient",
+                                                      "convolution_weight_gradient",
+                                                      "attention",
+                                                      "attention_gradient",
+                                                      "all_reduce",
+                                                      "broadcast",
+                                                      "all_gather"};
   return kNames.at(static_cast<std::size_t>(kind));
 }
 

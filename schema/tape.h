@@ -125,7 +125,10 @@ enum class CompositeKind : std::uint8_t {
   ConvolutionInputGradient,
   ConvolutionWeightGradient,
   Attention,
-  AttentionGradient
+  AttentionGradient,
+  AllReduce,
+  Broadcast,
+  AllGather
 };
 
 std::string_view name_of(CompositeKind kind);
@@ -172,6 +175,7 @@ struct Function {
   Commands commands;
   bool internal = false;
   std::string kernel = {};
+  std::optional<FunctionId> stands_for = {};
 };
 
 struct Tape {

@@ -223,7 +223,8 @@ class ProgramReader {
             list<Requirement>(function.requirements()),
             list<Command>(function.commands()),
             function.internal(),
-            text(function.kernel())};
+            text(function.kernel()),
+            function.stands_for()};
   }
 
   SharedBytes weights_;

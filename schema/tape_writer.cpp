@@ -193,7 +193,7 @@ class ProgramWriter {
     const auto commands = list(function.commands);
     const auto kernel = builder_.CreateSharedString(function.kernel);
     return format::CreateFunction(builder_, name, inputs, outputs, requirements, commands, function.internal,
-                                  kernel);
+                                  kernel, function.stands_for);
   }
 
   template <typename Item>

@@ -289,7 +289,7 @@ class Parser {
 
   Composite composite(int depth) {
     const auto views = [&] { return list("(", ")", [&] { return view(); }); };
-    Composite result{one_of(CompositeKind::AttentionGradient, "a kind of composite"), views(), {}, {}, 1, {}};
+    Composite result{one_of(CompositeKind::AllGather, "a kind of composite"), views(), {}, {}, 1, {}};
     in_.expect("->");
     result.outputs = views();
     result.numbers = list("[", "]", [&] { return in_.number<std::int64_t>(); });
@@ -345,6 +345,9 @@ class Parser {
     function.outputs = buffer_list();
     function.internal = in_.accept("internal");
     function.kernel = in_.accept("kernel") ? in_.string() : "";
+    if (in_.accept("stands_for")) {
+      function.stands_for = in_.number<FunctionId>();
+    }
     in_.expect("{");
     while (in_.accept("require")) {
       const LocationId place = location();

@@ -42,9 +42,10 @@ class Printer {
     }
     for (const Function& function : tape_.functions) {
       text_ += '\n';
-      open(fmt::format("function {} {} -> {}{}{}", quote(function.name), text_of(function.inputs),
+      open(fmt::format("function {} {} -> {}{}{}{}", quote(function.name), text_of(function.inputs),
                        text_of(function.outputs), function.internal ? " internal" : "",
-                       function.kernel.empty() ? "" : " kernel " + quote(function.kernel)));
+                       function.kernel.empty() ? "" : " kernel " + quote(function.kernel),
+                       function.stands_for ? fmt::format(" stands_for {}", *function.stands_for) : ""));
       for (const Requirement& requirement : function.requirements) {
         line(fmt::format("require at l{} {} {}", requirement.location, text_of(requirement.size),
                          quote(requirement.message)));

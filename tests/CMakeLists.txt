@@ -7,7 +7,7 @@ add_executable(tape_tests
   schema/frozen_test.cpp schema/size_test.cpp schema/tape_file_test.cpp schema/tensor_files_test.cpp
   support/allocation_counter.cpp support/harness.cpp
   tools/cli_test.cpp tools/compare_test.cpp tools/docs_test.cpp tools/planted_faults_test.cpp
-  tools/table_test.cpp tools/verify_test.cpp
+  tools/ranks_test.cpp tools/ring_test.cpp tools/table_test.cpp tools/verify_test.cpp
   vm/commands_test.cpp vm/composite_test.cpp vm/memory_plan_test.cpp vm/replay_test.cpp)
 set_source_files_properties(support/allocation_counter.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 tape_embed(tape_tests ../README.md ../docs/host-api.md ../docs/language.md ../docs/python.md ../docs/tape-format.md ../models/mlp.tl)
@@ -23,7 +23,7 @@ target_link_libraries(tape_tests PRIVATE
 add_dependencies(tape_tests tape_tool)
 
 add_executable(tape_api_tests
-  bindings/builder_test.cpp bindings/misuse_test.cpp bindings/running_test.cpp bindings/tensors_test.cpp)
+  bindings/builder_test.cpp bindings/misuse_test.cpp bindings/rings_test.cpp bindings/running_test.cpp bindings/tensors_test.cpp)
 target_compile_options(tape_api_tests PRIVATE -O0 -Wno-missing-field-initializers)
 target_include_directories(tape_api_tests PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(tape_api_tests PRIVATE tape tape_compiler_api dlpack::dlpack Eigen3::Eigen xtensor GTest::gtest_main)

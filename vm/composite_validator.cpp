@@ -42,6 +42,41 @@ Signature attention_signature(const Composite& composite, const Signature& given
   return wanted;
 }
 
+bool is_valid_collective(const Composite& collective, const Signature& given) {
+  const auto is_dense = [](const View& view) {
+    const Sizes dense = row_major_strides(view.shape);
+    bool packed = true;
+    for (std::size_t axis = 0; axis < dense.size(); ++axis) {
+      packed = packed && (view.shape[axis] == 1 || view.strides[axis] == dense[axis]);
+    }
+    return packed;
+  };
+  const std::size_t count = collective.inputs.size();
+  const bool sums = collective.kind == CompositeKind::AllReduce;
+  bool valid = count > 0 && collective.outputs.size() == count &&
+               (sums ? bytes_of(given[0].first) >= 4 : count == 1) &&
+               collective.numbers.size() == (collective.kind == CompositeKind::Broadcast ? 1 : 0) &&
+               std::ranges::all_of(collective.inputs, is_dense) &&
+               std::ranges::all_of(collective.outputs, is_dense);
+  for (std::size_t index = 0; valid && index < count; ++index) {
+    auto [type, shape] = given[count + index];
+    const bool gathers = collective.kind == CompositeKind::AllGather;
+    valid = type == given[0].first && given[index].first == type && !(gathers && shape.empty()) &&
+            Sizes(shape.begin() + (gathers ? 1 : 0), shape.end()) == given[index].second;
+  }
+  return valid;
+}
+
+bool is_valid_layer(const Composite& composite, const Signature& given) {
+  const std::size_t outputs = composite.kind == CompositeKind::AttentionGradient ? 3
+                              : composite.kind == CompositeKind::Attention && composite.outputs.size() > 1
+                                  ? 2
+                                  : 1;
+  return given.size() >= 3 && composite.outputs.size() == outputs && is_float(given[0].first) &&
+         given == (is_attention(composite.kind) ? attention_signature(composite, given)
+                                                : convolution_signature(composite, given));
+}
+
 }  // namespace
 
 void validate_composite(const Composite& composite, const Tape& tape) {
@@ -53,13 +88,8 @@ void validate_composite(const Composite& composite, const Tape& tape) {
       buffers.push_back(view.buffer);
     }
   }
-  const std::size_t outputs = composite.kind == CompositeKind::AttentionGradient ? 3
-                              : composite.kind == CompositeKind::Attention && composite.outputs.size() > 1
-                                  ? 2
-                                  : 1;
-  if (given.size() < 3 || composite.outputs.size() != outputs || !is_float(given[0].first) ||
-      given != (is_attention(composite.kind) ? attention_signature(composite, given)
-                                             : convolution_signature(composite, given))) {
+  if (!(is_collective(composite.kind) ? is_valid_collective(composite, given)
+                                      : is_valid_layer(composite, given))) {
     fail(ErrorCode::BadTape, "{} does not take ({})", name_of(composite.kind),
          join(given, ", ", [](const auto& each) { return to_string(each.first, each.second); }));
   }

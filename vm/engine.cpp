@@ -1,6 +1,6 @@
 #include "vm/engine.h"
 
-#include <condition_variable>
+#include "ops/fault.h"
 
 namespace tape {
 
@@ -30,16 +30,11 @@ void Engine::synchronize() {
   if (fault.site != 0) {
     clear_fault();
   }
-  if (cancelled_->exchange(false) || fault.site == kCancelledSite) {
-    fail(ErrorCode::Cancelled, "the run was cancelled, or reached its time limit");
+  if (cancelled_->exchange(false)) {
+    fault.site = kCancelledSite;
   }
   if (fault.site != 0) {
-    const Location& site = sites_.at(fault.site - 1);
-    throw Error(ErrorCode::Fault,
-                fmt::format("{}{}{}: index {} is out of range for size {}", to_string(site),
-                            site.file.empty() ? "" : ": ", site.op.empty() ? "check" : site.op, fault.index,
-                            fault.limit),
-                site);
+    throw error_of(fault, sites_);
   }
 }
 
@@ -53,11 +48,11 @@ void Engine::drain() {
 
 void Engine::register_kernel(const std::string& name, RegisteredKernel kernel) {
   kernels_.insert_or_assign(name, std::move(kernel));
-  ++kernels_version_;
+  ++plans_version_;
 }
 
 void Engine::unregister_kernel(const UserKernel& kernel) {
-  kernels_version_ +=
+  plans_version_ +=
       std::erase_if(kernels_, [&](const auto& entry) { return entry.second.kernel.get() == &kernel; });
 }
 
@@ -65,17 +60,42 @@ const RegisteredKernel* Engine::registered_kernel(const std::string& name) const
   return name.empty() || !kernels_.contains(name) ? nullptr : &kernels_.at(name);
 }
 
+void Engine::set_communicator(std::shared_ptr<Communicator> communicator) {
+  device_->synchronize();
+  device_runs_collectives_ = device_->use_communicator(communicator);
+  communicator_ = std::move(communicator);
+  share_.reset();
+  ++plans_version_;
+}
+
+void Engine::set_share(std::optional<Share> share) {
+  if (share && (share->first < 0 || share->count < 0 || share->all > kMostGlobalSamples ||
+                share->count > share->all || share->first > share->all - share->count)) {
+    fail(ErrorCode::BadInput, "{} samples from {} on do not lie in a global batch of {}", share->count,
+         share->first, share->all);
+  }
+  share_ = share;
+}
+
+RankPlace Engine::rank_place() const {
+  return {communicator_ ? communicator_->rank() : 0, communicator_ ? communicator_->ranks() : 1, share_};
+}
+
 Deadline::Deadline(Engine& engine, double seconds) {
   if (seconds > 0) {
-    watcher_ = std::jthread([flag = engine.cancel_flag(), seconds](const std::stop_token& stop) {
-      std::mutex mutex;
-      std::unique_lock lock(mutex);
-      std::condition_variable_any().wait_for(
-          lock, stop, std::chrono::duration<double>(std::min(seconds, 1e9)), [] { return false; });
-      if (!stop.stop_requested()) {
+    watcher_ = std::thread([flag = engine.cancel_flag(), ended = ended_.emplace().get_future(), seconds] {
+      if (ended.wait_for(std::chrono::duration<double>(std::min(seconds, 1e9))) ==
+          std::future_status::timeout) {
         *flag = true;
       }
     });
+  }
+}
+
+Deadline::~Deadline() {
+  if (ended_) {
+    ended_->set_value();
+    watcher_.join();
   }
 }
 

@@ -3,9 +3,12 @@
 #pragma once
 
 #include <atomic>
+#include <future>
 #include <thread>
 
+#include "ops/communicator.h"
 #include "ops/user_kernels.h"
+#include "vm/symbols.h"
 #include "vm/tensor_store.h"
 
 namespace tape {
@@ -42,7 +45,18 @@ class Engine {
   void register_kernel(const std::string& name, RegisteredKernel kernel);
   void unregister_kernel(const UserKernel& kernel);
   const RegisteredKernel* registered_kernel(const std::string& name) const;
-  std::uint64_t kernels_version() const { return kernels_version_; }
+
+  /// What is prepared from now on runs its collectives among these ranks, even if there is only one. Null
+  /// ends that. All the ranks must call this.
+  void set_communicator(std::shared_ptr<Communicator> communicator);
+  const std::shared_ptr<Communicator>& communicator() const { return communicator_; }
+  bool device_runs_collectives() const { return device_runs_collectives_; }
+  /// Without one, every rank is taken to have as many samples as this one's first input has rows.
+  void set_share(std::optional<Share> share);
+  RankPlace rank_place() const;
+
+  /// Changes when plans that were prepared before should not be given out again.
+  std::uint64_t plans_version() const { return plans_version_; }
 
   // The rest is for plans.
 
@@ -69,16 +83,24 @@ class Engine {
   std::uint64_t arena_version_ = 0;
   std::shared_ptr<std::atomic<bool>> cancelled_;
   std::map<std::string, RegisteredKernel> kernels_;
-  std::uint64_t kernels_version_ = 0;
+  std::shared_ptr<Communicator> communicator_;
+  bool device_runs_collectives_ = false;
+  std::optional<Share> share_;
+  std::uint64_t plans_version_ = 0;
 };
 
 /// Cancels the engine if it lasts for `seconds`. 0 is no limit.
 class Deadline {
  public:
   Deadline(Engine& engine, double seconds);
+  Deadline(const Deadline&) = delete;
+  Deadline& operator=(const Deadline&) = delete;
+  ~Deadline();
 
  private:
-  std::jthread watcher_;
+  /// A run with no limit allocates nothing.
+  std::optional<std::promise<void>> ended_;
+  std::thread watcher_;
 };
 
 }  // namespace tape

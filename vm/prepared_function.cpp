@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "ops/kernel_analysis.h"
-#include "vm/symbols.h"
-#include "vm/validator.h"
+#include "ops/composites.h"
+#include "vm/expansion.h"
+#include "vm/host_collective.h"
 
 namespace tape {
 
@@ -14,89 +14,24 @@ class PreparedFunction::Builder {
   Builder(PreparedFunction& result, const Tape& tape, const SymbolValues& symbols)
       : result_(result), tape_(tape), symbols_(symbols) {}
 
-  void build(const Function& function) {
-    result_.buffers_ = tape_.buffers;
-    Commands commands = expanded(function.commands);
+  void build(FunctionId function) {
+    Engine& engine = result_.engine_;
+    Expansion expansion = expand(engine, tape_, function, symbols_,
+                                 {[&](const Composite& composite) {
+                                    return engine.device().supports(composite, {tape_.buffers, symbols_, {}});
+                                  },
+                                  [&](LocationId id) { return engine.fault_site(tape_.locations[id]); }});
+    result_.buffers_ = std::move(expansion.buffers);
+    result_.can_fault_ = expansion.can_fault;
+    result_.has_collectives_ = expansion.has_collectives;
+    user_launches_ = std::move(expansion.user_launches);
     uses_.resize(result_.buffers_.size());
-    count_uses(commands);
-    result_.segments_ = segments(std::move(commands));
+    count_uses(expansion.commands);
+    result_.segments_ = segments(std::move(expansion.commands));
     plan();
   }
 
  private:
-  /// Checks the commands, numbers their fault sites, and replaces calls by what they call, and composites
-  /// that the device lacks by their fallbacks.
-  Commands expanded(const Commands& commands) {
-    Commands result;
-    for (Command command : commands) {
-      with_context(to_string(tape_.locations[command.location]),
-                   [&] { check_sizes(command, tape_, symbols_); });
-
-      result_.can_fault_ = result_.can_fault_ || can_fault(command.operation);
-      for (Kernel* kernel : kernels_of(command.operation)) {
-        for (Instruction& instruction : kernel->code) {
-          if (instruction.opcode == Opcode::Check) {
-            instruction.immediate = result_.engine_.fault_site(tape_.locations[instruction.immediate]);
-          }
-        }
-      }
-      if (auto* composite = std::get_if<Composite>(&command.operation)) {
-        const Commands fallback = std::exchange(composite->fallback, {});
-        std::ranges::move(result_.engine_.device().supports(*composite, {tape_.buffers, symbols_, {}})
-                              ? Commands{Command::of(*composite, command.location)}
-                              : expanded(fallback),
-                          std::back_inserter(result));
-        continue;
-      }
-      for (Commands* body : bodies_of(command.operation)) {
-        *body = expanded(*body);
-      }
-      auto* call = std::get_if<Call>(&command.operation);
-      if (call != nullptr && !runs_as_user_kernel(*call)) {
-        std::ranges::move(expanded(*call), std::back_inserter(result));
-      } else {
-        result.push_back(std::move(command));
-      }
-    }
-    return result;
-  }
-
-  /// If so, the call now names its launch.
-  bool runs_as_user_kernel(Call& call) {
-    const RegisteredKernel* registered =
-        result_.engine_.registered_kernel(tape_.functions[call.function].kernel);
-    if (registered != nullptr) {
-      check_requirements(tape_, tape_.functions[call.function], symbols_);
-      call.function = static_cast<FunctionId>(user_launches_.size());
-      user_launches_.push_back(
-          {registered->kernel, registered->plan(evaluate(tape_.buffers[call.outputs[0]].shape, symbols_))});
-    }
-    return registered != nullptr;
-  }
-
-  Commands expanded(const Call& call) {
-    const Function& callee = tape_.functions[call.function];
-    check_requirements(tape_, callee, symbols_);
-    std::map<BufferId, BufferId> renamed;
-    for (std::size_t index = 0; index < call.inputs.size(); ++index) {
-      renamed[callee.inputs[index]] = call.inputs[index];
-    }
-    for (std::size_t index = 0; index < call.outputs.size(); ++index) {
-      renamed[callee.outputs[index]] = call.outputs[index];
-    }
-    std::vector<Buffer>& buffers = result_.buffers_;
-    Commands commands = expanded(callee.commands);
-    for (Command& command : commands) {
-      rename_buffers(command, [&](BufferId id) {
-        if (buffers[id].storage == BufferClass::Temporary && renamed.try_emplace(id, buffers.size()).second) {
-          buffers.push_back(Buffer(buffers[id]));
-        }
-        return renamed.contains(id) ? renamed[id] : id;
-      });
-    }
-    return commands;
-  }
-
   void count_uses(const Commands& commands) {
     for (const Command& command : commands) {
       for (const Commands* body : bodies_of(command.operation)) {
@@ -126,12 +61,19 @@ class PreparedFunction::Builder {
     return last_barrier_;
   }
 
+  bool passes_through_host(const Command& command) const {
+    return is_collective(command.operation) && !result_.engine_.device_runs_collectives();
+  }
+
   Segment straight_run(Commands commands) {
     std::vector<Step>& steps = result_.steps_;
     Block block{result_.buffers_,      symbols_,        std::move(commands),
                 user_launches_.data(), tape_.locations, uses_};
-    Segment segment{result_.engine_.device().prepare(block), static_cast<std::uint32_t>(steps.size()),
-                    std::move(block.commands)};
+    Engine& engine = result_.engine_;
+    Segment segment{passes_through_host(block.commands[0])
+                        ? host_collective(block, engine.device(), engine.communicator())
+                        : engine.device().prepare(block),
+                    static_cast<std::uint32_t>(steps.size()), std::move(block.commands)};
     for (Step step : segment.executable->steps()) {
       for (std::uint32_t& wait : step.waits) {
         wait += segment.first_step;
@@ -166,14 +108,19 @@ class PreparedFunction::Builder {
   Segments segments(Commands commands) {
     Segments result;
     for (auto next = commands.begin(); next != commands.end();) {
-      const auto end =
-          std::find_if(next, commands.end(), [](const Command& each) { return is_control(each.operation); });
-      if (end == next) {
+      const auto end = std::find_if(next, commands.end(), [&](const Command& each) {
+        return is_control(each.operation) || passes_through_host(each);
+      });
+      if (is_control(next->operation)) {
         result.push_back(control(std::move(next++->operation)));
-      } else {
-        result.push_back(straight_run({std::make_move_iterator(next), std::make_move_iterator(end)}));
-        next = end;
+        continue;
       }
+      if (!result.empty() && result.back().executable) {
+        barrier();
+      }
+      const auto last = std::max(end, next + 1);
+      result.push_back(straight_run({std::make_move_iterator(next), std::make_move_iterator(last)}));
+      next = last;
     }
     return result;
   }
@@ -230,7 +177,7 @@ class PreparedFunction::Builder {
 PreparedFunction::PreparedFunction(Engine& engine, const Tape& tape, FunctionId function,
                                    const SymbolValues& symbols)
     : engine_(engine) {
-  Builder(*this, tape, symbols).build(tape.functions[function]);
+  Builder(*this, tape, symbols).build(function);
 }
 
 void PreparedFunction::place(std::span<const Placement> places, Memory& arena) {
@@ -256,7 +203,9 @@ std::vector<ControlStep> PreparedFunction::control_steps(const Segments& segment
 
 Rebinding PreparedFunction::bind() {
   joined_.reset();
-  if (std::ranges::any_of(segments_, [](const Segment& segment) { return !segment.executable; })) {
+  // A library of collectives cannot run inside a device's own branches and loops.
+  if (!has_collectives_ &&
+      std::ranges::any_of(segments_, [](const Segment& segment) { return !segment.executable; })) {
     bind_runs(true);
     joined_ = engine_.device().join(
         {control_steps(segments_), engine_.fault_record(), engine_.cancel_flag().get()});

@@ -72,6 +72,7 @@ class PreparedFunction {
   std::vector<Placement> places_;
   std::vector<Placement> workspaces_;
   bool can_fault_ = false;
+  bool has_collectives_ = false;
 };
 
 struct MemoryNeeds {

@@ -28,6 +28,13 @@ void check_matches(const DeviceTensor& tensor, const Buffer& buffer, const Symbo
 
 }  // namespace
 
+const DeviceTensor& persistent_tensor(Engine& engine, const LoadedTape& loaded, BufferId id) {
+  const Buffer& buffer = loaded.tape.buffers[id];
+  const DeviceTensor& tensor = buffer.name.empty() ? loaded.literals.at(id) : engine.store().get(buffer.name);
+  check_matches(tensor, buffer, {});
+  return tensor;
+}
+
 Plan::Plan(Engine& engine, std::shared_ptr<const LoadedTape> loaded, FunctionId function,
            SymbolValues symbols)
     : engine_(engine),
@@ -38,8 +45,8 @@ Plan::Plan(Engine& engine, std::shared_ptr<const LoadedTape> loaded, FunctionId 
 
 const DeviceTensor& Plan::tensor_for(BufferId id) const {
   const Buffer& buffer = loaded_->tape.buffers[id];
-  if (buffer.name.empty()) {
-    return loaded_->literals.at(id);
+  if (buffer.persists()) {
+    return persistent_tensor(engine_, *loaded_, id);
   }
   const DeviceTensor& tensor = engine_.store().get(buffer.name);
   check_matches(tensor, buffer, symbols_);
@@ -173,12 +180,12 @@ SymbolValues Program::symbols_now(FunctionId function) const {
     }
     shapes.push_back(input->shape);
   }
-  return bind_symbols(tape(), wanted, shapes);
+  return bind_symbols(tape(), wanted, shapes, engine_.rank_place());
 }
 
 std::shared_ptr<Plan> Program::prepare(FunctionId function) {
   const SymbolValues symbols = symbols_now(function);
-  if (std::exchange(kernels_version_, engine_.kernels_version()) != engine_.kernels_version()) {
+  if (std::exchange(plans_version_, engine_.plans_version()) != engine_.plans_version()) {
     plans_.clear();
   }
   const auto known = std::ranges::find_if(plans_, [&](const std::shared_ptr<Plan>& plan) {

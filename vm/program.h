@@ -15,6 +15,9 @@ struct LoadedTape {
   std::map<BufferId, DeviceTensor> literals;
 };
 
+/// The tensor that a constant or state now is. Throws if it is gone, or has another type or shape.
+const DeviceTensor& persistent_tensor(Engine& engine, const LoadedTape& loaded, BufferId id);
+
 /// One function, ready to replay for one set of input shapes.
 class Plan {
  public:
@@ -55,6 +58,7 @@ class Program {
   Program(Engine& engine, Tape tape, const NamedTensors& weights = {});
 
   const Tape& tape() const { return loaded_->tape; }
+  std::shared_ptr<const LoadedTape> loaded() const { return loaded_; }
 
   SymbolValues symbols_now(FunctionId function) const;
   /// The plan for the shapes that the function's inputs now have. Recent plans are kept.
@@ -76,7 +80,7 @@ class Program {
   std::shared_ptr<LoadedTape> loaded_;
   /// The most recently used comes first.
   std::list<std::shared_ptr<Plan>> plans_;
-  std::uint64_t kernels_version_ = 0;
+  std::uint64_t plans_version_ = 0;
 };
 
 }  // namespace tape

@@ -3,8 +3,32 @@
 #include <algorithm>
 
 namespace tape {
+namespace {
 
-SymbolValues bind_symbols(const Tape& tape, const Function& function, const std::vector<Shape>& shapes) {
+/// `rows` are those of the function's first input.
+std::int64_t value_of(RankSymbol symbol, const RankPlace& place, std::int64_t rows) {
+  const Share share = place.share.value_or(Share{place.rank * rows, rows, place.ranks * rows});
+  return std::array<std::int64_t, 5>{place.ranks, place.rank, share.first, share.count, share.all}.at(
+      static_cast<std::size_t>(symbol));
+}
+
+void bind_rank_symbols(const Tape& tape, const std::vector<Shape>& shapes, const RankPlace& place,
+                       SymbolValues& values) {
+  const auto batched = std::ranges::find_if(shapes, [](const Shape& shape) { return !shape.empty(); });
+  const std::int64_t rows =
+      batched == shapes.end() ? 1 : std::min(batched->front(), kMostGlobalSamples / place.ranks);
+  for (SymbolId id = 0; id < values.size(); ++id) {
+    if (const std::optional<RankSymbol> which = as_rank_symbol(tape.symbols[id]);
+        which && values[id] == kUnbound) {
+      values[id] = std::clamp(value_of(*which, place, rows), tape.symbols[id].lower, tape.symbols[id].upper);
+    }
+  }
+}
+
+}  // namespace
+
+SymbolValues bind_symbols(const Tape& tape, const Function& function, const std::vector<Shape>& shapes,
+                          const RankPlace& place) {
   SymbolValues values(tape.symbols.size(), kUnbound);
   std::vector<std::string> sources(tape.symbols.size());
   const auto mismatch = [&](std::size_t index, const std::string& detail) {
@@ -38,6 +62,7 @@ SymbolValues bind_symbols(const Tape& tape, const Function& function, const std:
       sources[*id] = input.name;
     }
   }
+  bind_rank_symbols(tape, shapes, place, values);
   for (std::size_t index = 0; index < shapes.size(); ++index) {
     if (evaluate(tape.buffers[function.inputs[index]].shape, values) != shapes[index]) {
       mismatch(index, "");
@@ -54,7 +79,7 @@ void check_requirements(const Tape& tape, const Function& function, const Symbol
     }
     std::vector<std::string> known;
     for (SymbolId id = 0; id < symbols.size(); ++id) {
-      if (symbols[id] != kUnbound) {
+      if (symbols[id] != kUnbound && !as_rank_symbol(tape.symbols[id])) {
         known.push_back(fmt::format("{} = {}", tape.symbols[id].name, symbols[id]));
       }
     }
@@ -70,7 +95,10 @@ SymbolValues choose_symbols(const Tape& tape, const Dimensions& chosen, std::int
   std::vector<std::string> names;
   for (const Symbol& symbol : tape.symbols) {
     const auto found = chosen.find(symbol.name);
-    values.push_back(std::clamp(found == chosen.end() ? usual : found->second, symbol.lower, symbol.upper));
+    const std::optional<RankSymbol> of_ranks = as_rank_symbol(symbol);
+    values.push_back(
+        std::clamp(found == chosen.end() ? (of_ranks ? value_of(*of_ranks, {}, 1) : usual) : found->second,
+                   symbol.lower, symbol.upper));
     names.push_back(symbol.name);
     if (found != chosen.end() && found->second != values.back()) {
       fail(ErrorCode::BadInput, "{} = {} is outside its bounds, {} to {}", symbol.name, found->second,

@@ -105,6 +105,12 @@ class Validator {
 
   void check_function(const Function& function) {
     check_signature(function);
+    if (const std::optional<FunctionId> other = function.stands_for) {
+      require(function.internal && *other < extents_.size() &&
+                  tape_.functions[*other].inputs == function.inputs &&
+                  tape_.functions[*other].outputs == function.outputs,
+              "it must be internal, and stand for an earlier function with the same inputs and outputs");
+    }
     for (const Requirement& requirement : function.requirements) {
       check_location(requirement.location);
     }

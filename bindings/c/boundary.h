@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <mutex>
 #include <shared_mutex>
@@ -24,12 +25,13 @@ struct BadHandle : std::runtime_error {
 /// This thread's last message. It has a fixed size, so that setting it cannot fail.
 inline thread_local std::array<char, 8192> last_message = {};
 
+inline tape_status failed(tape_status status, std::string_view message) {
+  last_message[message.copy(last_message.data(), last_message.size() - 1)] = 0;
+  return status;
+}
+
 template <typename Work>
 tape_status guarded(Work&& work) noexcept {
-  const auto failed = [](tape_status status, std::string_view message) {
-    last_message[message.copy(last_message.data(), last_message.size() - 1)] = 0;
-    return status;
-  };
   try {
     work();
     return TAPE_OK;
@@ -104,7 +106,10 @@ Options options_from(const Options* given) {
   return options;
 }
 
-/// A handle is a number that is never used again, so a stale one is always recognised.
+/// A handle is a number that is never used again, so a stale one, or one of another kind, is always
+/// recognised.
+inline std::atomic<std::uintptr_t> last_handle = 0x7a9e0000;
+
 template <typename Owner>
 class Handles {
  public:
@@ -117,7 +122,7 @@ class Handles {
   template <typename Handle>
   Handle add(std::shared_ptr<Owner> owner) {
     const std::lock_guard lock(mutex_);
-    const auto handle = std::bit_cast<Handle>(next_ += 16);
+    const auto handle = std::bit_cast<Handle>(last_handle += 16);
     owners_.emplace(handle, std::move(owner));
     return handle;
   }
@@ -137,7 +142,6 @@ class Handles {
  private:
   mutable std::shared_mutex mutex_;
   std::unordered_map<const void*, std::shared_ptr<Owner>> owners_;
-  std::uintptr_t next_ = 0x7a9e0000;
 };
 
 }  // namespace tape::api

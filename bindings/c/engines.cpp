@@ -1,6 +1,7 @@
 #include "bindings/c/descriptions.h"
 #include "bindings/c/host.h"
 #include "ops/devices.h"
+#include "ops/mpi.h"
 
 using namespace tape;
 using namespace tape::api;
@@ -10,7 +11,7 @@ namespace {
 tape_engine publish(std::unique_ptr<Engine> engine, std::shared_ptr<DeviceMonitor> monitor,
                     double time_limit_seconds) {
   const auto host = std::make_shared<Host>();
-  const std::lock_guard lock(host->mutex);
+  const std::lock_guard lock(*host->turn);
   host->cancelled = engine->cancel_flag();
   host->engine = std::move(engine);
   host->monitor = std::move(monitor);
@@ -91,7 +92,10 @@ tape_status tape_engine_fork(tape_engine engine, tape_engine* fork) {
 }
 
 tape_status tape_engine_dispose(tape_engine engine) {
-  return on_engine(__func__, engine, [&](Host& host) {
+  return beside_rings(__func__, engine, [&](Host& host) {
+    while (!host.rings.empty()) {
+      host.stop_ring(host.rings.begin()->first);
+    }
     // A loop on the device might otherwise never end.
     host.engine->cancel();
     host.engine->drain();
@@ -137,6 +141,28 @@ tape_status tape_engine_cancel(tape_engine engine) {
       throw BadHandle("engine");
     }
     *host->cancelled = true;
+  });
+}
+
+tape_status tape_engine_set_ranks(tape_engine engine, const tape_ranks* ranks) {
+  return on_engine(__func__, engine, [&](Host& host) {
+    const tape_ranks given = options_from(ranks);
+    std::shared_ptr<Communicator> communicator = std::make_shared<Communicator>();
+    if (given.mpi_comm != nullptr) {
+      communicator = mpi_communicator(given.mpi_comm, given.nccl_comm);
+    } else if (given.nccl_comm != nullptr) {
+      if (given.rank < 0 || given.rank >= given.ranks || given.ranks > kMostRanks) {
+        fail(ErrorCode::BadInput, "there is no rank {} among {}", given.rank, given.ranks);
+      }
+      communicator = std::make_shared<Communicator>(given.rank, given.ranks, given.nccl_comm);
+    }
+    host.engine->set_communicator(communicator->ranks() > 1 || given.force != 0 ? communicator : nullptr);
+  });
+}
+
+tape_status tape_engine_set_share(tape_engine engine, int64_t first, int64_t count, int64_t total) {
+  return on_engine(__func__, engine, [&](Host& host) {
+    host.engine->set_share(total == 0 ? std::nullopt : std::optional(Share{first, count, total}));
   });
 }
 

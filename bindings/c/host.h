@@ -3,7 +3,7 @@
 
 #include "bindings/c/boundary.h"
 #include "ops/monitored_device.h"
-#include "vm/program.h"
+#include "vm/ring.h"
 
 namespace tape::api {
 
@@ -20,7 +20,7 @@ struct HostModule {
 
 struct Host : std::enable_shared_from_this<Host> {
   /// Guards all that follows, but for `cancelled` and `handle`, which do not change.
-  std::mutex mutex;
+  std::shared_ptr<std::mutex> turn = std::make_shared<std::mutex>();
   /// Null once it is disposed.
   std::unique_ptr<Engine> engine;
   std::shared_ptr<DeviceMonitor> monitor;
@@ -30,6 +30,7 @@ struct Host : std::enable_shared_from_this<Host> {
   std::map<const void*, std::shared_ptr<Program>> programs;
   std::map<const void*, HostExecutable> executables;
   std::map<const void*, HostModule> modules;
+  std::map<const void*, std::shared_ptr<Ring>> rings;
   /// By address.
   std::map<const std::byte*, SharedBytes> pinned;
 
@@ -46,6 +47,13 @@ struct Host : std::enable_shared_from_this<Host> {
     children.erase(child);
   }
 
+  void stop_ring(const void* ring);
+
+  /// A ring's requests take turns with the engine's calls.
+  void settle_rings() {
+    std::ranges::for_each(rings, [](const auto& entry) { entry.second->settle(); });
+  }
+
   void trace(const char* call) const {
     if (monitor->trace) {
       monitor->trace(call);
@@ -53,17 +61,25 @@ struct Host : std::enable_shared_from_this<Host> {
   }
 };
 
-/// Runs work(host) in the engine's turn.
+/// Runs work(host) in the engine's turn, while its rings may still be running.
 template <typename Work>
-tape_status on_engine(const char* call, tape_engine engine, Work&& work) {
+tape_status beside_rings(const char* call, tape_engine engine, Work&& work) {
   return guarded([&] {
     const std::shared_ptr<Host> host = Handles<Host>::all().find(engine, "engine");
-    const std::lock_guard lock(host->mutex);
+    const std::lock_guard lock(*host->turn);
     if (!host->engine || host->handle != engine) {
       throw BadHandle("engine");
     }
     host->trace(call);
     work(*host);
+  });
+}
+
+template <typename Work>
+tape_status on_engine(const char* call, tape_engine engine, Work&& work) {
+  return beside_rings(call, engine, [&](Host& host) {
+    host.settle_rings();
+    work(host);
   });
 }
 
@@ -73,12 +89,13 @@ tape_status on_child(const char* call, const void* handle, std::map<const void*,
                      const char* kind, Work&& work) {
   return guarded([&] {
     const std::shared_ptr<Host> host = Handles<Host>::all().find(handle, kind);
-    const std::lock_guard lock(host->mutex);
+    const std::lock_guard lock(*host->turn);
     const auto found = ((*host).*children).find(handle);
     if (found == ((*host).*children).end()) {
       throw BadHandle(kind);
     }
     host->trace(call);
+    host->settle_rings();
     work(*host, found->second);
   });
 }

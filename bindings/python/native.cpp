@@ -113,6 +113,58 @@ auto devices() {
   return all;
 }
 
+nb::dict ring_info(const tape::Ring& ring) {
+  const tape_ring_info& info = ring.info();
+  nb::dict all;
+  all["capacity"] = info.capacity;
+  all["valid"] = info.valid != 0;
+  all["paused"] = info.paused != 0;
+  all["parked"] = info.parked != 0;
+  all["sent"] = info.sent;
+  all["answered"] = info.answered;
+  all["received"] = info.received;
+  all["refused"] = info.refused;
+  all["wakes"] = info.wakes;
+  all["median_us"] = info.median_us;
+  all["p99_us"] = info.p99_us;
+  all["entry"] = info.entry;
+  all["target"] = info.target;
+  all["intermediate"] = info.intermediate;
+  all["compiled_at_unix_ms"] = info.compiled_at_unix_ms;
+  all["compile_ms"] = info.compile_ms;
+  all["blocks"] = info.blocks;
+  all["shared_bytes"] = info.shared_bytes;
+  return all;
+}
+
+void add_rings(nb::module_& module) {
+  using std::chrono::microseconds;
+  const nb::call_guard<nb::gil_scoped_release> released;
+  nb::class_<tape::Ring>(module, "Ring")
+      .def("send",
+           [](tape::Ring& self, const nb::bytes& request, std::int64_t timeout) {
+             const std::span bytes(request.c_str(), request.size());
+             const nb::gil_scoped_release sending;
+             return self.send(bytes, microseconds(timeout));
+           })
+      .def(
+          "receive",
+          [](tape::Ring& self, std::uintptr_t address, std::size_t bytes, std::int64_t timeout) {
+            return self.receive(std::span(std::bit_cast<std::byte*>(address), bytes), microseconds(timeout));
+          },
+          released)
+      .def("pause", &tape::Ring::pause, released)
+      .def("resume", &tape::Ring::resume, released)
+      .def(
+          "stop", [](tape::Ring& self) { tape_ring_stop(self.handle()); }, released)
+      .def("info", ring_info)
+      .def("signature", [](const tape::Ring& self) {
+        const tape_function_info& function = *self.info().function;
+        return std::tuple(described(tape::detail::copied(function.inputs, function.input_count)),
+                          described(tape::detail::copied(function.outputs, function.output_count)));
+      });
+}
+
 }  // namespace
 
 NB_MODULE(_native, module) {
@@ -131,7 +183,14 @@ NB_MODULE(_native, module) {
                                     self.tensor->dl_tensor.device.device_id);
       });
 
+  add_rings(module);
   nb::class_<tape::Program>(module, "Program")
+      .def(
+          "start_ring",
+          [](tape::Program& self, const std::string& function, std::int32_t capacity, std::int32_t idle_ms) {
+            return self.start_ring(function, {0, capacity, idle_ms});
+          },
+          released)
       .def("run", &tape::Program::run, released)
       .def("record", &tape::Program::record, released)
       .def("functions", functions_of, released)
@@ -155,6 +214,14 @@ NB_MODULE(_native, module) {
           "stream", [](const Engine& self) { return reinterpret_cast<std::uintptr_t>(self.info().stream); },
           released)
       .def("cancel", &Engine::cancel)
+      .def(
+          "set_ranks",
+          [](Engine& self, std::uintptr_t mpi, std::uintptr_t nccl, int rank, int ranks, bool force) {
+            self.set_ranks(
+                {0, std::bit_cast<void*>(mpi), std::bit_cast<void*>(nccl), rank, ranks, force ? 1 : 0});
+          },
+          released)
+      .def("set_share", &Engine::set_share, released)
       .def("synchronize", &Engine::synchronize, released)
       .def(
           "load_file",

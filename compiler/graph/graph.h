@@ -55,7 +55,9 @@ enum class Op : std::uint8_t {
 
   // Composites, which decompose() replaces. Those with no axis given work along the last.
   External,      // (definition, arguments...): a Call with the value of its first input
-  Random,        // (seed, position): f32 draws, normal if numbers[0] and else uniform
+  Random,        // (seed, position): f32 draws, normal if numbers[0] and else uniform. Element i takes word
+                 // position + i,
+                 //   where the position is a scalar or has the node's shape
   Softmax,       // along axis numbers[0]
   LogSoftmax,    // likewise
   Normalize,     // to a mean square of 1, with `value` added to it; centred first if numbers[0]

@@ -49,7 +49,10 @@ void check_name_is_free(const std::string& name, const Model& model, const Graph
 
 /// Evaluating every size once finds any symbol that no input gives.
 void check_symbols(const GraphFunction& function, const Model& model) {
-  SymbolValues values(model.symbols.size(), kUnbound);
+  SymbolValues values;
+  for (const Symbol& symbol : model.symbols) {
+    values.push_back(as_rank_symbol(symbol) ? symbol.lower : kUnbound);
+  }
   for (const Buffer& input : function.inputs) {
     for (const Size& size : input.shape) {
       if (const std::optional<SymbolId> id = size.as_symbol()) {
@@ -87,6 +90,7 @@ GraphFunction trace_export(Interpreter& interpreter, Tracer& tracer, const Closu
                                                       .type = type.type,
                                                       .shape = type.shape,
                                                       .numbers = {std::ssize(function.inputs)}})));
+    tracer.note_input(type.shape);
     function.inputs.push_back({parameter.name, BufferClass::Input, type.type, type.shape});
   }
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "compiler/graph/builder.h"
+#include "compiler/graph/collectives.h"
 #include "compiler/language/builtins.h"
 #include "compiler/language/operators.h"
 
@@ -62,6 +63,16 @@ Object attended(const Arguments& in) {
                                {in[3].to_real(), in[4].to_bool(), optional(5), optional(6)}));
 }
 
+Object averaged_list(const Arguments& in) {
+  Values gradients;
+  std::ranges::transform(in[0].to_list(), std::back_inserter(gradients),
+                         [&](const Object& each) { return in.tracer.to_value(each); });
+  Objects means;
+  std::ranges::transform(averaged(gradients), std::back_inserter(means),
+                         [](Value mean) { return make_tensor(mean); });
+  return make_list(std::move(means));
+}
+
 Object sliced_along(const Arguments& in) {
   const auto bound = [&](std::size_t index) {
     return in[index].is<None>() ? std::nullopt : std::optional(in[index].to_size());
@@ -104,6 +115,18 @@ std::vector<Builtin> indexing_and_layer_builtins() {
          const Value sorted = in.tensor(0);
          return make_tensor(search_sorted(sorted, in.tensor(1), in[2].to_bool()));
        }},
+      {"ranks", "", [](const Arguments& in) { return Object{in.tracer.rank_size(RankSymbol::Count)}; }},
+      {"rank", "", [](const Arguments& in) { return Object{in.tracer.rank_size(RankSymbol::Own)}; }},
+      {"all_reduce", "x", [](const Arguments& in) { return make_tensor(all_reduce(in.tensor(0))); }},
+      {"_broadcast_from", "x, root",
+       [](const Arguments& in) {
+         return make_tensor(broadcast_from(detach(in.tensor(0)), in[1].to_integer()));
+       }},
+      {"_all_gather", "x",
+       [](const Arguments& in) {
+         return make_tensor(all_gather(detach(in.tensor(0)), in.tracer.rank_size(RankSymbol::Count)));
+       }},
+      {"_averaged", "gradients", averaged_list},
       {"einsum", "equation, *operands", contraction},
       {"_convolve", "x, weight, numbers, transposed_shape = none", convolved},
       {"_slice", "x, axis, start, stop, step", sliced_along},

@@ -280,15 +280,48 @@ Value Tracer::autocast(Value value) const {
 /// The top level takes the start of the stream, and the counter starts where that ends.
 Value Tracer::draw(const Sizes& shape, bool normal) {
   const Value seed = random_seed();
-  const Size words = floor_divide(product_of(shape) + 3, 4) * 4;
+  const auto words_for = [](const Size& count) { return floor_divide(count + 3, 4) * 4; };
   if (!in_function_) {
     const Value position = literal(graph_, Scalar::of(DType::U64, top_level_words_));
-    top_level_words_ = (Object{words + top_level_words_}).to_integer();
+    top_level_words_ = (Object{words_for(product_of(shape)) + top_level_words_}).to_integer();
     return compiler::draw(seed, position, shape, normal);
   }
-  const Value position = random_counter() + cast(dimension(graph_, function_words_), DType::U64);
-  function_words_ = function_words_ + words;
+  const auto as_words = [&](const Size& size) { return cast(dimension(graph_, size), DType::U64); };
+  const auto axis = std::ranges::find_if(shape, [&](const Size& extent) {
+    return training_ && batch_ &&
+           (batch_->is_constant() ? extent == *batch_ && extent != 0
+                                  : exact_quotient(extent, *batch_).has_value());
+  });
+  if (axis == shape.end()) {
+    const Value position = random_counter() + as_words(function_words_);
+    function_words_ = function_words_ + words_for(product_of(shape));
+    return compiler::draw(seed, position, shape, normal);
+  }
+  const Size batch = batch_.value_or(1);
+  const Size each = exact_quotient(product_of({axis, shape.end()}), batch).value_or(0);
+  const Size all = rank_size(RankSymbol::AllSamples) * each;
+  Sizes outer(shape.size(), 1);
+  std::copy(shape.begin(), axis, outer.begin());
+  Value position = random_counter() + as_words(function_words_ + rank_size(RankSymbol::FirstSample) * each);
+  if (product_of(outer) != 1) {
+    const Value runs = cast(reshape(iota(graph_, product_of(outer)), outer), DType::U64);
+    position = broadcast_to(position + runs * as_words(all - batch * each), shape);
+  }
+  function_words_ = function_words_ + words_for(product_of(outer) * all);
   return compiler::draw(seed, position, shape, normal);
+}
+
+Size Tracer::rank_size(RankSymbol which) {
+  if (!in_function_) {
+    fail(ErrorCode::BadInput, "the ranks are known only in an exported function");
+  }
+  return size_of(which, model_.symbols);
+}
+
+void Tracer::note_input(const Sizes& shape) {
+  if (!batch_ && !shape.empty()) {
+    batch_ = shape[0];
+  }
 }
 
 void Tracer::name_variables(const std::vector<const Scope*>& files) {
@@ -329,6 +362,7 @@ void Tracer::name_variables(const std::vector<const Scope*>& files) {
 void Tracer::begin_function(bool training) {
   in_function_ = true;
   training_ = training;
+  batch_.reset();
   function_words_ = 0;
   graph_.requirements.resize(top_level_requirements_);
   for (Variable& variable : variables_) {

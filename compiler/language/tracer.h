@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/language/object.h"
+#include "ops/rank_symbols.h"
 
 namespace tape::compiler {
 
@@ -41,7 +42,11 @@ class Tracer {
   /// The parameters in a module or a list, each once, in the order of their fields.
   Objects parameters_of(const Object& object) const;
 
+  /// In training, a draw that spans the batch takes each sample's words from its place in the global batch.
   Value draw(const Sizes& shape, bool normal);
+  Size rank_size(RankSymbol which);
+  /// Notes an input of the function. The first that has an axis gives the batch.
+  void note_input(const Sizes& shape);
 
   /// The value of each variable, the random stream's too, for a loop or a branch to carry.
   Values variable_values();
@@ -81,6 +86,7 @@ class Tracer {
   std::optional<LocationId> pinned_;
   bool in_function_ = false;
   bool training_ = false;
+  std::optional<Size> batch_;
   std::optional<DType> autocast_;
   std::size_t top_level_requirements_ = 0;
   std::optional<std::size_t> seed_;

@@ -163,3 +163,16 @@ fn binary_cross_entropy_with_logits(x, target, reduction = "mean") {
   _difference(x, target)
   return tensor(_reduced(softplus(_wide(x)) - _wide(x) * target, reduction, x.size), x.dtype)
 }
+
+# ------------------------------------------------------------------------------------------ Ranks
+
+fn broadcast_from(x, root = 0) {
+  fn forward(own) { return _broadcast_from(own, root) }
+  fn backward(g, result, own) { return where(tensor(rank()) == root, all_reduce(g), 0) }
+  return custom_gradient(forward, backward, x) if is_floating_point(x) else forward(x)
+}
+
+fn all_gather(x) {
+  fn backward(g, result, own) { return all_reduce(g)[tensor(rank())] }
+  return custom_gradient(_all_gather, backward, x) if is_floating_point(x) else _all_gather(x)
+}

@@ -1,6 +1,7 @@
 # Optimizers, with PyTorch's formulas and defaults. `step` takes the list that grad(loss, model) gives.
 # The learning rate is state, so a program or its host can change it between steps. A `schedule` is a function
-# from the number of steps taken so far to a factor for it.
+# from the number of steps taken so far to a factor for it. Across ranks, steps, norms and clipping all take each
+# gradient's mean over the global batch, which is worked out once.
 
 # Narrow parameters get f32 moments.
 fn _moments(params, wanted = true) { return [state(_wide(zeros_like(p)), key = p) if wanted else none for p in params] }
@@ -32,7 +33,7 @@ module SGD(model, lr = 1e-3, momentum = 0.0, weight_decay = 0.0, nesterov = fals
 
   fn step(gradients) {
     rate = _rate(lr, schedule, steps)
-    for p, g, velocity in zip(params, gradients, momentum_buffer) {
+    for p, g, velocity in zip(params, _averaged(gradients), momentum_buffer) {
       g = _decayed(g, p, weight_decay)
       if velocity != none {
         moved = _updated(velocity, momentum * velocity + g)
@@ -52,7 +53,7 @@ module Adagrad(model, lr = 1e-2, lr_decay = 0.0, weight_decay = 0.0, eps = 1e-10
   fn step(gradients) {
     slowing = 1 + steps * lr_decay
     rate = _rate(lr, schedule, steps) / slowing
-    for p, g, total in zip(params, gradients, square_sum) {
+    for p, g, total in zip(params, _averaged(gradients), square_sum) {
       g = _decayed(g, p, weight_decay)
       p.assign(tensor(p - rate * (g / (sqrt(_updated(total, total + g * g)) + eps)), p.dtype))
     }
@@ -69,7 +70,7 @@ module RMSprop(model, lr = 1e-2, alpha = 0.99, eps = 1e-8, weight_decay = 0.0, m
 
   fn step(gradients) {
     rate = _rate(lr, schedule, steps)
-    for p, g, v, m, velocity in zip(params, gradients, square_avg, grad_avg, momentum_buffer) {
+    for p, g, v, m, velocity in zip(params, _averaged(gradients), square_avg, grad_avg, momentum_buffer) {
       g = _decayed(g, p, weight_decay)
       spread = _updated(v, alpha * v + (1 - alpha) * (g * g))
       if centered { spread -= square(_updated(m, alpha * m + (1 - alpha) * g)) }
@@ -96,7 +97,7 @@ module Adam(model, lr = 1e-3, betas = (0.9, 0.999), eps = 1e-8, weight_decay = 0
     rate = _rate(lr, schedule, steps)
     step_size = rate / _bias(betas[0])
     correction = rsqrt(_bias(betas[1]))
-    for p, g, m, v, most in zip(params, gradients, exp_avg, exp_avg_sq, max_exp_avg_sq) {
+    for p, g, m, v, most in zip(params, _averaged(gradients), exp_avg, exp_avg_sq, max_exp_avg_sq) {
       g = _decayed(g, p, 0 if decoupled_weight_decay else weight_decay)
       old = _wide(p) * (1 - rate * weight_decay) if decoupled_weight_decay and weight_decay != 0 else _wide(p)
       first = _updated(m, betas[0] * m + (1 - betas[0]) * g)
@@ -117,11 +118,12 @@ fn AMSGrad(model, lr = 1e-3, betas = (0.9, 0.999), eps = 1e-8, weight_decay = 0.
 
 # --------------------------------------------------------------------------- Clipping, and schedules
 
-fn clip_grad_value(gradients, clip_value) { return [clamp(g, -clip_value, clip_value) for g in gradients] }
+fn clip_grad_value(gradients, clip_value) { return [clamp(g, -clip_value, clip_value) for g in _averaged(gradients)] }
 
-fn grad_norm(gradients) { return sqrt(sum(stack([sum(square(_wide(g))) for g in gradients]))) }
+fn grad_norm(gradients) { return sqrt(sum(stack([sum(square(_wide(g))) for g in _averaged(gradients)]))) }
 
 fn clip_grad_norm(gradients, max_norm) {
+  gradients = _averaged(gradients)
   scale = minimum(max_norm / (grad_norm(gradients) + 1e-6), 1)
   return [tensor(g * scale, g.dtype) for g in gradients]
 }

@@ -1,5 +1,6 @@
 #include "compiler/lowering/lowering.h"
 
+#include "compiler/lowering/early_collectives.h"
 #include "compiler/lowering/epilogues.h"
 #include "compiler/lowering/fusion.h"
 #include "compiler/lowering/in_place.h"
@@ -56,7 +57,7 @@ class Lowering {
       commands = attach_epilogues(std::move(commands), buffers_, first_own);
       overwrite_products(commands, buffers_, first_own);
     }
-    return commands;
+    return with_early_collectives(std::move(commands), buffers_);
   }
 
  private:

@@ -28,7 +28,7 @@ bool suits_attention(const View& view) {
          (view.shape.size() == 1 || view.shape.back() == 1 || view.strides.back() == 1);
 }
 
-bool suits_convolution(const View& view) {
+bool is_packed(const View& view) {
   const Sizes dense = row_major_strides(view.shape);
   bool packed = true;
   for (std::size_t axis = 0; axis < dense.size(); ++axis) {
@@ -121,8 +121,8 @@ class CommandMaker {
     std::vector<BufferId> buffers;
     Values inputs;
     for (const NodeId input : node_.inputs) {
-      result.inputs.push_back(operand(input, graph_.nodes[input].shape,
-                                      is_attention(node_.kind) ? suits_attention : suits_convolution));
+      result.inputs.push_back(
+          operand(input, graph_.nodes[input].shape, is_attention(node_.kind) ? suits_attention : is_packed));
       const Node& stored = graph_.nodes[result.inputs.back().buffer];
       const Value parameter = fallback.graph.add(
           {.op = Op::Input, .type = stored.type, .shape = stored.shape, .numbers = {std::ssize(buffers)}});

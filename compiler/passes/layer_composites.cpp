@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/graph/builder.h"
+#include "compiler/passes/ranks.h"
 #include "ops/composites.h"
 
 namespace tape::compiler {
@@ -163,6 +164,9 @@ Values layer_results(const Node& node, const Values& inputs) {
       return {ConvolutionAsProduct(node, inputs).input_gradient(inputs[0], inputs[1])};
     case CompositeKind::ConvolutionWeightGradient:
       return {ConvolutionAsProduct(node, inputs).weight_gradient(inputs[0], inputs[1])};
+    case CompositeKind::AllReduce:
+    case CompositeKind::Broadcast:
+    case CompositeKind::AllGather: return collective_alone(node, inputs);
     case CompositeKind::Convolution: break;
   }
   return {ConvolutionAsProduct(node, inputs).forward(inputs[0], inputs[1])};

@@ -1,7 +1,7 @@
 // The gradients of the nodes that have bodies or several results.
 #include <algorithm>
 
-#include "compiler/graph/builder.h"
+#include "compiler/graph/collectives.h"
 #include "compiler/graph/regions.h"
 #include "compiler/passes/autodiff.h"
 #include "compiler/passes/layer_composites.h"
@@ -48,6 +48,17 @@ Body calling(Value whole, std::size_t body) {
   return [whole, body](const Values& arguments) {
     return inlined(whole.graph(), *whole.node().bodies[body], arguments);
   };
+}
+
+/// A sum over the ranks is its own transpose. The library gives the other collectives their gradients.
+Gradients collective_gradients(Value whole, const Gradients& incoming) {
+  Gradients all = incoming;
+  for (std::optional<Value>& gradient : all) {
+    gradient = gradient
+                   ? std::optional(collective(CompositeKind::AllReduce, {*gradient}, whole.node().numbers)[0])
+                   : gradient;
+  }
+  return all;
 }
 
 /// A convolution is linear in each input, and its three kinds are one another's gradients.
@@ -194,6 +205,9 @@ Gradients input_gradients(Value whole, const Gradients& incoming, const std::vec
     }
     case Op::Scan: return ScanGradient(whole, incoming, wanted).run();
     case Op::Library:
+      if (is_collective(node.kind)) {
+        return collective_gradients(whole, incoming);
+      }
       return is_attention(node.kind) ? attention_gradients(whole, incoming, wanted)
                                      : convolution_gradients(whole, *incoming[0], wanted);
     default:

@@ -108,8 +108,8 @@ class TileMachine {
       const bool inside = indices[lane] >= 0 && indices[lane] < limits[lane];
       integers(operation.result)[lane] = inside ? indices[lane] : 0;
       std::uint64_t none = 0;
-      if (!inside &&
-          std::atomic_ref(context_.fault->site).compare_exchange_strong(none, operation.constant.bits + 1)) {
+      if (!inside && __atomic_compare_exchange_n(&context_.fault->site, &none, operation.constant.bits + 1,
+                                                 false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) {
         context_.fault->index = indices[lane];
         context_.fault->limit = limits[lane];
       }

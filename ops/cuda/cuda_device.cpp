@@ -3,6 +3,7 @@
 #include "ops/cuda/control_graph.h"
 #include "ops/cuda/kernel_compiler.h"
 #include "ops/cuda/random.h"
+#include "ops/cuda/resident.h"
 #include "ops/cuda/step_plan.h"
 #include "ops/cuda/user_module.h"
 
@@ -64,12 +65,7 @@ class CudaDevice final : public Device {
   }
 
   std::shared_ptr<Memory> allocate(Bytes size) override {
-    const Context::Scope scope(*resources_.context);
-    CUdeviceptr address = 0;
-    check(driver().cuMemAlloc(&address, std::max<Bytes>(size, 1)),
-          fmt::format("allocate {} bytes on {}", size, info_.id));
-    const auto release = [](void* pointer) { driver().cuMemFree(std::bit_cast<CUdeviceptr>(pointer)); };
-    return adopt(own(resources_.context, as_pointer(address), release), size);
+    return adopt(allocate_on(resources_.context, size, "on " + info_.id), size);
   }
 
   std::shared_ptr<Memory> adopt(std::shared_ptr<void> start, Bytes size) override {
@@ -125,6 +121,13 @@ class CudaDevice final : public Device {
   std::unique_ptr<Executable> join(const ControlFlow& flow) override {
     return join_control(flow, resources_);
   }
+  std::shared_ptr<Resident> make_resident(const RingFunction& function) override {
+    return cuda::make_resident(function, resources_);
+  }
+  bool use_communicator(const std::shared_ptr<Communicator>& communicator) override {
+    resources_.nccl = communicator ? std::optional(Nccl(resources_.context, *communicator)) : std::nullopt;
+    return true;
+  }
   std::shared_ptr<Module> load_module(const ModuleCode& code) override {
     return load_user_module(code, resources_);
   }
@@ -145,7 +148,8 @@ class CudaDevice final : public Device {
   std::map<std::string, std::string> libraries() const override {
     std::map<std::string, std::string> versions = {{"NVRTC", compiler_version()},
                                                    {"cuBLASLt", resources_.blas.version()},
-                                                   {"cuDNN", resources_.cudnn.version()}};
+                                                   {"cuDNN", resources_.cudnn.version()},
+                                                   {"NCCL", resources_.nccl ? Nccl::version() : ""}};
     std::erase_if(versions, [](const auto& entry) { return entry.second.empty(); });
     return versions;
   }

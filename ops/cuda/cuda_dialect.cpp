@@ -29,9 +29,9 @@ class CudaDialect final : public Dialect {
     return fmt::format("{:a}{}", held.as<double>(), held.type == DType::F32 ? "f" : "");
   }
 
-  std::string call(Opcode function, DType /*type*/,
-                   const std::vector<std::string>& arguments) const override {
-    return fmt::format("op_{}({})", name_of(function), join(arguments));
+  std::string call(Opcode function, DType type, const std::vector<std::string>& arguments) const override {
+    const bool coarse = is_narrow_float(type) && (function == Opcode::Erf || function == Opcode::Sigmoid);
+    return fmt::format("{}_{}({})", coarse ? "coarse" : "op", name_of(function), join(arguments));
   }
 
   std::string cast(DType to, DType from, Text value) const override {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/composites.h"
 #include "ops/cuda/step_plan.h"
 #include "ops/cuda/user_module.h"
 
@@ -12,12 +13,15 @@ class CudaExecutable final : public Executable {
  public:
   CudaExecutable(const Block& block, Resources& resources) : resources_(resources) {
     const Context::Scope scope(*resources_.context);
-    const Libraries libraries{
-        [&](const Matmul& matmul, const LibraryEpilogue& epilogue) {
-          return resources.blas.prepare(matmul, epilogue, block);
-        },
-        [&](const Composite& composite) { return resources.cudnn.prepare(composite, block); },
-        [&](const Call& call) { return user_launcher(call, block); }};
+    const Libraries libraries{[&](const Matmul& matmul, const LibraryEpilogue& epilogue) {
+                                return resources.blas.prepare(matmul, epilogue, block);
+                              },
+                              [&](const Composite& composite) {
+                                return resources.nccl && is_collective(composite.kind)
+                                           ? resources.nccl->prepare(composite, block)
+                                           : resources.cudnn.prepare(composite, block);
+                              },
+                              [&](const Call& call) { return user_launcher(call, block); }};
     PlannedSteps planned = plan_steps(block, resources.target(), libraries, resources.options.graphs);
     steps_ = std::move(planned.steps);
     launchers_ = std::move(planned.launchers);
@@ -93,7 +97,8 @@ class CudaExecutable final : public Executable {
   }
 
   Owned<CUgraph> record(const std::function<void()>& enqueue) {
-    const std::lock_guard lock(recording_mutex());
+    // A library loads a kernel when it first launches it.
+    const auto quiet = quiet_device();
     while (resources_.lanes.size() < kLanes) {
       resources_.lanes.push_back(create_stream(resources_.context));
     }

@@ -3,6 +3,7 @@
 
 #include "ops/cuda/blas.h"
 #include "ops/cuda/cudnn.h"
+#include "ops/cuda/nccl.h"
 #include "ops/cuda/part.h"
 
 namespace tape::cuda {
@@ -22,6 +23,7 @@ struct Resources {
   std::vector<Owned<CUstream>> lanes;
   Blas blas;
   Cudnn cudnn;
+  std::optional<Nccl> nccl;
 };
 
 std::unique_ptr<Executable> prepare_block(const Block& block, Resources& resources);

@@ -1,11 +1,21 @@
 #include "ops/cuda/driver.h"
 
 #include <algorithm>
+#include <set>
 
 #include "ops/cuda/cuda_dialect.h"
 #include "ops/cuda/kernel_compiler.h"
 
 namespace tape::cuda {
+namespace {
+
+/// recording_mutex() guards it. It is never destroyed, since rings may outlive the process's statics.
+std::set<Parkable*>& parkable_kernels() {
+  static auto* const kAll = new std::set<Parkable*>();
+  return *kAll;
+}
+
+}  // namespace
 
 const Driver& driver() {
   static const Driver kDriver;
@@ -39,7 +49,7 @@ Context::Context(int ordinal) {
 Context::~Context() {
   {
     const Scope scope(*this);
-    const std::lock_guard lock(recording_mutex());
+    const auto quiet = quiet_device();
     for (const auto& entry : kernels_) {
       driver().cuModuleUnload(entry.second.module);
     }
@@ -68,6 +78,7 @@ std::vector<CUfunction> Context::load_kernels(const std::vector<std::string>& so
   }
   const std::vector<std::string> binaries = compile_kernels(missing, architecture_, DiskCache());
   for (std::size_t index = 0; index < missing.size(); ++index) {
+    const auto quiet = quiet_device();
     Loaded loaded;
     check(driver().cuModuleLoadData(&loaded.module, binaries[index].data()), "load a kernel");
     const CUresult found = driver().cuModuleGetFunction(&loaded.function, loaded.module, kEntryName);
@@ -110,6 +121,34 @@ Owned<CUgraphExec> instantiate(const std::shared_ptr<Context>& context, CUgraph 
 std::recursive_mutex& recording_mutex() {
   static std::recursive_mutex mutex;
   return mutex;
+}
+
+Parkable::Membership::Membership(Parkable& kernel) : kernel_(kernel) {
+  static const int kParksAtExit = std::atexit([] { const auto quiet = quiet_device(); });
+  static_cast<void>(kParksAtExit);
+  const std::lock_guard lock(recording_mutex());
+  parkable_kernels().insert(&kernel_);
+}
+
+Parkable::Membership::~Membership() {
+  const std::lock_guard lock(recording_mutex());
+  parkable_kernels().erase(&kernel_);
+}
+
+std::unique_lock<std::recursive_mutex> quiet_device() {
+  std::unique_lock lock(recording_mutex());
+  std::ranges::for_each(parkable_kernels(), &Parkable::park);
+  return lock;
+}
+
+std::shared_ptr<void> allocate_on(const std::shared_ptr<Context>& context, Bytes size,
+                                  std::string_view purpose) {
+  const Context::Scope scope(*context);
+  CUdeviceptr address = 0;
+  check(driver().cuMemAlloc(&address, std::max<Bytes>(size, 1)),
+        fmt::format("allocate {} bytes {}", size, purpose));
+  return own_exclusively(context, as_pointer(address),
+                         [](void* pointer) { driver().cuMemFree(std::bit_cast<CUdeviceptr>(pointer)); });
 }
 
 Owned<CUstream> create_stream(const std::shared_ptr<Context>& context) {

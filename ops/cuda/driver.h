@@ -60,6 +60,7 @@ struct Driver {
   TAPE_IMPORT(cuMemcpyDtoDAsync);
   TAPE_IMPORT(cuMemcpyDtoHAsync);
   TAPE_IMPORT(cuMemcpyHtoDAsync);
+  TAPE_IMPORT(cuMemsetD8Async);
   TAPE_IMPORT(cuModuleGetFunction);
   TAPE_IMPORT(cuModuleLoadData);
   TAPE_IMPORT(cuModuleUnload);
@@ -67,6 +68,7 @@ struct Driver {
   TAPE_IMPORT(cuStreamCreate);
   TAPE_IMPORT(cuStreamDestroy);
   TAPE_IMPORT(cuStreamEndCapture);
+  TAPE_IMPORT(cuStreamQuery);
   TAPE_IMPORT(cuStreamSynchronize);
   TAPE_IMPORT(cuStreamWaitEvent);
 };
@@ -102,6 +104,7 @@ class Context {
   CUcontext handle() const { return context_; }
   const GpuLimits& limits() const { return limits_; }
   int architecture() const { return architecture_; }
+  int attribute(CUdevice_attribute which) const { return attribute_of(device_, which); }
 
   /// The entry point of each generated source. They stay loaded for as long as the context lives.
   std::vector<CUfunction> load_kernels(const std::vector<std::string>& sources);
@@ -132,18 +135,46 @@ Owned<Handle> own(std::shared_ptr<Context> context, Handle handle, Release relea
           }};
 }
 
-/// Held while a graph is recorded, and by calls that wait for the whole device. Such a wait, on any thread,
-/// would spoil the recording.
+/// Held while a graph is recorded or a ring is launched, and by calls that wait for the whole device. Such a
+/// wait, on any thread, would spoil the recording.
 std::recursive_mutex& recording_mutex();
+
+/// A kernel that runs until it is asked to end.
+class Parkable {
+ public:
+  /// While this lasts, a wait for the whole device parks the kernel.
+  class Membership {
+   public:
+    explicit Membership(Parkable& kernel);
+    Membership(const Membership&) = delete;
+    Membership& operator=(const Membership&) = delete;
+    ~Membership();
+
+   private:
+    Parkable& kernel_;
+  };
+
+  virtual ~Parkable() = default;
+  /// Does not wait.
+  virtual void park() = 0;
+};
+
+/// Comes before a call that may wait for the whole device. It parks every ring, and none wakes while the lock
+/// is held.
+[[nodiscard]] std::unique_lock<std::recursive_mutex> quiet_device();
 
 /// For a handle whose release waits for the whole device, as those of NVIDIA's libraries do.
 template <typename Handle, typename Release>
 Owned<Handle> own_exclusively(std::shared_ptr<Context> context, Handle handle, Release release) {
   return own(std::move(context), handle, [release](Handle held) {
-    const std::lock_guard lock(recording_mutex());
+    const auto quiet = quiet_device();
     release(held);
   });
 }
+
+/// `purpose` completes "allocate so many bytes ...".
+std::shared_ptr<void> allocate_on(const std::shared_ptr<Context>& context, Bytes size,
+                                  std::string_view purpose);
 
 Owned<CUstream> create_stream(const std::shared_ptr<Context>& context);
 

@@ -74,12 +74,20 @@ Compiled compile(const std::string& name, const std::string& source,
 
 }  // namespace
 
-Compiled compile_user_source(const std::string& name, const std::string& source, int architecture) {
-  std::vector<std::string> options = {fmt::format("--gpu-architecture=sm_{}", architecture), "--std=c++20"};
+Compiled compile_user_source(const std::string& name, const std::string& source, int architecture,
+                             bool contracts) {
+  std::vector<std::string> options = {fmt::format("--gpu-architecture=sm_{}", architecture), "--std=c++20",
+                                      fmt::format("--fmad={}", contracts)};
   for (const std::string& root : toolkit_roots()) {
     options.insert(options.end(), {"-I" + root + "/include", "-I" + root + "/include/cccl"});
   }
   return compile(name, source, options);
+}
+
+std::string preamble() {
+  return std::string(prelude()) +
+#include "part.cuh.inc"
+      ;
 }
 
 std::string compiler_version() {
@@ -95,14 +103,12 @@ std::vector<std::string> compile_kernels(const std::vector<std::string>& sources
   const std::vector<std::string> options = {
       fmt::format("--gpu-architecture=sm_{}{}", architecture, architecture == 90 ? "a" : ""), "--std=c++17",
       "--fmad=false", "--disable-warnings"};
-  const std::string preamble =
-      fmt::format("// NVRTC {} {}\n{}", compiler_version(), join(options, " "), prelude()) +
-#include "part.cuh.inc"
-      ;
+  const std::string start =
+      fmt::format("// NVRTC {} {}\n{}", compiler_version(), join(options, " "), preamble());
   std::vector<std::string> binaries(sources.size());
   std::vector<std::size_t> missing;
   for (std::size_t index = 0; index < sources.size(); ++index) {
-    binaries[index] = cache.find(preamble + sources[index]).value_or("");
+    binaries[index] = cache.find(start + sources[index]).value_or("");
     if (binaries[index].empty()) {
       missing.push_back(index);
     }
@@ -110,7 +116,7 @@ std::vector<std::string> compile_kernels(const std::vector<std::string>& sources
   std::atomic<std::size_t> next = 0;
   const auto work = [&] {
     for (std::size_t task = next++; task < missing.size(); task = next++) {
-      const std::string source = preamble + sources[missing[task]];
+      const std::string source = start + sources[missing[task]];
       binaries[missing[task]] = compile("generated.cu", source, options).binary;
       cache.insert(source, binaries[missing[task]]);
     }

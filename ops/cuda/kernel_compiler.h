@@ -21,7 +21,12 @@ struct Compiled {
   std::string ptx;
 };
 
-/// With NVRTC's usual options, no prelude, and the toolkit's headers where they are installed.
-Compiled compile_user_source(const std::string& name, const std::string& source, int architecture);
+/// With no prelude, and the toolkit's headers where they are installed. `contracts` lets a * b + c round
+/// once.
+Compiled compile_user_source(const std::string& name, const std::string& source, int architecture,
+                             bool contracts = true);
+
+/// The device code that generated kernels start with.
+std::string preamble();
 
 }  // namespace tape::cuda

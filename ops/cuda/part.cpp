@@ -14,7 +14,7 @@ constexpr Bytes kMostPrefetched = 16 << 10;
 
 std::string PartWriter::word(Word word) {
   // Numbers that happen to be equal stay apart, so that the source does not depend on them.
-  const auto known = word.kind == KernelParameter::Kind::Buffer && word.offset == 0
+  const auto known = word.kind != KernelParameter::Kind::Number && word.offset == 0
                          ? std::ranges::find(part_.words, word)
                          : part_.words.end();
   const auto number = known - part_.words.begin();
@@ -42,7 +42,7 @@ std::string PartWriter::pointer(BufferId buffer, const Size& offset) {
 
 std::string PartWriter::call(Kernel kernel, const KernelSchedule& schedule, std::string_view position,
                              const std::vector<std::string>& stand_ins) {
-  // The printer has a parameter for each buffer, so an operand with a stand-in gets a buffer of its own.
+  // The printer has a parameter for each buffer, so each different argument gets a buffer of its own.
   std::vector<Buffer> buffers;
   std::vector<std::string> pointers;
   for (std::size_t index = 0; index < kernel.operands.size(); ++index) {
@@ -50,7 +50,7 @@ std::string PartWriter::call(Kernel kernel, const KernelSchedule& schedule, std:
     const Buffer& buffer = block_.buffers[id];
     const bool stands_in = index < stand_ins.size() && !stand_ins[index].empty();
     const std::string argument = stands_in ? stand_ins[index] : pointer(id);
-    const auto known = stands_in ? pointers.end() : std::ranges::find(pointers, argument);
+    const auto known = std::ranges::find(pointers, argument);
     const bool is_new = known == pointers.end();
     const Bytes bytes = bytes_of(buffer.type, evaluate(buffer.shape, block_.symbols));
     if (is_new && buffer.storage == BufferClass::Constant && bytes <= kMostPrefetched) {

@@ -22,6 +22,13 @@ TAPE_INLINE void prefetch(const void* start, i32 bytes) {
   if (threadIdx.x * 128 < bytes) prefetch((const u8*)start + threadIdx.x * 128);
 }
 
+// By all the threads of a block. Both are aligned to 16 bytes.
+TAPE_INLINE void copy_bytes(void* to, const void* from, i32 bytes) {
+#pragma unroll 4
+  for (i32 unit = threadIdx.x; unit < bytes / 16; unit += blockDim.x) ((uint4*)to)[unit] = ((const uint4*)from)[unit];
+  if (threadIdx.x < bytes % 16) ((u8*)to)[bytes / 16 * 16 + threadIdx.x] = ((const u8*)from)[bytes / 16 * 16 + threadIdx.x];
+}
+
 // The blocks of a cluster, of which there may be just one. Each calls arrive(), await() and gather(), in that
 // order, and may write to the others' shared memory between the last two.
 template <int Blocks> struct Cluster {

@@ -124,6 +124,25 @@ TAPE_FLOAT_BINARY(atan2, atan2f(a, b), atan2(a, b))
 TAPE_INLINE f32 op_fma(f32 a, f32 b, f32 c) { return fmaf(a, b, c); }
 TAPE_INLINE f64 op_fma(f64 a, f64 b, f64 c) { return fma(a, b, c); }
 
+TAPE_INLINE f32 two_to(f32 power) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
+  return power;
+}
+
+// For f16 and bf16, whose activations would otherwise take longer than their loads. The relative error is below
+// 1e-4, a fifth of f16's rounding.
+TAPE_INLINE f32 coarse_sigmoid(f32 a) { return __fdividef(1.0f, 1.0f + two_to(-1.44269504f * a)); }
+TAPE_INLINE f32 coarse_erf(f32 a) {
+  // A weighted minimax fit of log2(erfc(t)) / t.
+  const f32 t = fminf(fabsf(a), 4.2f);
+  f32 fit = fmaf(2.33739614e-4f, t, -4.02088137e-3f);
+  fit = fmaf(fit, t, 3.11525352e-2f);
+  fit = fmaf(fit, t, -0.149340317f);
+  fit = fmaf(fit, t, -0.918563008f);
+  fit = fmaf(fit, t, -1.62787652f);
+  return fabsf(a) >= 0x1p-8f ? copysignf(1.0f - two_to(fit * t), a) : 1.12837917f * a;
+}
+
 #if __CUDA_ARCH__ >= 800
 TAPE_INLINE f32 op_minimum(f32 a, f32 b) {
   asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));

@@ -16,11 +16,6 @@ TAPE_INLINE u32 packed(f32 first, f32 second) {
   return pair;
 }
 
-TAPE_INLINE f32 two_to(f32 power) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
-  return power;
-}
-
 // Four matrices of 8 by 8. Each thread gives the address of one row.
 template <bool Transposed> TAPE_INLINE void load_matrices(u32 (&to)[4], const Stored* row) {
   if constexpr (Transposed) {

@@ -13,6 +13,7 @@ struct Work {
   Accesses accesses;
   bool faults = false;
   std::uint32_t command = 0;
+  bool background = false;
 };
 
 struct PlannedSteps {

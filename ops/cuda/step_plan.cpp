@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "ops/composites.h"
 #include "ops/cuda/attention.h"
 #include "ops/cuda/kernel_launcher.h"
 #include "ops/cuda/matrix_vector.h"
@@ -121,7 +122,7 @@ class StepPlanner {
   }
 
   void add_composite(const Composite& composite, std::size_t index) {
-    const Work work{commands_[index].accesses, false, number_};
+    const Work work{commands_[index].accesses, false, number_, is_collective(composite.kind)};
     if (const std::optional<TiledProduct> tiled = convolution_at(index)) {
       if (!waiting_.contains(index)) {
         add_tiled(*tiled, nullptr, true);

@@ -3,6 +3,14 @@
 
 constexpr int kTileDepth = 128 / sizeof(Stored);
 
+// A piece that is not `valid` becomes zeros.
+template <int Bytes> TAPE_INLINE void copy_piece(u8* tile, u32 line, u32 byte, const Stored* start, i32 offset, bool valid) {
+  const u32 to = shared_address(tile) + line * 128 + (byte ^ (line % 8 * 16)), size = valid ? Bytes : 0;
+  const u64 from = __cvta_generic_to_global(start + (valid ? offset : 0));
+  if constexpr (Bytes == 16) asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(size) : "memory");
+  else asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(to), "l"(from), "r"(size), "n"(Bytes) : "memory");
+}
+
 // The pieces of a tile that one thread copies. They are all at one depth.
 template <int Lines, int Bytes> struct Pieces {
   static constexpr int kPerLine = 128 / Bytes, kCount = (Lines * kPerLine + kThreads - 1) / kThreads;
@@ -11,13 +19,8 @@ template <int Lines, int Bytes> struct Pieces {
   TAPE_INLINE u32 byte() { return threadIdx.x % kPerLine * Bytes; }
   TAPE_INLINE u32 depth() { return byte() / sizeof(Stored); }
 
-  // A piece that is not `valid` becomes zeros.
   TAPE_INLINE void copy(u8* tile, int piece, const Stored* start, i32 offset, bool valid) {
-    if (Lines * kPerLine < kThreads && line(piece) >= Lines) return;
-    const u32 to = shared_address(tile) + line(piece) * 128 + (byte() ^ (line(piece) % 8 * 16)), size = valid ? Bytes : 0;
-    const u64 from = __cvta_generic_to_global(start + (valid ? offset : 0));
-    if constexpr (Bytes == 16) asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(size) : "memory");
-    else asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(to), "l"(from), "r"(size), "n"(Bytes) : "memory");
+    if (Lines * kPerLine >= kThreads || line(piece) < Lines) copy_piece<Bytes>(tile, line(piece), byte(), start, offset, valid);
   }
 };
 
@@ -33,6 +36,24 @@ template <int Lines, int Bytes> struct Matrix {
     for (int piece = 0; piece < Own::kCount; ++piece) {
       const i32 line = first + Own::line(piece), at = first_depth + Own::depth();
       Own::copy(tile, piece, start, (u32)line * line_stride + at, line < lines && at < depth);
+    }
+  }
+};
+
+// A right operand whose columns are neighbours in memory. Its tile is one of 64 lines for every 64 columns, and those
+// lines are steps of the depth.
+template <int Columns, int Bytes> struct Sideways {
+  static constexpr int kPerLine = (Columns < 64 ? Columns : 64) / 8, kCount = (64 * Columns / 8 + kThreads - 1) / kThreads;
+  const Stored* start;
+  i32 columns, depth, column_stride, depth_stride, first;
+
+  TAPE_MEMBER void copy(u8* tile, i32 first_depth) const {
+#pragma unroll
+    for (int piece = 0; piece < kCount; ++piece) {
+      const u32 line = threadIdx.x / kPerLine + piece * (kThreads / kPerLine), eight = threadIdx.x % kPerLine;
+      const i32 column = first + line / 64 * 64 + eight * 8, at = first_depth + line % 64;
+      if (64 * Columns / 8 < kThreads && line >= 64) return;
+      copy_piece<16>(tile, line, 16 * eight, start, (u32)at * depth_stride + column, column < columns && at < depth);
     }
   }
 };

@@ -30,14 +30,15 @@ std::int64_t size_class_of(const Size& size, SymbolValues symbols) {
   return std::max<std::int64_t>(size.evaluate(symbols), 1);
 }
 
-std::string multiply_source(DType type, int columns) {
+std::string multiply_source(DType type, int columns, bool sideways) {
   std::vector<int> sums(columns / 2);
   std::iota(sums.begin(), sums.end(), 0);
   return fmt::format(
-      R"(asm volatile("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {{{2}}}, %{3}, %{4}, 1, 1, 1, 0, 0;")"
+      R"(asm volatile("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {{{2}}}, %{3}, %{4}, 1, 1, 1, 0, {6:d};")"
       R"( : {5} : "l"(left), "l"(right));)",
       columns, name_of(type), join(sums, ", ", [](int sum) { return fmt::format("%{}", sum); }), sums.size(),
-      sums.size() + 1, join(sums, ", ", [](int sum) { return fmt::format("\"+f\"(sums[{}])", sum); }));
+      sums.size() + 1, join(sums, ", ", [](int sum) { return fmt::format("\"+f\"(sums[{}])", sum); }),
+      sideways);
 }
 
 /// Writes the device's Fetched and fetch(), and gives the call of the epilogue.
@@ -138,6 +139,11 @@ std::optional<TiledProduct> TiledProduct::of(const Matmul& matmul, const Block& 
   TiledProduct tiled(block, target, matmul.product, left.shape[2]);
   tiled.left_ = tiled.operand(left, left.shape[1], left.strides[1], left.strides[2], left.shape[2]);
   tiled.right_ = tiled.operand(right, right.shape[2], right.strides[2], right.strides[1], left.shape[2]);
+  if (is_narrow_float(tiled.type()) && right.strides[1] != 1 && right.strides[2] == 1) {
+    tiled.right_.sideways = true;
+    tiled.right_.piece =
+        tiled.operand(right, right.shape[1], right.strides[1], 1, right.shape[2]).piece == 16 ? 16 : 0;
+  }
   const double work = static_cast<double>(tiled.value(product_of(matmul.product.shape))) *
                       static_cast<double>(tiled.value(tiled.depth_));
   const double most = tiled.type() == DType::F32 ? kMostSingleWork : kMostNarrowWork;
@@ -212,8 +218,8 @@ void TiledProduct::write_operand(PartWriter& writer, const Operand& operand, boo
     body = fmt::format("return Patches<{}>({}, Window{{{}}}, first);", pieces, start, window);
   } else {
     const std::string line_stride = writer.number(operand.line_stride);
-    body = fmt::format("return Matrix<{}>{{{}, {}, {}, first}};", pieces, start, line_stride,
-                       writer.number(operand.depth_stride));
+    body = fmt::format("return {}<{}>{{{}, {}, {}, first}};", operand.sideways ? "Sideways" : "Matrix",
+                       pieces, start, line_stride, writer.number(operand.depth_stride));
   }
   writer.define(fmt::format("auto {}_of(const u64* words, i32 first)", left ? "left" : "right"), body);
 }
@@ -272,8 +278,8 @@ Part TiledProduct::part(const Kernel* epilogue, bool stores_product) const {
     schedule = schedule_kernel(*epilogue, *block_, target_->limits);
     schedule.group_rows = 1;
   }
-  const TiledShape shape{value(left_.lines), value(right_.lines), value(depth_), depth_.is_constant(),
-                         schedule.vector};
+  const TiledShape shape{value(left_.lines),   value(right_.lines), value(depth_),
+                         depth_.is_constant(), schedule.vector,     right_.sideways};
   TiledShape typical = shape;
   typical.rows = std::max(shape.rows, size_class_of(left_.lines, block_->symbols));
   const Tiling tiling = choose_tiling(typical, *target_);
@@ -286,14 +292,15 @@ Part TiledProduct::part(const Kernel* epilogue, bool stores_product) const {
                     {"kColumns", tiling.columns},
                     {"kShares", tiling.splits},
                     {"kSlots", tiling.slots},
-                    {"kAhead", tiling.ahead}});
+                    {"kAhead", tiling.ahead},
+                    {"kSideways", shape.sideways}});
   write_common(writer, epilogue, schedule, tiling.visits(schedule.vector), stores_product);
   writer.define("void multiply(f32 (&sums)[kColumns / 2], u64 left, u64 right)",
-                multiply_source(type(), tiling.columns));
+                multiply_source(type(), tiling.columns, shape.sideways));
   Part part = writer.finish(
 #include "tiled_product.cuh.inc"
       , tiling.blocks(shape), tiling.threads());
-  part.shared = tiling.shared();
+  part.shared = tiling.shared(shape);
   part.cluster = tiling.splits;
   part.residents = 2;
   part.early_reads = {right_.view.buffer};

@@ -2,13 +2,13 @@
 // `kShares` blocks of a cluster share its depth and then deal out its rows.
 //
 // It follows tile_ending.cuh, and
-//   left_of(words, first_row), right_of(words, first_column)   a Matrix or Patches
+//   left_of(words, first_row), right_of(words, first_column)   a Matrix, Sideways or Patches
 //   multiply(sums, left, right)                                one instruction, on two descriptors
 
-constexpr int kSlotBytes = (kRows + kColumns) * 128;
+constexpr int kSlotBytes = (kRows + (kSideways && kColumns < 64 ? 64 : kColumns)) * 128;
 
-// For lines of 128 swizzled bytes, in groups of eight.
-TAPE_INLINE u64 descriptor_of(const u8* tile) { return (shared_address(tile) & 0x3ffff) >> 4 | 1ull << 16 | 64ull << 32 | 1ull << 62; }
+// For lines of 128 swizzled bytes, in groups of eight. Only a Sideways tile uses the step to the next 64 lines.
+TAPE_INLINE u64 descriptor_of(const u8* tile) { return (shared_address(tile) & 0x3ffff) >> 4 | 512ull << 16 | 64ull << 32 | 1ull << 62; }
 
 TAPE_INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
@@ -48,7 +48,7 @@ TAPE_INLINE void run(const u64* words, i32 group, bool settled) {
     const u64 own_lines = descriptor_of(slot + threadIdx.x / 128 * 64 * 128), all_columns = descriptor_of(slot + kRows * 128);
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
-    for (int quarter = 0; quarter < 4; ++quarter) multiply(sums, own_lines + 2 * quarter, all_columns + 2 * quarter);
+    for (int quarter = 0; quarter < 4; ++quarter) multiply(sums, own_lines + 2 * quarter, all_columns + (kSideways ? 128 : 2) * quarter);
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
     // Every warp was done with this slot before the barrier.
     if (turn + kAhead < turns) {

@@ -29,6 +29,8 @@ class TiledProduct {
     Size depth_stride;
     /// The bytes that one copy moves, or 0 if none suits.
     Bytes piece = 0;
+    /// Whether a copy runs across the lines, and not along the depth.
+    bool sideways = false;
   };
 
   TiledProduct(const Block& block, const Target& target, View product, Size depth)

@@ -17,7 +17,7 @@ constexpr Bytes kTileLineBytes = 128;
 constexpr double kBytesPerCycle = 40;
 
 Tiling with_slots(Tiling tiling, const TiledShape& shape) {
-  const Bytes slot = (tiling.rows + tiling.columns) * kTileLineBytes;
+  const Bytes slot = tiling.slot_bytes(shape);
   const Bytes partials = tiling.splits > 1 && tiling.columns > 32 ? 4 * tiling.rows * tiling.columns : 0;
   const std::int64_t most = std::clamp<std::int64_t>((kSlotsBytes - partials) / slot, 3, kMostSlots);
   const std::int64_t turns = divide_rounding_up(shape.depth, kTurnDepth * tiling.splits);
@@ -43,8 +43,12 @@ double estimated_time(const Tiling& tiling, const TiledShape& shape, const Targe
 
 }  // namespace
 
-Bytes Tiling::shared() const {
-  const Bytes tiles = slots * (rows + columns) * kTileLineBytes;
+Bytes Tiling::slot_bytes(const TiledShape& shape) const {
+  return (rows + std::max(columns, shape.sideways ? 64 : 0)) * kTileLineBytes;
+}
+
+Bytes Tiling::shared(const TiledShape& shape) const {
+  const Bytes tiles = slots * slot_bytes(shape);
   const Bytes partials = rows * (columns + 8) * (splits > 1 ? 4 : 2);
   // The tiles start at a multiple of 1,024.
   return 1024 + (splits > 1 ? tiles + partials : std::max(tiles, partials));

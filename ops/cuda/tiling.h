@@ -12,6 +12,8 @@ struct TiledShape {
   bool depth_is_static;
   /// The elements that the epilogue takes at a time.
   int lanes;
+  /// Whether the right's columns are neighbours in memory.
+  bool sideways = false;
 };
 
 /// The constants of tiled_product.cuh.
@@ -28,7 +30,8 @@ struct Tiling {
   std::int64_t visits(int lanes) const {
     return divide_rounding_up(rows / splits * columns / lanes, threads());
   }
-  Bytes shared() const;
+  Bytes slot_bytes(const TiledShape& shape) const;
+  Bytes shared(const TiledShape& shape) const;
   std::int64_t blocks(const TiledShape& shape) const {
     return divide_rounding_up(shape.rows, rows) * divide_rounding_up(shape.columns, columns) * splits;
   }

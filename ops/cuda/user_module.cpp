@@ -56,9 +56,10 @@ void check_whole_cubin(std::string_view binary) {
 
 class CudaUserKernel final : public UserKernel {
  public:
-  CudaUserKernel(Owned<CUmodule> module, const std::string& entry, Resources& resources)
-      : module_(std::move(module)), resources_(resources) {
+  CudaUserKernel(Owned<CUmodule> module, std::string source, const std::string& entry, Resources& resources)
+      : module_(std::move(module)), source_(std::move(source)), resources_(resources) {
     const Context::Scope scope(*resources_.context);
+    const auto quiet = quiet_device();
     check_call(driver().cuModuleGetFunction(&function_, module_.get(), entry.c_str()),
                fmt::format("find the extern \"C\" kernel '{}'", entry));
     const auto attribute = [&](CUfunction_attribute which) {
@@ -76,6 +77,7 @@ class CudaUserKernel final : public UserKernel {
   }
 
   const UserKernelInfo& info() const override { return info_; }
+  const std::string& source() const { return source_; }
 
   void check_arguments(const std::vector<std::size_t>& sizes) const {
     if (sizes != parameter_sizes_) {
@@ -124,6 +126,7 @@ class CudaUserKernel final : public UserKernel {
 
  private:
   Owned<CUmodule> module_;
+  std::string source_;
   Resources& resources_;
   CUfunction function_ = nullptr;
   UserKernelInfo info_;
@@ -131,43 +134,38 @@ class CudaUserKernel final : public UserKernel {
   std::vector<std::size_t> parameter_sizes_;
 };
 
+void note_compiling(ModuleInfo& info, const std::function<void()>& compile) {
+  using namespace std::chrono;
+  info.compile_ms = microseconds_of(compile) / 1000;
+  info.compiled_at_unix_ms = duration_cast<milliseconds>(system_clock::now().time_since_epoch()).count();
+}
+
 class CudaModule final : public Module {
  public:
   CudaModule(const ModuleCode& code, Resources& resources) : resources_(resources), info_{code.name} {
-    using namespace std::chrono;
     const Context::Scope scope(*resources.context);
-    const auto start = steady_clock::now();
-    const int architecture = resources.context->architecture();
     if (code.format == ModuleFormat::Source) {
-      Compiled compiled = compile_user_source(code.name, std::string(code.bytes), architecture);
-      info_.intermediate = std::move(compiled.ptx);
-      info_.binary = std::move(compiled.binary);
+      source_ = code.bytes;
+      info_ = compiled_module(code.name, source_, resources.context->architecture(), true);
     } else if (code.format == ModuleFormat::Intermediate) {
       info_.intermediate = code.bytes;
-      info_.binary = assembled(info_.intermediate);
+      note_compiling(info_, [&] { info_.binary = assembled(info_.intermediate); });
     } else {
       check_whole_cubin(code.bytes);
       info_.binary = code.bytes;
     }
-    if (code.format != ModuleFormat::Binary) {
-      info_.compile_ms = duration<double, std::milli>(steady_clock::now() - start).count();
-      info_.compiled_at_unix_ms = duration_cast<milliseconds>(system_clock::now().time_since_epoch()).count();
-    }
-    CUmodule module = nullptr;
-    check_call(driver().cuModuleLoadData(&module, info_.binary.data()), "load the module");
-    module_ = own_exclusively(resources.context, module, driver().cuModuleUnload);
-    info_.target = fmt::format("sm_{}", architecture);
-    info_.native = module;
+    module_ = loaded_module(resources.context, info_);
   }
 
   const ModuleInfo& info() const override { return info_; }
   std::shared_ptr<UserKernel> kernel(const std::string& entry) override {
-    return std::make_shared<CudaUserKernel>(module_, entry, resources_);
+    return std::make_shared<CudaUserKernel>(module_, source_, entry, resources_);
   }
 
  private:
   Resources& resources_;
   ModuleInfo info_;
+  std::string source_;
   Owned<CUmodule> module_;
 };
 
@@ -214,6 +212,30 @@ class UserLauncher final : public Launcher {
 
 std::shared_ptr<Module> load_user_module(const ModuleCode& code, Resources& resources) {
   return std::make_shared<CudaModule>(code, resources);
+}
+
+ModuleInfo compiled_module(const std::string& name, const std::string& source, int architecture,
+                           bool contracts) {
+  ModuleInfo info{name};
+  note_compiling(info, [&] {
+    Compiled compiled = compile_user_source(name, source, architecture, contracts);
+    info.intermediate = std::move(compiled.ptx);
+    info.binary = std::move(compiled.binary);
+  });
+  return info;
+}
+
+Owned<CUmodule> loaded_module(const std::shared_ptr<Context>& context, ModuleInfo& info) {
+  const auto quiet = quiet_device();
+  CUmodule module = nullptr;
+  check_call(driver().cuModuleLoadData(&module, info.binary.data()), "load the module");
+  info.target = fmt::format("sm_{}", context->architecture());
+  info.native = module;
+  return own_exclusively(context, module, driver().cuModuleUnload);
+}
+
+std::string source_of_kernel(const UserKernel& kernel) {
+  return static_cast<const CudaUserKernel&>(kernel).source();
 }
 
 std::unique_ptr<Launcher> user_launcher(const Call& call, const Block& block) {

@@ -7,10 +7,12 @@
 #include "ops/cuda/cuda_dialect.h"
 #include "ops/cuda/cudnn.h"
 #include "ops/cuda/kernel_compiler.h"
+#include "ops/cuda/ring_source.h"
 #include "ops/cuda/step_plan.h"
 #include "ops/cuda/toolkit.h"
 #include "tests/ops/op_cases.h"
 #include "tools/verify/compare.h"
+#include "vm/ring_function.h"
 
 namespace tape::test {
 namespace {
@@ -67,7 +69,9 @@ std::vector<std::string> sources_of(const Tape& tape, const SymbolValues& symbol
                                     const Planning& planning = {}) {
   std::vector<std::string> sources;
   for (const Function& function : tape.functions) {
-    add_sources(plan_of(function.commands, tape, symbols, planning), sources);
+    if (!function.stands_for) {
+      add_sources(plan_of(function.commands, tape, symbols, planning), sources);
+    }
   }
   return sources;
 }
@@ -105,6 +109,32 @@ TEST(CudaKernels, TrainingDrawsAndWideIndicesCompileForOldAndNewGpus) {
     std::ranges::move(sources_of(mlp, {1}, {target, true}), std::back_inserter(sources));
     std::ranges::move(sources_of(other, {}, {target}), std::back_inserter(sources));
     expect_compiles(sources, target.architecture);
+  }
+}
+
+TEST(CudaKernels, RingsCompileForOneBlockAndForMany) {
+  const Engine engine(open_back_end("cpu"));
+  for (const int width : {24, 400}) {
+    const Tape tape = compile_source(fmt::format(R"(
+      w = param(randn({0}, {0}))
+      total = state(zeros({0}))
+      export fn f(x: f32[1, {0}], i: i64) -> y {{
+        y = x
+        while y[0, i] < 5 {{ y = softmax(linear(y, w)) + (y if i > 1 else y @ w) }}
+        total += y[0]
+      }})",
+                                                 width));
+    const Expansion steps = ring_steps(engine, tape, 0, {});
+    const RingFunction ring{{steps.buffers, {}, steps.commands},
+                            message_of(tape.functions[0].inputs, steps.buffers),
+                            message_of(tape.functions[0].outputs, steps.buffers),
+                            {},
+                            {}};
+    const cuda::Part kernel = cuda::ring_source(ring, kH100, 227 << 10, {}).kernel;
+    EXPECT_EQ(kernel.groups > 1, width == 400);
+    EXPECT_NE(cuda::compile_user_source("ring.cu", kernel.source, width == 24 ? 75 : 90, false)
+                  .ptx.find(cuda::kRingEntry),
+              std::string::npos);
   }
 }
 
@@ -183,6 +213,8 @@ std::vector<ExactCase> exact_cases() {
       {"split_depth", "x: T[n, 2312], y: T[40, 2312], z: T[40]", "relu(linear(x, y, z))"},
       {"residual", "x: T[3, n, 200], y: T[200, 200], z: T[200]", "linear(x, y, z) * 2 + x"},
       {"many_tiles", "x: T[4100, 328], y: T[520, 328], z: T[4100, 520]", "linear(x, y) - z"},
+      {"sideways", "x: T[n, 1000], y: T[1000, 72]", "relu(x @ y)"},
+      {"many_sideways_tiles", "x: T[4100, 200], y: T[200, 520], z: T[520]", "x @ y + z"},
       {"odd_sizes", "x: T[n, 26], y: T[11, 26], z: T[n, 1]", "f32(linear(x, y)) * z"},
       {"both_transposed", "x: T[n, 70], y: T[n, 36]", "x.T @ y"},
       {"transposed_result", "x: T[n, 64], y: T[48, 64]", "(linear(x, y) + 1).T + 1"},

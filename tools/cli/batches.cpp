@@ -78,8 +78,8 @@ std::optional<double> Means::loss() const {
   return found == sums_.end() ? std::nullopt : std::optional(found->second / static_cast<double>(samples_));
 }
 
-Batches::Batches(const Tape& tape, FunctionId function, NamedTensors data, std::int64_t batch)
-    : function_(function), data_(std::move(data)), batch_(batch) {
+Batches::Batches(const Tape& tape, FunctionId function, NamedTensors data, std::int64_t batch, const Job* job)
+    : job_(job), function_(function), data_(std::move(data)), batch_(batch) {
   const Function& fed = tape.functions[function];
   std::vector<Shape> shapes;
   std::string first;
@@ -101,13 +101,19 @@ Batches::Batches(const Tape& tape, FunctionId function, NamedTensors data, std::
     first = input.name;
     samples_ = shape[0];
     fixed_size = fixed_size || input.shape[0].is_constant();
-    shape[0] = std::min(batch, samples_);
+    shape[0] = divide_rounding_up(std::min(batch, samples_), ranks());
   }
   if (samples_ <= 0) {
     fail(ErrorCode::BadInput, "there are no samples for {}", fed.name);
   }
-  with_context(fmt::format("with --batch {}", batch), [&] { bind_symbols(tape, fed, shapes); });
+  with_context(
+      fmt::format("with --batch {}{}", batch, ranks() > 1 ? fmt::format(" over {} ranks", ranks()) : ""),
+      [&] { bind_symbols(tape, fed, shapes); });
   batch_ = std::min(batch, samples_);
+  if (fixed_size && batch_ % ranks() != 0) {
+    fail(ErrorCode::BadInput, "{} has a fixed batch size, so {} ranks cannot share a batch of {}", fed.name,
+         ranks(), batch_);
+  }
   usable_ = fixed_size ? samples_ / batch_ * batch_ : samples_;
   order_.resize(samples_);
   std::iota(order_.begin(), order_.end(), 0);
@@ -146,11 +152,24 @@ NamedTensors Batches::outputs_for_all(Engine& engine, Program& program) {
   return last;
 }
 
+/// The first ranks take what is left over, so rank 0 is never idle.
+Share Batches::share_of(std::int64_t size) const {
+  const std::int64_t rank = job_ != nullptr ? job_->rank() : 0;
+  return {rank * (size / ranks()) + std::min(rank, size % ranks()),
+          size / ranks() + (rank < size % ranks() ? 1 : 0), size};
+}
+
 std::int64_t Batches::run(Engine& engine, Program& program, std::int64_t position, Means& means) {
   const std::int64_t size = std::min(batch_, usable_ - position);
+  const Share share = share_of(size);
+  // A rank with no samples must still join the collectives, so it runs one, which has no weight.
+  const auto rows = share.count > 0 ? std::span(order_).subspan(position + share.first, share.count)
+                                    : std::span(order_).subspan(position, 1);
+  engine.set_share(share);
+  own_samples_ += share.count;
   for (const BufferId id : program.tape().functions[function_].inputs) {
     const std::string& name = program.tape().buffers[id].name;
-    engine.store().write(name, rows_of(data_.at(name), std::span(order_).subspan(position, size)));
+    engine.store().write(name, rows_of(data_.at(name), rows));
   }
   program.prepare(function_)->launch();
   engine.synchronize();
@@ -159,6 +178,17 @@ std::int64_t Batches::run(Engine& engine, Program& program, std::int64_t positio
     const Buffer& output = program.tape().buffers[id];
     if (output.shape.empty()) {
       values.emplace_back(output.name, engine.store().read(output.name).at(0).as<double>());
+    }
+  }
+  if (ranks() > 1) {
+    std::vector<double> parts;
+    std::ranges::transform(values, std::back_inserter(parts), [&](const auto& entry) {
+      return share.count == 0 ? 0
+                              : entry.second * static_cast<double>(share.count) / static_cast<double>(size);
+    });
+    job_->sum(parts);
+    for (std::size_t index = 0; index < parts.size(); ++index) {
+      values[index].second = parts[index];
     }
   }
   means.add(values, size);

@@ -1,7 +1,7 @@
 // Feeds the rows of a data set to a function a batch at a time, and averages its scalar outputs.
 #pragma once
 
-#include "vm/program.h"
+#include "tools/cli/job.h"
 
 namespace tape::cli {
 
@@ -23,11 +23,16 @@ NamedTensors hold_out(NamedTensors& data, double share, std::uint64_t seed);
 class Batches {
  public:
   /// `data` has every input, each with one row for each sample. A scalar input is the same in every batch.
-  Batches(const Tape& tape, FunctionId function, NamedTensors data, std::int64_t batch);
+  /// With a `job`, its ranks share each batch.
+  Batches(const Tape& tape, FunctionId function, NamedTensors data, std::int64_t batch,
+          const Job* job = nullptr);
 
   std::int64_t samples() const { return samples_; }
   /// The samples of an epoch: all, unless the function's batch size is fixed and some are left over.
   std::int64_t usable() const { return usable_; }
+
+  /// The samples that this rank has run.
+  std::int64_t own_samples() const { return own_samples_; }
 
   /// The order depends only on the seed and the epoch. Until this is called, it is that of the data.
   void shuffle(std::uint64_t seed, std::int64_t epoch);
@@ -39,6 +44,11 @@ class Batches {
   NamedTensors outputs_for_all(Engine& engine, Program& program);
 
  private:
+  int ranks() const { return job_ != nullptr ? job_->ranks() : 1; }
+  Share share_of(std::int64_t size) const;
+
+  const Job* job_;
+  std::int64_t own_samples_ = 0;
   FunctionId function_;
   NamedTensors data_;
   std::int64_t batch_;

@@ -3,6 +3,7 @@
 
 #include "tools/cli/loading.h"
 #include "tools/cli/profile.h"
+#include "tools/verify/round_trips.h"
 
 namespace tape::cli {
 namespace {
@@ -117,12 +118,34 @@ void print_timings(const Json& json) {
       number("first_step_us") / 1000));
 }
 
+void report_round_trips(const RoundTrips& trips, Json json, const Options& options) {
+  json.update({{"median_us", trips.ring.median_us},
+               {"p99_us", trips.ring.p99_us},
+               {"requests_per_second", trips.requests_per_second},
+               {"plain_median_us", trips.plain.median_us},
+               {"plain_p99_us", trips.plain.p99_us},
+               {"blocks", trips.resident.groups},
+               {"shared_bytes", trips.resident.shared_bytes},
+               {"compile_ms", trips.resident.code.compile_ms}});
+  if (options.json) {
+    print_json(json);
+    return;
+  }
+  print(fmt::format(
+      "{} on {} ({}), from host memory to host memory\n"
+      "  as a ring: median {:.2f} us, 99% within {:.2f}; {:.0f} requests a second when kept full\n"
+      "  as a plain run: median {:.2f} us, 99% within {:.2f}\n",
+      json["function"].get<std::string>(), json["device"].get<std::string>(),
+      json["device_name"].get<std::string>(), trips.ring.median_us, trips.ring.p99_us,
+      trips.requests_per_second, trips.plain.median_us, trips.plain.p99_us));
+}
+
 }  // namespace
 
 ExitCode bench_command(const Options& options) {
   const Tape tape = load_tape(options);
   const FunctionId function = tape.function_named(options.function);
-  const SymbolValues symbols = choose_symbols(tape, dimensions_of(options));
+  const SymbolValues symbols = choose_symbols(tape, dimensions_of(options), options.ring ? 1 : 64);
   if (!options.output.empty()) {
     check_writable(options.output);
   }
@@ -130,6 +153,9 @@ ExitCode bench_command(const Options& options) {
   register_kernels(engine, options);
   const TensorArchive weights = load_weights(options);
   TableLayout layout(weights.metadata, options.columns);
+  if (options.force_collectives) {
+    engine.set_communicator(std::make_shared<Communicator>());
+  }
   Program program(engine, tape, weights.tensors);
   if (options.inputs.empty()) {
     write_sample_inputs(engine, tape, function, symbols);
@@ -154,9 +180,13 @@ ExitCode bench_command(const Options& options) {
                {"tensor_bytes", external_bytes(tape, *plan)},
                {"arena_bytes", plan->prepared().arena_bytes()}};
   for (SymbolId id = 0; id < symbols.size(); ++id) {
-    if (plan->symbols()[id] != kUnbound) {
+    if (plan->symbols()[id] != kUnbound && !as_rank_symbol(tape.symbols[id])) {
       json["dimensions"][tape.symbols[id].name] = plan->symbols()[id];
     }
+  }
+  if (options.ring) {
+    report_round_trips(time_round_trips(engine, program, function), std::move(json), options);
+    return kDone;
   }
   Timer timer(engine, tape, *plan);
   json.update(timings(timer));

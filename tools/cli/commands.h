@@ -58,6 +58,8 @@ struct Options {
   Strings selected;
   std::int64_t cases = 100;
   bool profile = false;
+  bool ring = false;
+  bool force_collectives = false;
   bool dot = false;
 };
 

@@ -111,10 +111,13 @@ class Inspection {
  public:
   Inspection(const Tape& tape, const Options& options)
       : tape_(tape),
-        symbols_(choose_symbols(tape, dimensions_of(options), kAtTheBound)),
+        symbols_(inspected_sizes(tape, options)),
         engine_(open_device(options.device == "auto" ? "cpu" : options.device, device_options(options))) {
     for (SymbolId id = 0; id < symbols_.size(); ++id) {
       const Symbol& symbol = tape.symbols[id];
+      if (as_rank_symbol(symbol)) {
+        continue;
+      }
       text_ +=
           fmt::format("dim {} <= {}; memory figures are for {}\n", symbol.name, symbol.upper, symbols_[id]);
       json_["dimensions"].push_back(

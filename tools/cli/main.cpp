@@ -112,6 +112,11 @@ class CommandLine {
              "Runs external(\"NAME\", ...) as the kernel NAME of a .cu, .ptx or .cubin file");
   }
 
+  CLI::Option* add_forcing(CLI::App& app) {
+    return app.add_flag("--force-collectives", options_.force_collectives,
+                        "Run the collectives even on one rank");
+  }
+
   void add_dimensions(CLI::App& app, const char* help) {
     repeated(app, "--dim", options_.dimensions, "NAME=N", help);
   }
@@ -173,6 +178,7 @@ class CommandLine {
             "--lr", [this](double value) { options_.learning_rate = value; },
             "Sets each optimizer's learning rate")
         ->check(CLI::NonNegativeNumber);
+    add_forcing(train);
     add_columns(train);
     add_weights(train);
     add_kernels(train);
@@ -206,8 +212,10 @@ class CommandLine {
     repeated(verify, "--select", options_.selected, "WHAT",
              "Dump only this op, [FILE:]LINE, or buffer as `tape dis` labels it")
         ->needs(dump);
+    verify.add_flag("--ring", options_.ring, "Check it as a ring, over --steps requests (default: 100)")
+        ->excludes("--expect", "--dump", "--reproducer");
     add_source_flags(verify);
-    add_dimensions(verify, "A dimension's size in made-up inputs (default: 64)");
+    add_dimensions(verify, "A dimension's size in made-up inputs (default: 64, or 1 for a ring)");
 
     command("fuzz", "Verify seeded random programs, and shrink any that fail", fuzz_command, nullptr)
         .add_option("--cases", options_.cases, "How many (default: 100)")
@@ -220,7 +228,10 @@ class CommandLine {
     bench.add_option("-o,--output", options_.output, "Write the profile as a trace that Perfetto opens")
         ->type_name("FILE")
         ->needs(profile);
-    add_dimensions(bench, "A dimension's size in made-up inputs (default: 64)");
+    bench
+        .add_flag("--ring", options_.ring, "Time round trips from host memory, as a ring and as a plain run")
+        ->excludes(profile, add_forcing(bench));
+    add_dimensions(bench, "A dimension's size in made-up inputs (default: 64, or 1 for a ring)");
 
     CLI::App& inspect =
         command("inspect", "List a tape's functions, tensors, commands and memory", inspect_command);

@@ -50,6 +50,8 @@ class Costs {
     if (matmul != nullptr) {
       cost.flops = 2 * count(matmul->product.shape) * count({matmul->left.shape[2]});
       cost.summary += fmt::format(" {} @ {}", text(matmul->left.shape), text(matmul->right.shape));
+    } else if (is_collective(command.operation)) {
+      cost.summary = name_of(std::get<Composite>(command.operation).kind);
     } else if (const auto* composite = std::get_if<Composite>(&command.operation)) {
       cost.flops = flops_of(*composite);
       cost.summary = fmt::format("{} {} {}", name_of(composite->kind), text(composite->inputs[0].shape),

@@ -9,8 +9,9 @@ std::string means_text(const Means& means) {
               [](const auto& entry) { return fmt::format("{} {:.4f}", entry.first, entry.second); });
 }
 
-Progress::Progress(const TrainingPlace& start, std::int64_t epochs)
-    : on_terminal_(isatty(STDERR_FILENO) != 0),
+Progress::Progress(const TrainingPlace& start, std::int64_t epochs, bool shown)
+    : is_shown_(shown),
+      on_terminal_(shown && isatty(STDERR_FILENO) != 0),
       epochs_(epochs),
       left_((epochs - std::min(start.epoch, epochs)) * start.samples - start.position) {}
 
@@ -18,7 +19,8 @@ void Progress::advance(std::int64_t samples, const TrainingPlace& place, const M
   done_ += samples;
   left_ -= samples;
   const bool ends_the_run = left_ == 0;
-  if (!ends_the_run && Clock::now() - shown_ < std::chrono::milliseconds(on_terminal_ ? 200 : 10000)) {
+  if (!is_shown_ ||
+      (!ends_the_run && Clock::now() - shown_ < std::chrono::milliseconds(on_terminal_ ? 200 : 10000))) {
     return;
   }
   shown_ = Clock::now();

@@ -13,7 +13,8 @@ std::string means_text(const Means& means);
 
 class Progress {
  public:
-  Progress(const TrainingPlace& start, std::int64_t epochs);
+  /// Unless it is `shown`, it only measures.
+  Progress(const TrainingPlace& start, std::int64_t epochs, bool shown);
 
   void advance(std::int64_t samples, const TrainingPlace& place, const Means& means);
   void clear() const;
@@ -23,6 +24,7 @@ class Progress {
  private:
   using Clock = std::chrono::steady_clock;
 
+  bool is_shown_;
   bool on_terminal_;
   Clock::time_point start_ = Clock::now();
   Clock::time_point shown_ = start_;

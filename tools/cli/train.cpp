@@ -12,6 +12,7 @@
 #include "tools/cli/loading.h"
 #include "tools/cli/output.h"
 #include "tools/cli/progress.h"
+#include "tools/verify/stepper.h"
 
 namespace tape::cli {
 namespace {
@@ -32,9 +33,10 @@ Json json_of(const Means& means) {
   return json;
 }
 
-Batches batches_of(const Tape& tape, std::string_view name, const NamedTensors& data, std::int64_t batch) {
-  Batches batches(tape, tape.function_named(name), data, batch);
-  if (batches.usable() < batches.samples()) {
+Batches batches_of(const Tape& tape, std::string_view name, const NamedTensors& data, std::int64_t batch,
+                   const Job& job) {
+  Batches batches(tape, tape.function_named(name), data, batch, &job);
+  if (job.leads() && batches.usable() < batches.samples()) {
     say(fmt::format("note: {} has a fixed batch size, so each pass leaves out {} samples", name,
                     batches.samples() - batches.usable()));
   }
@@ -42,10 +44,10 @@ Batches batches_of(const Tape& tape, std::string_view name, const NamedTensors& 
 }
 
 /// A fresh start has no samples yet.
-Checkpoint starting_point(const Options& options, const Tape& tape) {
+Checkpoint starting_point(const Options& options, const Tape& tape, const Job& job) {
   std::error_code ignored;
   for (const std::string& path : {options.checkpoint, options.best}) {
-    if (!path.empty()) {
+    if (job.leads() && !path.empty()) {
       check_writable(path);
     }
   }
@@ -54,15 +56,17 @@ Checkpoint starting_point(const Options& options, const Tape& tape) {
     fail(ErrorCode::BadInput, "--best needs a file of its own, and --eval or --validation");
   }
   if (!options.resume || !std::filesystem::exists(options.checkpoint, ignored)) {
-    if (options.resume) {
+    if (options.resume && job.leads()) {
       say(fmt::format("note: {} does not exist yet, so training starts from the beginning",
                       options.checkpoint));
     }
     return {load_weights(options), {options.seed}};
   }
   Checkpoint checkpoint = read_checkpoint(options.checkpoint, tape);
-  say(fmt::format("resuming after {} epochs and {} samples", checkpoint.place.epoch,
-                  checkpoint.place.position));
+  if (job.leads()) {
+    say(fmt::format("resuming after {} epochs and {} samples", checkpoint.place.epoch,
+                    checkpoint.place.position));
+  }
   return checkpoint;
 }
 
@@ -84,16 +88,17 @@ struct DataSets {
 
 class Trainer {
  public:
-  explicit Trainer(const Options& options)
+  Trainer(const Options& options, const Job& job)
       : options_(options),
+        job_(job),
         tape_(load_tape(options)),
-        start_(starting_point(options, tape_)),
+        start_(starting_point(options, tape_, job)),
         layout_(start_.archive.metadata, options.columns),
         data_(options, tape_, layout_, place_.seed),
-        training_(batches_of(tape_, "train_step", data_.training, options.batch)),
+        training_(batches_of(tape_, "train_step", data_.training, options.batch, job)),
         evaluation_(data_.evaluation.empty()
                         ? std::nullopt
-                        : std::optional(batches_of(tape_, "evaluate", data_.evaluation, options.batch))),
+                        : std::optional(batches_of(tape_, "evaluate", data_.evaluation, options.batch, job))),
         engine_(chosen_device(options), place_.seed),
         program_(engine_, tape_, start_.archive.tensors) {}
 
@@ -102,11 +107,11 @@ class Trainer {
     begin();
     std::signal(SIGINT, note_interrupt);
     std::signal(SIGTERM, note_interrupt);
-    Progress progress(place_, options_.epochs);
+    Progress progress(place_, options_.epochs, job_.leads());
     if (place_.epoch >= options_.epochs) {
       report({});
     }
-    while (place_.epoch < options_.epochs && interrupted == 0) {
+    while (place_.epoch < options_.epochs && !stops()) {
       const std::int64_t epoch = place_.epoch;
       const Means means = train_epoch(progress);
       progress.clear();
@@ -115,14 +120,19 @@ class Trainer {
       }
       save(options_.checkpoint);
     }
-    if (interrupted != 0) {
-      say(options_.checkpoint.empty()
-              ? "interrupted"
-              : fmt::format("interrupted; --resume goes on from {}", options_.checkpoint));
+    if (stops()) {
+      if (job_.leads()) {
+        say(options_.checkpoint.empty()
+                ? "interrupted"
+                : fmt::format("interrupted; --resume goes on from {}", options_.checkpoint));
+      }
       return kInterrupted;
     }
-    if (options_.json) {
+    const std::vector<std::int64_t> samples_by_rank = job_.gather(training_.own_samples());
+    if (options_.json && job_.leads()) {
       print_json({{"device", engine_.device().info().id},
+                  {"ranks", job_.ranks()},
+                  {"samples_by_rank", samples_by_rank},
                   {"epochs", place_.epoch},
                   {"samples", place_.samples},
                   {"samples_per_second", progress.rate()},
@@ -134,6 +144,41 @@ class Trainer {
   }
 
  private:
+  /// Every rank stops at the same step.
+  bool stops() const {
+    std::array<double, 1> asked = {static_cast<double>(interrupted)};
+    job_.sum(asked);
+    return asked[0] > 0;
+  }
+
+  void join_ranks() {
+    if (job_.ranks() > 1) {
+      const std::string& device = engine_.device().info().id;
+      job_.require_same("the tape", read_file(options_.path).text());
+      job_.require_same("the back end", device.substr(0, device.find(':')));
+      job_.require_same("--batch, --epochs or --seed",
+                        fmt::format("{} {} {}", options_.batch, options_.epochs, place_.seed));
+      job_.require_same("the checkpoint, which all must see",
+                        fmt::format("{} {}", place_.epoch, place_.position));
+      for (const NamedTensors* data : {&data_.training, &data_.evaluation}) {
+        job_.require_same("the data", join(*data, " ", [](const auto& entry) {
+                            return std::to_string(hash_of(entry.second));
+                          }));
+      }
+      // Each rank would otherwise train a model of its own on a part of the data.
+      if (std::ranges::count(tape_.functions, std::optional(tape_.function_named("train_step")),
+                             &Function::stands_for) == 0) {
+        fail(ErrorCode::BadInput,
+             "train_step has no collective, so it cannot train on {} ranks; use an optimizer of the library, "
+             "or all_reduce",
+             job_.ranks());
+      }
+    }
+    if (job_.ranks() > 1 || options_.force_collectives) {
+      engine_.set_communicator(job_.communicator());
+    }
+  }
+
   void begin() {
     const bool is_fresh = place_.samples == 0;
     if (place_.position > 0 && place_.samples != training_.usable()) {
@@ -145,9 +190,13 @@ class Trainer {
       set_learning_rate(*options_.learning_rate);
     }
     if (is_fresh && std::ranges::count(tape_.functions, "observe", &Function::name) > 0) {
-      Batches batches = batches_of(tape_, "observe", data_.training, options_.batch);
+      // Every rank sees all the data, in batches of its usual size.
+      Batches batches(tape_, tape_.function_named("observe"), data_.training,
+                      divide_rounding_up(options_.batch, job_.ranks()));
       pass_over(batches);
     }
+    join_ranks();
+    job_.share_tensors(engine_, tape_, true);
   }
 
   void set_learning_rate(double rate) {
@@ -173,7 +222,7 @@ class Trainer {
   }
 
   void save(const std::string& path) {
-    if (!path.empty()) {
+    if (job_.leads() && !path.empty()) {
       TensorArchive archive{program_.read_persistent()};
       layout_.record(archive.metadata);
       write_checkpoint(path, {archive, place_});
@@ -183,7 +232,7 @@ class Trainer {
   Means train_epoch(Progress& progress) {
     Means means;
     training_.shuffle(place_.seed, place_.epoch);
-    while (place_.position < place_.samples && interrupted == 0) {
+    while (place_.position < place_.samples && !stops()) {
       const std::int64_t size = training_.run(engine_, program_, place_.position, means);
       place_.position += size;
       if (std::isnan(means.loss().value_or(0))) {
@@ -202,6 +251,10 @@ class Trainer {
   }
 
   void report(const Means& trained) {
+    if (evaluation_) {
+      // Such state as a batch norm's running figures follows each rank's own samples.
+      job_.share_tensors(engine_, tape_, false);
+    }
     const Means evaluated = evaluation_ ? pass_over(*evaluation_) : Means();
     if (!options_.best.empty() && !evaluated.loss()) {
       fail(ErrorCode::BadInput, "--best needs evaluate to have a scalar output named loss");
@@ -211,7 +264,7 @@ class Trainer {
       save(options_.best);
     }
     history_.push_back({{"epoch", place_.epoch}, {"train", json_of(trained)}, {"eval", json_of(evaluated)}});
-    if (!options_.json) {
+    if (!options_.json && job_.leads()) {
       print(fmt::format("epoch {}: {}{}\n", place_.epoch,
                         trained.values().empty() ? "done" : "train " + means_text(trained),
                         evaluation_ ? "; eval " + means_text(evaluated) : ""));
@@ -219,6 +272,7 @@ class Trainer {
   }
 
   const Options& options_;
+  const Job& job_;
   Tape tape_;
   Checkpoint start_;
   TrainingPlace place_ = start_.place;
@@ -233,6 +287,12 @@ class Trainer {
 
 }  // namespace
 
-ExitCode train_command(const Options& options) { return Trainer(options).run(); }
+ExitCode train_command(const Options& options) {
+  Job job;
+  const auto train = [&] { return Trainer(job.with_own_device(options), job).run(); };
+  const ExitCode code = job.ranks() > 1 ? with_context(fmt::format("rank {}", job.rank()), train) : train();
+  job.finish();
+  return code;
+}
 
 }  // namespace tape::cli

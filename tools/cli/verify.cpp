@@ -4,6 +4,7 @@
 #include "tools/cli/loading.h"
 #include "tools/cli/output.h"
 #include "tools/verify/report.h"
+#include "tools/verify/ring_check.h"
 #include "tools/verify/subject.h"
 
 namespace tape::cli {
@@ -49,7 +50,8 @@ void print_summary(const std::vector<Verification>& all) {
     commands += each.stepped.commands.size();
   }
   const auto failed = std::ssize(all) - std::ranges::count_if(all, &Verification::passed);
-  print(failed == 0 ? fmt::format("verified: {} results and {} commands\n", results, commands)
+  print(failed == 0 ? fmt::format("verified: {} results{}\n", results,
+                                  commands == 0 ? "" : fmt::format(" and {} commands", commands))
                     : fmt::format("{} of {} functions differ\n", failed, all.size()));
 }
 
@@ -129,7 +131,8 @@ ExitCode verify_command(const Options& options) {
   for (const FunctionId id :
        subject.functions(options.function, options.inputs.empty() && options.expected.empty())) {
     request.inputs = load_inputs(options.inputs, subject.tape, subject.tape.functions[id], layout);
-    all.push_back(verify(subject.tape, subject.completed(request, id), device, cpu));
+    all.push_back(
+        (options.ring ? verify_ring : verify)(subject.tape, subject.completed(request, id), device, cpu));
     all.back().stepped.values.clear();
   }
   if (options.json) {

@@ -25,6 +25,7 @@ typedef struct tape_engine_handle* tape_engine;
 typedef struct tape_program_handle* tape_program;
 typedef struct tape_executable_handle* tape_executable;
 typedef struct tape_module_handle* tape_module;
+typedef struct tape_ring_handle* tape_ring;
 struct DLManagedTensor;
 
 typedef int32_t tape_status;
@@ -38,7 +39,8 @@ enum {
   TAPE_OUT_OF_MEMORY,
   TAPE_DEVICE_ERROR, /* the device is missing, or failed */
   TAPE_INTERNAL_ERROR,
-  TAPE_BAD_HANDLE
+  TAPE_BAD_HANDLE,
+  TAPE_TIMED_OUT /* a ring stayed full, or gave no reply, for as long as the caller would wait */
 };
 
 typedef int32_t tape_dtype;
@@ -114,6 +116,22 @@ tape_status tape_engine_synchronize(tape_engine engine);
 /* Ends the current run, or the next, with TAPE_CANCELLED: at once on the CPU, and at the next turn of a loop
  * on a GPU. State may be partly updated. It does not wait for its turn. */
 tape_status tape_engine_cancel(tape_engine engine);
+
+typedef struct {
+  size_t struct_size; /* sizeof(tape_ranks) */
+  void* mpi_comm;     /* an MPI_Comm of Open MPI, which is copied, or null */
+  void* nccl_comm;    /* an ncclComm_t that outlasts the engine, or null; CUDA then makes one over MPI */
+  int32_t rank;       /* this and the next are needed only with NCCL and no MPI */
+  int32_t ranks;
+  int64_t force; /* run the collectives even on one rank */
+} tape_ranks;
+
+/* Makes the functions that are prepared from now on run their collectives among these ranks, all of which
+ * must call this. Null leaves the engine alone again. A fork starts alone. See docs/ranks.md. */
+tape_status tape_engine_set_ranks(tape_engine engine, const tape_ranks* ranks);
+/* Says that this rank has `count` samples, from `first` on, of a global batch of `total`. Until then, or
+ * after a `total` of 0, all ranks have equal shares. An executable follows this at its next update. */
+tape_status tape_engine_set_share(tape_engine engine, int64_t first, int64_t count, int64_t total);
 
 /* Page-locked host memory, for TAPE_ASYNC. Disposing of the engine frees it. */
 tape_status tape_pinned_allocate(tape_engine engine, size_t bytes, void** memory);
@@ -236,6 +254,57 @@ typedef struct {
 tape_status tape_executable_describe(tape_executable executable, const tape_executable_info** info);
 tape_status tape_executable_destroy(tape_executable executable);
 int32_t tape_executable_is_destroyed(tape_executable executable);
+
+/* -------------------------------------------------------------------------------------------- Rings */
+
+/* A ring keeps one function resident on a CUDA or CPU device, and answers requests in order. It uses the
+ * engine's weights and state: a call on the engine waits for what has been sent, and later requests see what
+ * that call changed. Sending and receiving do not take the engine's turn. See docs/rings.md. */
+typedef struct {
+  size_t struct_size; /* sizeof(tape_ring_options). In any other field, 0 is the default */
+  int32_t capacity;   /* requests that may have been sent and not yet received; 64 by default */
+  int32_t idle_ms;    /* with no request for this long it parks, until the next; 100 by default */
+} tape_ring_options;
+
+/* An input whose shape is symbolic takes that of the engine's tensor of its name. `options` may be null. */
+tape_status tape_ring_start(tape_program program, const char* function, const tape_ring_options* options,
+                            tape_ring* ring);
+/* A request is the inputs' bytes, in order and with no padding, and a reply is the outputs'. A timeout of 0
+ * does not wait, and a negative one has no limit. */
+tape_status tape_ring_send(tape_ring ring, const void* request, size_t bytes, int64_t timeout_us);
+/* If the oldest request faulted, this gives TAPE_FAULT in place of its reply, and the ring goes on. */
+tape_status tape_ring_receive(tape_ring ring, void* reply, size_t bytes, int64_t timeout_us);
+/* A paused ring queues requests, and answers none. */
+tape_status tape_ring_pause(tape_ring ring);
+tape_status tape_ring_resume(tape_ring ring);
+/* Drops the requests that are queued, and destroys the ring. Its state stays in the engine. */
+tape_status tape_ring_stop(tape_ring ring);
+
+typedef struct {
+  const tape_function_info* function; /* with the shapes that the ring takes and gives */
+  int64_t request_bytes;
+  int64_t reply_bytes;
+  int64_t capacity;
+  int32_t valid; /* 0 once it can answer no more, as when its device has failed */
+  int32_t paused;
+  int32_t parked;
+  uint64_t sent;
+  uint64_t answered;
+  uint64_t received;
+  uint64_t refused; /* sends that timed out */
+  uint64_t wakes;
+  double median_us; /* from send to receive, over all requests so far */
+  double p99_us;
+  const char* entry; /* from here on the compiled kernel; the CPU has only a target */
+  const char* target;
+  const char* intermediate; /* PTX */
+  int64_t compiled_at_unix_ms;
+  double compile_ms;
+  int32_t blocks;
+  int64_t shared_bytes; /* of weights, state and temporaries, if one block holds them all */
+} tape_ring_info;
+
+tape_status tape_ring_describe(tape_ring ring, const tape_ring_info** info);
 
 /* ------------------------------------------------------------------------------- The caller's kernels */
 

@@ -2,6 +2,7 @@
 // thrown as tape::Error. tape/eigen.hpp and tape/xtensor.hpp add those libraries' arrays.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -112,6 +113,38 @@ class Executable : public detail::Owner<tape_executable, tape_executable_destroy
   bool is_destroyed() const { return tape_executable_is_destroyed(handle()) != 0; }
 };
 
+class Ring : public detail::Owner<tape_ring, tape_ring_stop> {
+ public:
+  using Owner::Owner;
+  static constexpr std::chrono::microseconds kForever{-1};
+
+  /// These two take a span, a vector or an array, and give false if the time runs out.
+  template <std::ranges::contiguous_range Values>
+  bool send(const Values& request, std::chrono::microseconds timeout = kForever) {
+    const std::span view(std::ranges::data(request), std::ranges::size(request));
+    return in_time(tape_ring_send(handle(), view.data(), view.size_bytes(), timeout.count()));
+  }
+
+  template <std::ranges::contiguous_range Values>
+  bool receive(Values&& reply, std::chrono::microseconds timeout = kForever) {
+    const std::span view(std::ranges::data(reply), std::ranges::size(reply));
+    return in_time(tape_ring_receive(handle(), view.data(), view.size_bytes(), timeout.count()));
+  }
+
+  void pause() { check(tape_ring_pause(handle())); }
+  void resume() { check(tape_ring_resume(handle())); }
+  void stop() { check(tape_ring_stop(handle())); }
+  const tape_ring_info& info() const {
+    return *detail::get<const tape_ring_info*>(tape_ring_describe, handle());
+  }
+
+ private:
+  static bool in_time(tape_status status) {
+    check(status == TAPE_TIMED_OUT ? TAPE_OK : status);
+    return status == TAPE_OK;
+  }
+};
+
 class Program : public detail::Owner<tape_program, tape_program_destroy> {
  public:
   using Owner::Owner;
@@ -122,6 +155,11 @@ class Program : public detail::Owner<tape_program, tape_program_destroy> {
   }
   Executable prepare(const std::string& function = "") {
     return Executable(detail::get<tape_executable>(tape_executable_prepare, handle(), function.c_str()));
+  }
+  /// `options.struct_size` need not be set.
+  Ring start_ring(const std::string& function = "", tape_ring_options options = {}) {
+    options.struct_size = sizeof options;
+    return Ring(detail::get<tape_ring>(tape_ring_start, handle(), function.c_str(), &options));
   }
 
   std::vector<FunctionInfo> functions() const {
@@ -206,6 +244,14 @@ class Engine : public detail::Owner<tape_engine, tape_engine_dispose> {
   void set_stream(void* stream) { check(tape_engine_set_stream(handle(), stream)); }
   void synchronize() { check(tape_engine_synchronize(handle())); }
   void cancel() { check(tape_engine_cancel(handle())); }
+  /// `ranks.struct_size` need not be set.
+  void set_ranks(tape_ranks ranks) {
+    ranks.struct_size = sizeof ranks;
+    check(tape_engine_set_ranks(handle(), &ranks));
+  }
+  void set_share(std::int64_t first, std::int64_t count, std::int64_t total) {
+    check(tape_engine_set_share(handle(), first, count, total));
+  }
 
   Program load(const std::string& path, const std::string& weights = "") {
     return Program(

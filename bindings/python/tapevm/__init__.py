@@ -2,6 +2,7 @@
 
 from ._engine import Device, Engine, Signature, devices
 from ._native import Error, version
+from ._ring import Ring
 from ._tape import Tape, compile, load
 from ._tensor import Tensor, TensorType
 from ._verify import verify
@@ -11,6 +12,7 @@ __all__ = [
     "Device",
     "Engine",
     "Error",
+    "Ring",
     "Signature",
     "Tape",
     "Tensor",

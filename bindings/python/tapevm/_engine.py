@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from . import _native
+from ._ring import Ring
 from ._tape import StrPath, Tape
 from ._tensor import DTYPES, Tensor, TensorType, capsule_of, types_of
 
@@ -120,6 +121,37 @@ class Engine:
         """Saves the call that `run` would now make, state included, for `verify`. It runs nothing."""
         with self._calling(tape, function, inputs) as (program, name, _):
             program.record(name, os.fspath(path))
+
+    def ring(
+        self,
+        tape: Tape,
+        function: str | None = None,
+        /,
+        like: dict[str, Any] | None = None,
+        capacity: int = 64,
+        idle: float = 0.1,
+    ) -> Ring:
+        """Starts a function as a ring, which parks after `idle` seconds with no request.
+
+        `like` has an example of each input whose shape is symbolic.
+        """
+        examples = like or {}
+        with self._passing(*examples):
+            self.load(tape)
+            for name, array in examples.items():
+                self._bind(name, array, None)
+            native = self._loaded[tape].program.start_ring(function or "", capacity, math.ceil(1000 * idle))
+        return Ring(native, self)
+
+    def set_ranks(
+        self, *, mpi: int = 0, nccl: int = 0, rank: int = 0, ranks: int = 1, force: bool = False
+    ) -> None:
+        """Joins the ranks of an MPI_Comm, such as mpi4py's `comm.handle`, or of an ncclComm_t."""
+        self._native.set_ranks(mpi, nccl, rank, ranks, force)
+
+    def set_share(self, first: int, count: int, total: int) -> None:
+        """Says which samples of the global batch this rank has, if the shares are not equal."""
+        self._native.set_share(first, count, total)
 
     def cancel(self) -> None:
         """From another thread, makes the current run, or the next, raise an Error."""

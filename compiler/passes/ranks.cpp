@@ -1,0 +1,74 @@
+#include "compiler/passes/ranks.h"
+
+#include "compiler/graph/collectives.h"
+#include "ops/composites.h"
+#include "ops/rank_symbols.h"
+
+namespace tape::compiler {
+namespace {
+
+bool is_collective_node(const Node& node) { return node.op == Op::Library && is_collective(node.kind); }
+
+using Replacement = std::function<Values(const Node& collective, const Values& inputs)>;
+
+GraphFunction with_collectives_replaced(const GraphFunction& function, const Replacement& replacement) {
+  // By the node that stands in for the collective, which nothing needs in the end.
+  std::map<NodeId, Values> results;
+  return pruned(rewritten(function, [&](Graph& graph, Node node) {
+    if (node.op == Op::Result && results.contains(node.inputs[0])) {
+      return results.at(node.inputs[0])[node.numbers[0]];
+    }
+    for (std::shared_ptr<const GraphFunction>& body : node.bodies) {
+      body = has_collectives(*body)
+                 ? std::make_shared<const GraphFunction>(with_collectives_replaced(*body, replacement))
+                 : body;
+    }
+    const Value whole = graph.add(std::move(node));
+    if (is_collective_node(whole.node())) {
+      results.emplace(whole.id(), replacement(whole.node(), whole.inputs()));
+    }
+    return whole;
+  }));
+}
+
+}  // namespace
+
+bool has_collectives(const GraphFunction& function) {
+  return std::ranges::any_of(function.graph.nodes, [](const Node& node) {
+    return is_collective_node(node) ||
+           std::ranges::any_of(node.bodies, [](const auto& body) { return has_collectives(*body); });
+  });
+}
+
+Values collective_alone(const Node& node, const Values& inputs) {
+  return node.kind == CompositeKind::AllGather ? Values{broadcast_to(inputs[0], node.results[0].shape)}
+                                               : inputs;
+}
+
+GraphFunction on_one_rank(const GraphFunction& function) {
+  return with_collectives_replaced(function, collective_alone);
+}
+
+GraphFunction across_ranks(const GraphFunction& function, std::vector<Symbol>& symbols) {
+  return with_collectives_replaced(function, [&](const Node& node, const Values& inputs) {
+    if (node.kind != CompositeKind::AllReduce || node.numbers.empty()) {
+      return add_with_results(inputs[0].graph(), node);
+    }
+    Graph& graph = inputs[0].graph();
+    const Value own = dimension(graph, size_of(RankSymbol::Samples, symbols));
+    const Value all = dimension(graph, size_of(RankSymbol::AllSamples, symbols));
+    Values shares;
+    for (const Value input : inputs) {
+      // The gradient of an empty share may be NaN.
+      const Value wide = widened(input);
+      shares.push_back(where(less(number(own, 0), own),
+                             wide * (cast(own, wide.type()) / cast(all, wide.type())), number(wide, 0)));
+    }
+    Values sums = collective(CompositeKind::AllReduce, shares);
+    std::ranges::transform(sums, inputs, sums.begin(),
+                           [](Value sum, Value input) { return cast(sum, input.type()); });
+    return sums;
+  });
+}
+
+}  // namespace tape::compiler

@@ -1,0 +1,19 @@
+// A function with collectives is compiled twice, so that one rank pays nothing for them.
+#pragma once
+
+#include "compiler/graph/graph.h"
+
+namespace tape::compiler {
+
+bool has_collectives(const GraphFunction& function);
+
+/// Each collective becomes its value on one rank.
+GraphFunction on_one_rank(const GraphFunction& function);
+
+/// Each average becomes a sum, weighted by the ranks' samples. This adds the symbols that it needs.
+GraphFunction across_ranks(const GraphFunction& function, std::vector<Symbol>& symbols);
+
+/// The results of a collective on one rank.
+Values collective_alone(const Node& node, const Values& inputs);
+
+}  // namespace tape::compiler
