@@ -48,8 +48,9 @@ Ring::Ring(Engine& engine, std::shared_ptr<std::mutex> turn, const Program& prog
       queues_,
       std::min<std::chrono::microseconds>(options.idle, 24h)};
   Device& device = engine.device();
-  resident_ = device.info().id == "cpu" ? thread_resident(device.sibling(), tape, function, ring)
-                                        : device.make_resident(ring);
+  shares_the_cores_ = device.info().id == "cpu";
+  resident_ = shares_the_cores_ ? thread_resident(device.sibling(), tape, function, ring)
+                                : device.make_resident(ring);
   info_ = resident_->info();
   wake();
 }
@@ -143,7 +144,7 @@ bool Ring::wait_until(Patience patience, const Ready& ready) {
     }
     if (now - start > 2ms) {
       std::this_thread::sleep_for(50us);
-    } else if (now - start > 20us) {
+    } else if (now - start > 20us || shares_the_cores_) {
       std::this_thread::yield();
     }
   }

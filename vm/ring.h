@@ -93,6 +93,8 @@ class Ring {
   std::shared_ptr<void> memory_;
   RingQueues queues_;
   ResidentInfo info_;
+  /// Whether the resident is a thread, which a spinning caller might keep from running.
+  bool shares_the_cores_ = false;
   /// The turn guards these three.
   std::vector<BufferId> persistent_;
   std::vector<Placement> places_;

@@ -60,7 +60,7 @@ class ThreadResident final : public Resident {
 
   /// False if it is time to park.
   bool take_request(std::uint64_t number) {
-    constexpr int kLooksBeforeYielding = 256;
+    constexpr int kLooksBeforeYielding = 32;
     const RingWord* slot = queues_.requests + number % queues_.capacity * request_.words;
     const auto since = std::chrono::steady_clock::now();
     for (std::int64_t looks = 1; queues_.control->order == RingControl::Serve; ++looks) {

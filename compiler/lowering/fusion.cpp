@@ -167,8 +167,9 @@ class Fuser {
     const std::optional<Kernel> kernel =
         scatters_apart(members) ? emit_kernel(graph_, roots_, *space, members, members) : std::nullopt;
     if (!kernel || kernel->operands.size() > kMaxOperands || kernel->code.size() > kMaxInstructions ||
-        (can_fault(*kernel) &&
-         std::ranges::any_of(members, [&](NodeId member) { return roots_.seeds.contains(member); }))) {
+        (can_fault(*kernel) && std::ranges::any_of(members, [&](NodeId member) {
+           return roots_.seeds.contains(member) || updated_variable_.contains(member);
+         }))) {
       return;
     }
     for (const NodeId member : second.members) {

@@ -92,25 +92,40 @@ class Chooser {
     bool repeated = false;
     /// Whether it is also evaluated at positions outside it, where a Check could fault for no reason.
     bool padded = false;
-    /// Whether a Scatter needs it. A Check must then come first, so that a fault stops the store.
-    bool scattered = false;
+    /// Whether a Scatter or an update of state needs it. A Check must then come first, so that a fault stops
+    /// the store.
+    bool guarded = false;
     /// Whether windows slide over it once it is padded. It is stored first, so that the padding never is.
     bool windowed = false;
+    /// Whether it is added to a product. A library can do that only with what lies in memory.
+    bool bias = false;
   };
+
+  bool adds_to_a_product(const Node& node) const {
+    return node.op == Op::Map && node.function == Opcode::Add &&
+           std::ranges::any_of(node.inputs, [&](NodeId input) {
+             return graph_.nodes[under_reshapes(graph_, input)].op == Op::Matmul;
+           });
+  }
 
   std::vector<Uses> count_uses() const {
     std::vector<Uses> uses(graph_.nodes.size());
+    std::set<std::size_t> updated;
+    std::ranges::for_each(function_.updates, [&](const auto& update) { updated.insert(update.node); });
     for (std::size_t id = uses.size(); id-- > 0;) {
       const Node& node = graph_.nodes[id];
       const bool passes_on = node.is_view() && !roots_.is_root[id];
       for (const NodeId input : std::set(node.inputs.begin(), node.inputs.end())) {
         uses[input].count += passes_on ? std::min(uses[id].count, 2) : 1;
         const bool is_table = node.op == Op::Gather && input == node.inputs[0];
-        uses[input].scattered |= node.op == Op::Scatter || (uses[id].scattered && !roots_.is_root[id]);
+        uses[input].guarded |=
+            node.op == Op::Scatter || updated.contains(id) || (uses[id].guarded && !roots_.is_root[id]);
         uses[input].repeated |= node.op == Op::Broadcast || node.op == Op::Reindex || is_table ||
                                 (passes_on && uses[id].repeated);
         uses[input].windowed |= (node.op == Op::Pad && uses[id].repeated) ||
                                 ((passes_on || node.op == Op::Pad) && uses[id].windowed);
+        uses[input].bias |= (passes_on && uses[id].bias) ||
+                            (adds_to_a_product(node) && graph_.nodes[input].op == Op::Broadcast);
         uses[input].padded |=
             node.op == Op::Pad || node.op == Op::Concat || node.op == Op::SegmentSum || is_table;
       }
@@ -141,11 +156,12 @@ class Chooser {
       // A number made only of sizes is worked out once by each thread, which costs less than a launch.
       const bool is_number = cost.loads.empty() && node.count() == 1;
       const bool wasteful =
+          (uses[id].bias && node.op == Op::Cast) ||
           (uses[id].windowed && node.op != Op::Pad && cost.loads.size() > 1) ||
           (uses[id].repeated && cost.work > (is_number ? kMaxSharedWork : kMaxRepeatedWork)) ||
           (uses[id].count > 1 && (cost.full_loads() > 1 || cost.work > kMaxSharedWork));
       if ((computes && (wasteful || !fuse_)) || cost.work > kMaxWork || cost.loads.size() > kMaxLoads ||
-          (cost.checks && uses[id].padded) || (node.op == Op::Check && uses[id].scattered)) {
+          (cost.checks && uses[id].padded) || (node.op == Op::Check && uses[id].guarded)) {
         roots_.is_root[id] = true;
       }
       costs[id] = roots_.is_root[id] || node.is_stored() ? Cost{0, {{{id, 0}, true}}} : cost;

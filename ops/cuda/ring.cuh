@@ -66,6 +66,7 @@ struct Intake {
   static constexpr int kWatched = kRequestWords < kThreads - 1 ? kRequestWords : kThreads - 1;
   const Links& links;
   u64 started, slot, seen;
+  bool looked;
 
   TAPE_MEMBER void look() {
     if (threadIdx.x < kWatched) seen = links.requests[slot * kRequestWords + threadIdx.x];
@@ -74,7 +75,9 @@ struct Intake {
 
   // False if it is time to park.
   TAPE_MEMBER bool take(u32 tag, u32* request, bool may_leave) {
-    for (const u64 since = clock64();; look()) {
+    bool waited = false;
+    if (!looked) look();
+    for (const u64 since = clock64();; waited = true, look()) {
       const u64 now = clock64();
       const bool leaves = threadIdx.x == kThreads - 1 &&
                           (seen != kServe || now - since > links.idle_cycles || (may_leave && now - started > links.lease_cycles));
@@ -87,9 +90,10 @@ struct Intake {
       do more = links.requests[slot * kRequestWords + word]; while (more >> 32 != tag);
       request[word] = more;
     }
-    // The next request is on its way while this one is computed.
+    // If requests are queueing, the next is fetched while this one is computed. Otherwise that would only delay it.
     slot = slot + 1 == links.capacity ? 0 : slot + 1;
-    look();
+    looked = !waited;
+    if (looked) look();
     return true;
   }
 };
@@ -119,7 +123,6 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1) tape_ring(const __grid
   const Links& links = all.links;
   const u64 first = blockIdx.x == 0 ? links.control->answered : 0;
   Intake intake{links, (u64)clock64(), first % links.capacity};
-  if (blockIdx.x == 0) intake.look();
   load_tensors(all.words);
   for (u64 number = first;; ++number) {
     const u64 slot = intake.slot;

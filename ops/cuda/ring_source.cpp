@@ -148,7 +148,9 @@ class RingWriter {
       exchanged_ += fits ? exchange : 0;
       row_threads = fits ? row_threads : schedule.along_rows ? 32 : 1;
     }
-    schedule.held = row_threads == schedule.row_threads ? schedule.held : 0;
+    const std::int64_t visits =
+        divide_rounding_up(product_of(kernel.inner).constant() / schedule.vector, row_threads);
+    schedule.held = schedule.held > 0 && visits <= 4 ? static_cast<int>(visits) : 0;
     schedule.row_threads = row_threads;
     schedule.group_rows = kRingThreads / row_threads;
     schedule.splits = 1;

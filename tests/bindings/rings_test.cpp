@@ -152,12 +152,12 @@ TEST_P(Rings, EndEvenInAnEndlessLoop) {
 
 TEST_P(Rings, LoseRepeatAndReorderNoneOfAMillion) {
   constexpr std::int64_t kRequests = 1000000;
-  Ring ring = engine().load(compiled(kNumbering)).start_ring("main", {.capacity = 4});
+  Ring ring = engine().load(compiled(kNumbering)).start_ring("main", {.capacity = 8});
   std::atomic<bool> done = false;
   std::thread sender([&] {
     for (std::int64_t number = 0; number < kRequests && !done;) {
       // Some sends refuse a full ring, and the others wait.
-      number += ring.send(Numbers{number * 7, -number}, number % 16 == 0 ? 0us : 100000us) ? 1 : 0;
+      number += ring.send(Numbers{number * 7, -number}, number % 17 == 0 ? 0us : 100000us) ? 1 : 0;
     }
   });
   std::thread meddler([&] {

@@ -103,9 +103,10 @@ SymbolValues inspected_sizes(const Tape& tape, const Options& options) {
 void register_kernels(Engine& engine, const Options& options) {
   for (const auto& [name, path] : parse_assignments(options.kernels, "--kernel")) {
     const SharedBytes code = read_file(path);
-    const ModuleFormat format = path.ends_with(".ptx")     ? ModuleFormat::Intermediate
-                                : path.ends_with(".cubin") ? ModuleFormat::Binary
-                                                           : ModuleFormat::Source;
+    const ModuleFormat format = path.ends_with(".ptx") ? ModuleFormat::Intermediate
+                                : path.ends_with(".cubin") || path.ends_with(".spv") || path.ends_with(".bin")
+                                    ? ModuleFormat::Binary
+                                    : ModuleFormat::Source;
     engine.register_kernel(name, {engine.device().load_module({path, format, code.text()})->kernel(name)});
   }
 }

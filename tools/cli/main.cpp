@@ -108,8 +108,9 @@ class CommandLine {
   }
 
   void add_kernels(CLI::App& app) {
-    repeated(app, "--kernel", options_.kernels, "NAME=FILE",
-             "Runs external(\"NAME\", ...) as the kernel NAME of a .cu, .ptx or .cubin file");
+    repeated(
+        app, "--kernel", options_.kernels, "NAME=FILE",
+        "Runs external(\"NAME\", ...) as the kernel NAME of a .cu, .ptx, .cubin, .cl, .wgsl or .spv file");
   }
 
   CLI::Option* add_forcing(CLI::App& app) {
