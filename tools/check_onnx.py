@@ -119,7 +119,9 @@ CASES = {
 def export(case: Case, path: Path, dynamo: bool) -> None:
     torch.manual_seed(0)
     model, inputs = case.make().eval(), case.inputs(2, 12)
-    axes = {"dynamic_shapes": (tuple(case.axes.values()),)} if dynamo else {"dynamic_axes": case.axes}
+    axes: dict[str, Any] = (
+        {"dynamic_shapes": (tuple(case.axes.values()),)} if dynamo else {"dynamic_axes": case.axes}
+    )
     torch.onnx.export(
         model, tuple(inputs.values()), path, input_names=list(inputs), dynamo=dynamo, verbose=False, **axes
     )
