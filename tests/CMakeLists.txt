@@ -10,7 +10,7 @@ add_executable(tape_tests
   tools/ranks_test.cpp tools/ring_test.cpp tools/table_test.cpp tools/verify_test.cpp
   vm/commands_test.cpp vm/composite_test.cpp vm/memory_plan_test.cpp vm/replay_test.cpp)
 set_source_files_properties(support/allocation_counter.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-tape_embed(tape_tests ../README.md ../docs/host-api.md ../docs/language.md ../docs/python.md ../docs/tape-format.md ../models/mlp.tl)
+tape_embed(tape_tests ../README.md ../docs/host-api.md ../docs/language.md ../docs/python.md ../docs/ranks.md ../docs/rings.md ../docs/tape-format.md ../models/mlp.tl)
 # The tests' own code is mostly tables, and optimising it would only slow the build.
 target_compile_options(tape_tests PRIVATE -O0)
 target_compile_definitions(tape_tests PRIVATE TAPE_MODELS_DIR="${PROJECT_SOURCE_DIR}/models"

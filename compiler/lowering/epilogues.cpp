@@ -7,6 +7,27 @@
 #include "ops/kernel_analysis.h"
 
 namespace tape::compiler {
+namespace {
+
+/// A matmul can move down to its epilogue, past a few commands that make the epilogue's other operands.
+void delay_products(Commands& commands, std::vector<bool>& moved,
+                    const std::function<bool(const Command&, const Command&)>& pairs) {
+  constexpr std::size_t kReach = 8;
+  for (std::size_t index = 0; index < commands.size(); ++index) {
+    const std::size_t end = moved[index] ? 0 : std::min(commands.size(), index + kReach);
+    std::size_t later = index + 1;
+    while (later < end && (moved[later] || !conflict(commands[index].accesses, commands[later].accesses))) {
+      ++later;
+    }
+    if (later < end && pairs(commands[index], commands[later])) {
+      std::get<Matmul>(commands[index].operation).epilogue = std::get<Kernel>(commands[later].operation);
+      commands[later] = Command::of(std::move(commands[index].operation), commands[index].location);
+      moved[index] = true;
+    }
+  }
+}
+
+}  // namespace
 
 Commands attach_epilogues(Commands commands, const std::vector<Buffer>& buffers, BufferId first_own) {
   DependencyTracker tracker(buffers);
@@ -18,22 +39,24 @@ Commands attach_epilogues(Commands commands, const std::vector<Buffer>& buffers,
     std::ranges::for_each(command.accesses.reads, [&](BufferId id) { ++uses[id]; });
     std::ranges::for_each(command.accesses.writes, [&](BufferId id) { ++uses[id]; });
   }
+  const auto pairs = [&](const Command& host, const Command& follower) {
+    const auto* matmul = std::get_if<Matmul>(&host.operation);
+    const auto* kernel = std::get_if<Kernel>(&follower.operation);
+    return matmul != nullptr && kernel != nullptr && !matmul->epilogue && kernel->inner.empty() &&
+           matmul->product.buffer >= first_own && uses[matmul->product.buffer] == 2 &&
+           accesses(*kernel, Opcode::Load, matmul->product.buffer);
+  };
   // A kernel can move up to the last command that it must follow.
   std::vector<bool> moved(commands.size());
   for (std::size_t index = 0; index < commands.size(); ++index) {
-    auto* kernel = std::get_if<Kernel>(&commands[index].operation);
     Command& host = commands[last_needed[index].value_or(index)];
-    auto* matmul = std::get_if<Matmul>(&host.operation);
-    if (kernel == nullptr || matmul == nullptr || matmul->epilogue || !kernel->inner.empty()) {
-      continue;
-    }
-    const BufferId product = matmul->product.buffer;
-    if (product >= first_own && uses[product] == 2 && accesses(*kernel, Opcode::Load, product)) {
-      matmul->epilogue = std::move(*kernel);
+    if (pairs(host, commands[index])) {
+      std::get<Matmul>(host.operation).epilogue = std::get<Kernel>(commands[index].operation);
       host.accesses = accesses_of(host.operation);
       moved[index] = true;
     }
   }
+  delay_products(commands, moved, pairs);
   Commands result;
   for (std::size_t index = 0; index < commands.size(); ++index) {
     if (!moved[index]) {

@@ -178,6 +178,15 @@ std::size_t launches_of(const std::string& model, const std::map<std::string, st
       .steps.size();
 }
 
+TEST(CudaPlan, OnlyWhatNeedsACollectiveWaitsForIt) {
+  const std::vector<Buffer> buffers(4);
+  std::vector<Step> steps = {{{{}, {0}}}, {{{0}, {1}}}, {{{0}, {2}}}, {{{1, 2}, {3}}}};
+  assign_lanes(steps, std::vector<StepTraits>{{}, {.background = true}, {}, {}}, buffers, cuda::kLanes);
+  EXPECT_EQ(
+      join(steps, " ", [](const Step& step) { return fmt::format("{}[{}]", step.lane, join(step.waits)); }),
+      "0[] 5[0] 0[] 0[1]");
+}
+
 TEST(CudaPlan, ALayerTakesFewLaunches) {
   const auto layer = [](const std::string& model, const std::string& layers, const std::string& function) {
     const auto launches = [&](const std::string& count) {
@@ -277,9 +286,9 @@ INSTANTIATE_TEST_SUITE_P(Each, Exact, testing::ValuesIn(exact_cases()),
 
 TEST(CudaKernels, OnlyEpiloguesThatTheLibraryHasAreFolded) {
   const auto folded = [](const std::string& expression) {
-    const Tape tape =
-        compile_source("export fn f(x: f32[8, 8], b: f32[8]) -> y { p = x @ x; y = " + expression + " }");
-    const auto epilogue = cuda::match_epilogue(std::get<Matmul>(tape.functions[0].commands.at(0).operation),
+    const Tape tape = compile_source(
+        "export fn f(x: f32[8, 8], b: f32[8], h: f16[8]) -> y { p = x @ x; y = " + expression + " }");
+    const auto epilogue = cuda::match_epilogue(std::get<Matmul>(tape.functions[0].commands.back().operation),
                                                {tape.buffers, {}, {}});
     return epilogue ? fmt::format("{:d}{:d}{:d}", epilogue->bias.has_value(), epilogue->residual.has_value(),
                                   epilogue->relu)
@@ -288,6 +297,7 @@ TEST(CudaKernels, OnlyEpiloguesThatTheLibraryHasAreFolded) {
   EXPECT_EQ(folded("p + b"), "100");
   EXPECT_EQ(folded("relu(x + (p + b))"), "111");
   EXPECT_EQ(folded("x + p"), "010");
+  EXPECT_EQ(folded("p + f32(h)"), "100");
   for (const char* other :
        {"p + b[:, none]", "p + x.T", "p.T + b", "p + p", "p * b", "relu(p) + b", "f16(p + b)"}) {
     EXPECT_EQ(folded(other), "none") << other;

@@ -12,6 +12,8 @@ std::vector<std::string> examples_in(const std::string& language) {
 #include "host-api.md.inc"
 #include "language.md.inc"
 #include "python.md.inc"
+#include "ranks.md.inc"
+#include "rings.md.inc"
 #include "tape-format.md.inc"
       ;
   const std::string fence = "```" + language + "\n";

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times PyTorch and ONNX Runtime on the CPU, in f32, and prints one line of JSON for each.
 
-The models are those of peers.py. The decoder is given its 192 earlier keys and values, and gives the new ones.
+The models are peers.py's. The decoder is given its 192 earlier keys and values, and gives the new ones.
 """
 
 import argparse

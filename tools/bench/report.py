@@ -47,9 +47,8 @@ def print_report(results: Results) -> None:
             f"{each['us']:,.1f} {PEER_NAMES.get(each['peer'], each['peer'])}" for each in row["peers"]
         )
         ratio = f"{ratios[name]:.2f}x" if name in ratios else ""
-        print(
-            f"| {name} | {row['median_us']:,.1f} | {peers} | {ratio} | {note_for(row, results)} | {row['verified']} |"
-        )
+        cells = [name, f"{row['median_us']:,.1f}", peers, ratio, note_for(row, results), row["verified"]]
+        print(f"| {' | '.join(cells)} |")
     print()
     for name, speed in ratios.items():
         print(f"    {name:15} {'#' * round(20 * speed)} {speed:.2f}x")

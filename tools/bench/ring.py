@@ -52,9 +52,8 @@ def main() -> None:
     parser.add_argument("widths", nargs="*", type=int, default=[32, 64, 128, 256, 1024], metavar="W")
     parser.add_argument("--tape", type=Path, default=ROOT / "build/bin/tape", help="the tape tool")
     args = parser.parse_args()
-    print(
-        "| W | Weights | Blocks | Ring | Its 99th percentile | Requests a second | Tape's graph | PyTorch's graph | CPU, one thread |"
-    )
+    print("| W | Weights | Blocks | Ring | Its 99th percentile | Requests a second", end=" ")
+    print("| Tape's graph | PyTorch's graph | CPU, one thread |")
     print("|---" * 9 + "|")
     with tempfile.TemporaryDirectory() as folder:
         tool, tape = args.tape.resolve(), Path(folder) / "ring.tape"
@@ -62,9 +61,9 @@ def main() -> None:
             output_of(tool, "compile", "tools/bench/ring.tl", "-o", tape, "--json", "--set", f"width={width}")
             gpu, cpu = round_trips(tool, tape, "cuda"), round_trips(tool, tape, "cpu", "--threads", "1")
             print(
-                f"| {width} | {width * (width + 82) + 16:,} | {gpu['blocks']} | {gpu['median_us']:.1f} | {gpu['p99_us']:.1f} "
-                f"| {gpu['requests_per_second']:,.0f} | {gpu['plain_median_us']:.1f} | {pytorch_round_trip_us(width):.1f} "
-                f"| {cpu['plain_median_us']:.1f} |",
+                f"| {width} | {width * (width + 82) + 16:,} | {gpu['blocks']} | {gpu['median_us']:.1f} "
+                f"| {gpu['p99_us']:.1f} | {gpu['requests_per_second']:,.0f} | {gpu['plain_median_us']:.1f} "
+                f"| {pytorch_round_trip_us(width):.1f} | {cpu['plain_median_us']:.1f} |",
                 flush=True,
             )
     print(f"\nTimes are medians in microseconds, on an {gpu['device_name']} and an {cpu['device_name']}.")

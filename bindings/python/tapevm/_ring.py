@@ -44,7 +44,7 @@ class Ring:
         _within(timeout, lambda microseconds: self._native.send(request, microseconds), "the ring is full")
 
     def receive(self, timeout: float | None = None) -> dict[str, NDArray[Any]]:
-        """The outputs of the oldest request. If none come within `timeout` seconds, this raises TimeoutError."""
+        """The oldest request's outputs. With none after `timeout` seconds, this raises TimeoutError."""
         types = [(name, _dtype_of(tensor), tensor.shape) for name, tensor in self.outputs.items()]
         reply = np.empty(sum(dtype.itemsize * math.prod(shape) for _, dtype, shape in types), np.uint8)
         address, size = reply.ctypes.data, reply.nbytes
