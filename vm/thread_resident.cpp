@@ -18,8 +18,8 @@ class ThreadResident final : public Resident {
         queues_(ring.queues),
         idle_(ring.idle),
         inputs_(engine_.device().allocate(4 * request_.words)),
-        outputs_(engine_.device().allocate(4 * reply_.words)),
-        faults_(queues_.capacity) {
+        outputs_(engine_.device().allocate(4 * reply_.words)) {
+    faults_.resize(queues_.capacity);
     info_.code.target = engine_.device().info().architecture;
     std::ranges::fill(words_of(*outputs_), 0);
   }
