@@ -146,7 +146,9 @@ Engine* engine_on(const std::string& back_end) {
     try {
       engines[back_end] = std::make_unique<Engine>(open_device(back_end));
     } catch (const Error& error) {
-      EXPECT_NE(back_end, environment("TAPE_REQUIRE_DEVICE", "cpu")) << error.what();
+      EXPECT_TRUE(back_end != "cpu" &&
+                  std::string(environment("TAPE_REQUIRE_DEVICE", "")).find(back_end) == std::string::npos)
+          << error.what();
     }
   }
   return engines[back_end].get();

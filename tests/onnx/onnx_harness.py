@@ -10,7 +10,7 @@ import onnx
 import onnxruntime
 
 TAPE = os.environ.get("TAPE_TOOL", Path(__file__).resolve().parents[2] / "build/bin/tape")
-DEVICE = os.environ.get("TAPE_REQUIRE_DEVICE", "cpu")
+DEVICE = "cuda" if "cuda" in os.environ.get("TAPE_REQUIRE_DEVICE", "") else "cpu"
 
 
 def random(*shape, dtype=np.float32):

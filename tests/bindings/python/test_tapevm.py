@@ -36,7 +36,7 @@ def engine(request):
     try:
         opened = tapevm.Engine(request.param)
     except tapevm.Error as error:
-        assert request.param not in ("cpu", os.environ.get("TAPE_REQUIRE_DEVICE")), error
+        assert request.param not in ["cpu", *os.environ.get("TAPE_REQUIRE_DEVICE", "").split(",")], error
         pytest.skip(str(error))
     with opened:
         yield opened
