@@ -6,11 +6,11 @@ add_executable(tape_tests
   ops/disk_cache_test.cpp ops/known_values_test.cpp ops/layer_cases.cpp ops/op_cases.cpp ops/op_table_test.cpp
   schema/frozen_test.cpp schema/size_test.cpp schema/tape_file_test.cpp schema/tensor_files_test.cpp
   support/allocation_counter.cpp support/harness.cpp
-  tools/cli_test.cpp tools/compare_test.cpp tools/docs_test.cpp tools/planted_faults_test.cpp
+  tools/cli_test.cpp tools/compare_test.cpp tools/planted_faults_test.cpp
   tools/ranks_test.cpp tools/ring_test.cpp tools/table_test.cpp tools/verify_test.cpp
   vm/commands_test.cpp vm/composite_test.cpp vm/memory_plan_test.cpp vm/replay_test.cpp)
 set_source_files_properties(support/allocation_counter.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-tape_embed(tape_tests ../README.md ../docs/host-api.md ../docs/language.md ../docs/python.md ../docs/ranks.md ../docs/rings.md ../docs/tape-format.md ../models/mlp.tl)
+tape_embed(tape_tests ../models/mlp.tl)
 # The tests' own code is mostly tables, and optimising it would only slow the build.
 target_compile_options(tape_tests PRIVATE -O0)
 target_compile_definitions(tape_tests PRIVATE TAPE_MODELS_DIR="${PROJECT_SOURCE_DIR}/models"

@@ -1,0 +1,74 @@
+"""Small stand-ins for the files that the docs' examples take a reader to have."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnx
+import safetensors.numpy
+import tapevm
+import tokenizers
+
+ROOT = Path(__file__).resolve().parents[2]
+RANDOM = np.random.default_rng(0)
+
+CLASSIFIER = """<ir_version: 10, opset_import: ["": 18]> g (float[n, 3, 224, 224] images) => (scores) {
+  pooled = GlobalAveragePool(images)
+  flat = Flatten(pooled)
+  scores = MatMul(flat, weight)
+}"""
+GPT2 = {"model_type": "gpt2", "vocab_size": 4, "n_positions": 128, "n_embd": 16, "n_layer": 1, "n_head": 2}
+LLAMA = {
+    "model_type": "llama",
+    "vocab_size": 4,
+    "hidden_size": 16,
+    "intermediate_size": 32,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+}
+
+
+def floats(*shape):
+    return RANDOM.standard_normal(shape, np.float32)
+
+
+def write_classifier(folder):
+    model = onnx.parser.parse_model(CLASSIFIER)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(floats(3, 10), "weight"))
+    for name in "model.onnx", "classifier.onnx":
+        onnx.save(model, folder / name)
+    np.savez(folder / "inputs.npz", images=floats(2, 3, 224, 224))
+
+
+def write_mlp(folder):
+    images = RANDOM.integers(0, 256, (600, 28, 28), np.uint8)
+    np.savez(folder / "data.npz", images=images, labels=RANDOM.integers(0, 10, 600, np.uint8))
+    tape = tapevm.compile(shutil.copy(ROOT / "models/mlp.tl", folder / "model.tl"))
+    for name in "mlp.tape", "model.tape":
+        tape.save(folder / name)
+    with tapevm.Engine("cpu") as engine:
+        engine.record(folder / "call.safetensors", tape, "predict", images=images[:2])
+        engine.save_tensors(folder / "mlp.safetensors")
+
+
+def write_language_model(folder, config):
+    folder.mkdir(parents=True)
+    (folder / "config.json").write_text(json.dumps(config))
+    with tapevm.Engine("cpu") as engine:
+        engine.load(tapevm.compile(ROOT / f"models/{config['model_type']}.tl", config=config))
+        weights = {name: engine[name].numpy() for name in engine if name.endswith(("weight", "bias"))}
+    safetensors.numpy.save_file(weights, folder / "model.safetensors")
+    words = {word: number for number, word in enumerate(["Once", "upon", "a", "time"])}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, "a"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer.save(str(folder / "tokenizer.json"))
+
+
+def write_all(folder):
+    for name in "models", "bindings":
+        (folder / name).symlink_to(ROOT / name)
+    write_classifier(folder)
+    write_mlp(folder)
+    write_language_model(folder / "openai-community/gpt2", GPT2)
+    write_language_model(folder / "SmolLM2-135M-Instruct", LLAMA)
