@@ -7,6 +7,7 @@ import argparse
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
 import tapevm
 from tokenizers import Tokenizer
@@ -24,6 +25,12 @@ def folder_of(model: str) -> Path:
     )
 
 
+def tokenizer_in(folder: Path) -> Any:
+    tokenizer = Tokenizer.from_str((folder / "tokenizer.json").read_text(encoding="utf-8"))
+    # From tokenizers 1.0, only a compiled one encodes.
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+
+
 def continuation(args: argparse.Namespace) -> str:
     folder = folder_of(args.model)
     config = json.loads((folder / "config.json").read_text())
@@ -31,7 +38,7 @@ def continuation(args: argparse.Namespace) -> str:
         raise ValueError(
             f"the model's type is {config.get('model_type')}, and must be one of {list(SOURCES)}"
         )
-    tokenizer = Tokenizer.from_str((folder / "tokenizer.json").read_text(encoding="utf-8"))
+    tokenizer = tokenizer_in(folder)
     tape = tapevm.compile(
         args.sources / SOURCES[config["model_type"]], config=config, settings={"precision": args.precision}
     )
