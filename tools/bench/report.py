@@ -67,7 +67,7 @@ def draw_chart(results: Results, path: Path) -> None:
     axes.bar_label(axes.barh(list(ratios), list(ratios.values()), color="#2a6f97"), fmt="%.2fx", padding=3)
     axes.axvline(1, color="#999999", linewidth=1, zorder=0)
     axes.set_xlabel(f"Tape's speed over the fastest of PyTorch and JAX, on an {device_name(results)}")
-    axes.margins(x=0.08, y=0.02)
+    axes.margins(x=0.1, y=0.02)
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, metadata={"Date": None, "Creator": None} if path.suffix == ".svg" else None)
 
