@@ -97,7 +97,7 @@ TEST_P(OwnKernels, LoadFromSourceAndBinaryAndLaunchInGroups) {
   EXPECT_GE(source.kernel("reverse").max_block_threads, 4);
 
   engine().set("a", {8}, Floats{1, 2, 3, 4, 5, 6, 7, 8});
-  source.launch("reverse", kTwoSquares, "a", 2.0F);
+  source.launch("reverse", kTwoSquares, std::string_view("about").substr(0, 1), 2.0F);
   EXPECT_EQ(get("a"), Floats({8, 6, 4, 2, 16, 14, 12, 10}));
   Module loaded = engine().load_module("binary", binary, TAPE_BINARY);
   EXPECT_EQ(loaded.info().compile_ms, 0);

@@ -12,6 +12,7 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "tape/tape.h"
@@ -200,16 +201,15 @@ class Module : public detail::Owner<tape_module, tape_module_unload> {
   /// A string names a tensor, and anything else is passed by value.
   template <typename... Arguments>
   void launch(const std::string& entry, const tape_launch& shape, const Arguments&... arguments) {
-    const std::vector<tape_argument> passed = {argument(arguments)...};
-    check(tape_kernel_launch(handle(), entry.c_str(), &shape, passed.data(), passed.size(), nullptr));
+    launch_with(entry, shape, {argument(terminated(arguments))...}, nullptr);
   }
 
   /// Launches, waits, and gives the kernel's own time in milliseconds.
   template <typename... Arguments>
   double time(const std::string& entry, const tape_launch& shape, const Arguments&... arguments) {
-    const std::vector<tape_argument> passed = {argument(arguments)...};
-    return detail::get<double>(tape_kernel_launch, handle(), entry.c_str(), &shape, passed.data(),
-                               passed.size());
+    double milliseconds = 0;
+    launch_with(entry, shape, {argument(terminated(arguments))...}, &milliseconds);
+    return milliseconds;
   }
 
   void register_kernel(const std::string& entry, const std::string& name,
@@ -218,13 +218,25 @@ class Module : public detail::Owner<tape_module, tape_module_unload> {
   }
 
  private:
+  /// A view of text need not end in a zero, so text is copied.
+  template <typename T>
+  static decltype(auto) terminated(const T& value) {
+    if constexpr (std::is_convertible_v<T, std::string_view>) {
+      return std::string(std::string_view(value));
+    } else {
+      return std::as_const(value);
+    }
+  }
+
+  static tape_argument argument(const std::string& tensor) { return {tensor.c_str(), nullptr, 0}; }
   template <typename T>
   static tape_argument argument(const T& value) {
-    if constexpr (std::is_convertible_v<T, std::string_view>) {
-      return {std::string_view(value).data(), nullptr, 0};
-    } else {
-      return {nullptr, &value, sizeof value};
-    }
+    return {nullptr, &value, sizeof value};
+  }
+
+  void launch_with(const std::string& entry, const tape_launch& shape,
+                   std::initializer_list<tape_argument> passed, double* milliseconds) {
+    check(tape_kernel_launch(handle(), entry.c_str(), &shape, passed.begin(), passed.size(), milliseconds));
   }
 };
 
