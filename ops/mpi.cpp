@@ -72,6 +72,7 @@ class MpiCommunicator final : public Communicator {
   }
   MpiCommunicator(const MpiCommunicator&) = delete;
   MpiCommunicator& operator=(const MpiCommunicator&) = delete;
+  // NOLINTNEXTLINE(bugprone-exception-escape): the constructor has loaded the library.
   ~MpiCommunicator() override {
     if (is_running()) {
       mpi().release(&own_);

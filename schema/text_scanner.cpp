@@ -14,8 +14,8 @@ bool in_word(char character) {
 
 std::optional<unsigned char> hex_byte(std::string_view digits) {
   unsigned char value = 0;
-  const char* end = digits.data() + digits.size();
-  if (digits.size() != 2 || std::from_chars(digits.data(), end, value, 16).ptr != end) {
+  if (digits.size() != 2 ||
+      std::from_chars(digits.data(), digits.data() + digits.size(), value, 16).ptr != digits.data() + 2) {
     return std::nullopt;
   }
   return value;

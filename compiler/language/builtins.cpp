@@ -18,7 +18,7 @@ using Builtins = std::vector<Builtin>;
 constexpr std::int64_t kMaxRange = 1 << 20;
 
 /// f(2, 3) and f([2, 3]) mean the same.
-const Object& unwrapped(const Object& variadic) {
+Object unwrapped(const Object& variadic) {
   const Objects& items = variadic.to_list();
   return items.size() == 1 && items[0].is<List>() ? items[0] : variadic;
 }

@@ -115,7 +115,7 @@ std::optional<Object> Interpreter::branch_at_run_time(const Statement& statement
     };
   };
   move_to(statement.place, "if");
-  const Object merged = choose(tracer_, condition, taking(statement.body), taking(statement.alternative));
+  Object merged = choose(tracer_, condition, taking(statement.body), taking(statement.alternative));
   if (effects.returns) {
     return merged;
   }

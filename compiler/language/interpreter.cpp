@@ -98,7 +98,7 @@ void Interpreter::move_to(const Place& place, std::string_view op) {
 
 void Interpreter::report(const Error& error) const {
   if (error.code() == ErrorCode::BadSource || place_.source == nullptr) {
-    throw error;
+    throw;
   }
   std::vector<Frame> chain = frames_;
   chain.push_back({place_, op_});

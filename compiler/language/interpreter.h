@@ -39,7 +39,8 @@ class Interpreter {
   /// Says where the work that follows comes from, for errors and for the nodes that it adds.
   void move_to(const Place& place, std::string_view op = "");
   const Place& place() const { return place_; }
-  /// Throws `error` again, with the current place in the user's code and the chain of calls.
+  /// Throws `error`, which is being handled, again with the current place in the user's code and the chain of
+  /// calls.
   [[noreturn]] void report(const Error& error) const;
   /// Gives the error's message with the op that it came from, and forgets the calls that it broke off.
   std::string recover(const Error& error);

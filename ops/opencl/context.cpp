@@ -117,7 +117,7 @@ Owned<cl_program> Context::build_cached(const std::string& source) const {
     if (const std::optional<std::string> binary = cache.find(key)) {
       return build_binary(*binary);
     }
-  } catch (const Error&) {
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     // A driver may refuse its own binary, and compiling again mends that.
   }
   Owned<cl_program> program = build_source(source, options);

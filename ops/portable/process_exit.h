@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <utility>
 
 namespace tape::portable {
 
@@ -15,7 +16,7 @@ using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
 
 template <typename Handle, typename Release>
 Owned<Handle> own(Handle handle, Release release) {
-  return {handle, [release](Handle ending) {
+  return {handle, [release = std::move(release)](Handle ending) {
             if (!is_exiting()) {
               release(ending);
             }

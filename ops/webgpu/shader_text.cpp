@@ -82,7 +82,7 @@ Shader<std::string> read_wgsl(std::string_view source) {
   const char* copied = source.data();
   for (Tokens rest = all; rest.size() > 3; rest = rest.subspan(1)) {
     if (rest[0] == "var" && rest[1] == "<" && rest[2] == "storage") {
-      shader.code.append(copied, rest[2].data()).append("storage, read_write");
+      shader.code.append(copied, std::to_address(rest[2].begin())).append("storage, read_write");
       copied = std::ranges::find(rest, ">")->data();
     } else if (rest[0] == "@" && rest[1] == "workgroup_size") {
       std::array<GroupSize, 3>& sizes = shader.kernels[std::string(past(rest, "fn")[0])];

@@ -163,7 +163,7 @@ TEST_P(Rings, LoseRepeatAndReorderNoneOfAMillion) {
   std::thread meddler([&] {
     Engine other(GetParam());
     Program program = other.load(counting_tape());
-    std::mt19937 random(1);
+    std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
     for (float runs = 0; !done; ++runs) {
       std::this_thread::sleep_for(std::chrono::microseconds(random() % 20000));
       // A new length frees memory, and at first compiles and loads a kernel.

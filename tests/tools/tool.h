@@ -32,7 +32,7 @@ class Tool {
     const std::string tools = std::filesystem::read_symlink("/proc/self/exe").parent_path();
     const std::string line =
         fmt::format("cd '{}' && PATH='{}':$PATH && {{ {}; }} >stdout 2>stderr", folder / "", tools, script);
-    const int status = std::system(line.c_str());  // NOLINT(concurrency-mt-unsafe)
+    const int status = std::system(line.c_str());  // NOLINT(concurrency-mt-unsafe,*-command-processor)
     return {WEXITSTATUS(status), text("stdout"), text("stderr")};
   }
 

@@ -68,8 +68,10 @@ Trial try_program(const RandomProgram& program, Engine& device, Engine& cpu) try
   }
   return {Outcome::Fails, join(lines, "\n")};
 } catch (const Error& error) {
-  return error.code() == ErrorCode::Device ? throw error
-                                           : Trial{Outcome::Fails, std::string("error: ") + error.what()};
+  if (error.code() == ErrorCode::Device) {
+    throw;
+  }
+  return Trial{Outcome::Fails, std::string("error: ") + error.what()};
 }
 
 RandomProgram shrink(RandomProgram program, Engine& device, Engine& cpu) {

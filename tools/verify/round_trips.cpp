@@ -11,8 +11,9 @@ constexpr std::size_t kLeastTrips = 20;
 /// The first fifth warms up.
 RoundTrips::Times times_of(const std::function<void()>& trip) {
   std::vector<double> times;
-  for (double total = 0; total < kTripsMicroseconds || times.size() < kLeastTrips; total += times.back()) {
-    times.push_back(microseconds_of(trip));
+  double total = 0;
+  while (total < kTripsMicroseconds || times.size() < kLeastTrips) {
+    total += times.emplace_back(microseconds_of(trip));
   }
   times.erase(times.begin(), times.begin() + std::ssize(times) / 5);
   std::ranges::sort(times);

@@ -192,7 +192,7 @@ class Stepper {
     try {
       return alone.run(cpu_, arguments);
     } catch (const Error& error) {
-      return error.code() == ErrorCode::Fault ? otherwise : throw error;
+      return error.code() == ErrorCode::Fault ? otherwise : throw;
     }
   }
 
