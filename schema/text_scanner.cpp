@@ -56,7 +56,7 @@ std::string_view TextScanner::take() {
   start_ += token_.size();
   while ((start_ = std::min(text_.find_first_not_of(" \t\r\n", start_), text_.size())) < text_.size() &&
          text_[start_] == '#') {
-    start_ = text_.find('\n', start_);
+    start_ = text_.find_first_of("\r\n", start_);
   }
   token_ = text_.substr(start_, token_length());
   return taken;

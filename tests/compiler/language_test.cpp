@@ -69,7 +69,8 @@ TEST(Language, StatementsAndExpressions) {
   }
 }
 
-TEST(Language, AcceptsAByteOrderMarkCrlfAndTabs) {
+TEST(Language, AcceptsAByteOrderMarkAnyLineEndAndTabs) {
+  EXPECT_EQ(result_of("# one\rexport fn f() -> y {\r  x = 1 # two\r  y = x + 2\r}\r"), "[3]");
   EXPECT_EQ(result_of("\xef\xbb\xbf# é\r\nexport fn f() -> y {\r\n\ty = 1 +\r\n\t\t2\r\n}\r\n"), "[3]");
 }
 

@@ -128,6 +128,14 @@ TEST(TextForm, KeepsAnyName) {
   EXPECT_EQ(parse_tape(print_tape(tape)).buffers[0].name, tape.buffers[0].name);
 }
 
+TEST(TextForm, AnyLineEndClosesAComment) {
+  for (const std::string comment : {"# one\n", "# one\r\n", "# one\r"}) {
+    std::string text = comment + std::string(kIndexed);
+    std::ranges::replace(text, '\n', comment.back());
+    EXPECT_EQ(print_tape(parse_tape(text)), print_tape(parse_tape(kIndexed)));
+  }
+}
+
 TEST(TextForm, ErrorsGiveThePlace) {
   EXPECT_TRUE(fails_with(ErrorCode::BadTape, {"t.txt:7:", "an opcode", "\"lod\""},
                          [] { parse_tape(replaced(kIndexed, "load", "lod"), "t.txt"); }));
