@@ -1,6 +1,7 @@
 #include "ops/dependencies.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace tape {
 namespace {
@@ -72,20 +73,18 @@ void assign_lanes(std::span<Step> steps, std::span<const StepTraits> traits, std
   DependencyTracker tracker(buffers);
   std::vector<Clock> clocks;
   Clock last(lanes, -1);
-  std::optional<std::uint32_t> last_large;
+  std::int64_t last_large = -1;
+  std::int64_t older_large = -1;
   const std::uint32_t usual = lanes - (std::ranges::any_of(traits, &StepTraits::background) ? 1 : 0);
   for (std::uint32_t index = 0; index < steps.size(); ++index) {
     const bool large = !traits[index].small && !traits[index].background;
     Step& step = steps[index];
     std::vector<std::uint32_t> before = tracker.add(step.accesses, traits[index].faults);
-    for (const std::int64_t tail : std::span(last).first(usual)) {
-      if (tail >= 0 && large) {
-        before.push_back(static_cast<std::uint32_t>(tail));
-      }
-    }
-    if (last_large) {
-      before.push_back(*last_large);
-    }
+    const bool beside = large && traits[index].streams && last_large >= 0 && traits[last_large].streams;
+    std::vector<std::int64_t> ahead = {last_large, older_large};
+    ahead.insert(ahead.end(), last.begin(), last.begin() + (large ? usual : 0));
+    std::erase_if(ahead, [&](std::int64_t other) { return other < 0 || (beside && other == last_large); });
+    before.insert(before.end(), ahead.begin(), ahead.end());
     std::ranges::sort(before, std::greater());
     Clock known(lanes, -1);
     for (const std::uint32_t earlier : before) {
@@ -101,7 +100,7 @@ void assign_lanes(std::span<Step> steps, std::span<const StepTraits> traits, std
     }
     clock[step.lane] = last[step.lane] = index;
     clocks.push_back(std::move(clock));
-    last_large = large ? index : last_large;
+    older_large = large ? std::exchange(last_large, index) : older_large;
   }
 }
 

@@ -40,10 +40,12 @@ struct StepTraits {
   /// Whether it mostly waits for a network. Such steps run in order on the last lane, and only what needs
   /// them waits.
   bool background = false;
+  /// Whether it mostly moves memory. Two such steps fill each other's gaps, and often read the same tensors.
+  bool streams = false;
 };
 
-/// Sets the lanes and waits of `steps` so that independent small ones overlap. Large ones stay in order
-/// on lane 0, which lets their memory be reused.
+/// Sets the lanes and waits of `steps` so that independent small ones overlap. Large ones stay in order,
+/// which lets their memory be reused, except that two in a row may overlap if both stream.
 void assign_lanes(std::span<Step> steps, std::span<const StepTraits> traits, std::span<const Buffer> buffers,
                   std::uint32_t lanes);
 

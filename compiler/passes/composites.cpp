@@ -19,6 +19,16 @@ Value row_sum(Value value) { return sum(value, {-1}); }
 Value row_mean(Value value) { return mean(value, {-1}); }
 Value positions(Value rows) { return iota(rows.graph(), rows.shape().back()); }
 
+/// The narrowest type in which to compare positions in a row.
+DType position_type(Value rows) {
+  return rows.shape().back().range().upper < std::numeric_limits<std::int32_t>::max() ? DType::I32
+                                                                                      : DType::I64;
+}
+
+Value is_label(Value rows, Value labels) {
+  return equal(cast(positions(rows), position_type(rows)), cast(labels, position_type(rows)));
+}
+
 /// With the largest element at zero, no exponential overflows.
 Value shifted(Value x, const Axes& axis) { return x - reduce(Opcode::ReduceMaximum, x, axis); }
 
@@ -49,8 +59,7 @@ Value random(Value y) {
 Value first_extreme(Value x, Opcode reduction) {
   const Value reached =
       map(Opcode::Or, {equal(x, reduce(reduction, x, {-1})), map(Opcode::NotEqual, {x, x})});
-  const DType type =
-      x.shape().back().range().upper < std::numeric_limits<std::int32_t>::max() ? DType::I32 : DType::I64;
+  const DType type = position_type(x);
   const Value beyond = cast(dimension(x.graph(), x.shape().back()), type);
   return reduce(Opcode::ReduceMinimum, where(reached, cast(positions(x), type), beyond), {-1});
 }
@@ -92,7 +101,7 @@ Value primitives_of(Value y) {
     }
     case Op::CrossEntropy: {
       const Value x = shifted(widened(y.input()), {-1});
-      return log(row_sum(exp(x))) - row_sum(where(equal(positions(x), y.input(1)), x, number(x, 0)));
+      return log(row_sum(exp(x))) - row_sum(where(is_label(x, y.input(1)), x, number(x, 0)));
     }
     case Op::ArgExtreme: return first_extreme(y.input(), node.function);
     case Op::Concat:
@@ -107,8 +116,7 @@ Value wide_gradient(Value y, Value g) {
   switch (y.node().op) {
     case Op::Softmax: return widened(y) * (g - sum(g * widened(y), y.node().numbers));
     case Op::LogSoftmax: return g - softmax(x, y.node().numbers[0], false) * sum(g, y.node().numbers);
-    case Op::CrossEntropy:
-      return g * (softmax(x, -1, false) - cast(equal(positions(x), y.input(1)), x.type()));
+    case Op::CrossEntropy: return g * (softmax(x, -1, false) - cast(is_label(x, y.input(1)), x.type()));
     case Op::Normalize: {
       const Value scale = inverse_deviation(centred(x, y.node()), y.node());
       const Value unit = centred(x, y.node()) * scale;

@@ -1,10 +1,10 @@
 tape_library(tape_cuda
   blas.cpp control_graph.cpp cuda_device.cpp cuda_dialect.cpp cuda_executable.cpp cudnn.cpp driver.cpp kernel_compiler.cpp
   kernel_launcher.cpp library_epilogue.cpp random.cpp toolkit.cpp user_module.cpp part_launcher.cpp step_list.cpp step_plan.cpp
-  attention.cpp matrix_vector.cpp part.cpp tiled_product.cpp tiling.cpp nccl.cpp resident.cpp ring_source.cpp)
+  attention.cpp large_product.cpp matrix_vector.cpp part.cpp tiled_product.cpp tiling.cpp nccl.cpp resident.cpp ring_source.cpp)
 tape_embed(tape_cuda
   attention.cuh condition.cuh decode_attention.cuh lengths.cuh matrix_vector.cuh part.cuh prelude.cuh ring.cuh short_attention.cuh
-  direct_product.cuh tile_ending.cuh tile_loads.cuh tiled_product.cuh)
+  direct_product.cuh large_product.cuh tile_ending.cuh tile_loads.cuh tiled_product.cuh)
 cmake_path(GET TAPE_CUDA_INCLUDE_DIR PARENT_PATH toolkit)
 target_include_directories(tape_cuda SYSTEM PRIVATE ${TAPE_CUDA_INCLUDE_DIR})
 target_compile_definitions(tape_cuda PRIVATE TAPE_CUDA_ROOT="${toolkit}" INTERFACE TAPE_HAS_CUDA)

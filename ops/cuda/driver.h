@@ -71,6 +71,7 @@ struct Driver {
   TAPE_IMPORT(cuStreamQuery);
   TAPE_IMPORT(cuStreamSynchronize);
   TAPE_IMPORT(cuStreamWaitEvent);
+  TAPE_IMPORT(cuTensorMapEncodeTiled);
 };
 
 /// Throws if there is no driver.

@@ -40,6 +40,20 @@ std::string PartWriter::pointer(BufferId buffer, const Size& offset) {
                      word({KernelParameter::Kind::Buffer, buffer, bytes}));
 }
 
+std::string PartWriter::tensor_map(const View& view, std::array<std::int64_t, 2> extents,
+                                   std::int64_t line_stride, std::array<std::uint32_t, 2> box) {
+  const Bytes width = bytes_of(block_.buffers[view.buffer].type);
+  const std::size_t address = part_.words.size();
+  part_.maps.push_back({address,
+                        {static_cast<std::uint64_t>(extents[0]), static_cast<std::uint64_t>(extents[1])},
+                        static_cast<std::uint64_t>(line_stride * width),
+                        box});
+  part_.words.push_back(
+      {KernelParameter::Kind::Buffer, view.buffer, view.offset.evaluate(block_.symbols) * width});
+  part_.words.insert(part_.words.end(), TensorMap::kWords, {KernelParameter::Kind::Number});
+  return fmt::format("(const void*)((u64)(words + {}) & ~63ull)", address + 8);
+}
+
 std::string PartWriter::call(Kernel kernel, const KernelSchedule& schedule, std::string_view position,
                              const std::vector<std::string>& stand_ins) {
   // The printer has a parameter for each buffer, so each different argument gets a buffer of its own.

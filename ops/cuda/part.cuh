@@ -48,6 +48,10 @@ template <int Blocks> struct Cluster {
   }
 };
 
+// A tile in shared memory, for Hopper's matrix instructions: lines of 128 swizzled bytes, in groups of eight. Only a
+// tile whose lines are steps of the depth uses the step to the next 64 lines.
+TAPE_INLINE u64 descriptor_of(u32 tile) { return (tile & 0x3ffff) >> 4 | 512ull << 16 | 64ull << 32 | 1ull << 62; }
+
 // The sum, or the largest, over the threads of a warp whose numbers differ by a multiple of First below End.
 template <int First, int End, bool Largest = false> TAPE_INLINE f32 across(f32 value) {
 #pragma unroll

@@ -24,6 +24,19 @@ struct Word {
   bool operator==(const Word&) const = default;
 };
 
+/// A matrix of narrow floats for Hopper's copy engine, which moves swizzled boxes of it. Each pair gives the
+/// elements in a line, and then the lines.
+struct TensorMap {
+  /// Its description has 16 words, and starts at a multiple of 8 among the arguments.
+  static constexpr std::size_t kWords = 16 + 7;
+
+  /// The word that holds the matrix's address. The next kWords are room for the description.
+  std::size_t address;
+  std::array<std::uint64_t, 2> extents;
+  std::uint64_t line_bytes;
+  std::array<std::uint32_t, 2> box;
+};
+
 struct Part {
   /// Defines `run(const u64* words, i32 group, bool settled)`, which must call follow().
   std::string source;
@@ -38,6 +51,7 @@ struct Part {
   int residents = 1;
   /// What it reads before follow(), if it is told that they are settled.
   std::vector<BufferId> early_reads = {};
+  std::vector<TensorMap> maps = {};
 };
 
 /// Builds a part's source and its words. Functions that give text give an expression of `words`.
@@ -50,6 +64,8 @@ class PartWriter {
   std::string number(const Size& size);
   std::string pointer(BufferId buffer, const Size& offset = 0);
   std::string pointer(const View& view) { return pointer(view.buffer, view.offset); }
+  std::string tensor_map(const View& view, std::array<std::int64_t, 2> extents, std::int64_t line_stride,
+                         std::array<std::uint32_t, 2> box);
   std::string_view stored_type(BufferId buffer) const;
 
   /// Defines a function for the kernel, and gives a call of it at `position`, its group and thread. An

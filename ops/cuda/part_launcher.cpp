@@ -16,6 +16,19 @@ constexpr std::size_t kMostSources = 8;
 constexpr Bytes kMostDeclaredShared = 16 << 10;
 constexpr std::int64_t kMostBlocks = 1 << 30;
 
+/// `words` are the kernel's arguments, and the part's own start at `first`.
+void describe(const TensorMap& map, std::span<std::uint64_t> words, std::size_t first) {
+  constexpr std::array<std::uint32_t, 2> kSteps = {1, 1};
+  CUtensorMap description{};
+  check(
+      driver().cuTensorMapEncodeTiled(
+          &description, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, as_pointer(words[first + map.address]),
+          map.extents.data(), &map.line_bytes, map.box.data(), kSteps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+          CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+      "describe a matrix to the copy engine");
+  std::ranges::copy(description.opaque, words.subspan((first + map.address + 8) / 8 * 8).begin());
+}
+
 }  // namespace
 
 int PartLauncher::most(int Part::*field) const {
@@ -35,7 +48,8 @@ bool PartLauncher::has_room_for(const Part& part, const Target& target) const {
     words += 1 + kHeaderWords + other.words.size();
     groups += other.groups;
     alike = alike && other.shared == part.shared && other.cluster == part.cluster &&
-            other.residents == part.residents && (part.shared == 0 || other.threads == part.threads);
+            other.residents == part.residents && other.maps.empty() == part.maps.empty() &&
+            (part.shared == 0 || other.threads == part.threads);
     if (other.source != *last && other.source != part.source) {
       ++sources;
       declared += other.declared_shared;
@@ -87,11 +101,11 @@ std::vector<std::string> PartLauncher::take_sources() {
     word += (end - first) * stride;
   }
   source += fmt::format(
-      "struct Arguments {{ u64 words[{}]; }};\n"
+      "struct alignas({}) Arguments {{ u64 words[{}]; }};\n"
       "extern \"C\" __global__ void __launch_bounds__({}, {}) {}(const __grid_constant__ Arguments all) {{\n"
       "  const i32 block = blockIdx.x;\n{}}}\n",
-      word, most(&Part::threads), std::ranges::min_element(parts_, {}, &Part::residents)->residents,
-      kEntryName, cases);
+      parts_[0].maps.empty() ? 8 : 64, word, most(&Part::threads),
+      std::ranges::min_element(parts_, {}, &Part::residents)->residents, kEntryName, cases);
   std::ranges::for_each(parts_, [](Part& part) { part.source = std::string(); });
   return {source};
 }
@@ -121,7 +135,12 @@ void PartLauncher::bind(const Bindings& bindings, Placement /*workspace*/) {
                        : word.kind == KernelParameter::Kind::Fault ? address_of(bindings.fault)
                                                                    : word.value);
     }
+    for (const TensorMap& map : part.maps) {
+      describe(map, words_, words_.size() - part.words.size());
+    }
   }
+  // The arguments' alignment may round their size up.
+  words_.resize(words_.size() + 7);
 }
 
 void PartLauncher::launch(CUstream stream, bool overlaps) {

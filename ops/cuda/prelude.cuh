@@ -48,6 +48,15 @@ template <class Stored> TAPE_INLINE f32 rounded(f32 value) {
   return widen(stored);
 }
 
+#if __CUDA_ARCH__ >= 800
+// Converting a pair is several times faster than converting one.
+template <> __device__ __forceinline__ f32 rounded<bf16>(f32 value) {
+  u32 bits;
+  asm("cvt.rn.bf16x2.f32 %0, %1, 0f00000000;" : "=r"(bits) : "f"(value));
+  return __uint_as_float(bits);
+}
+#endif
+
 // Copying whole words makes the compiler use the widest access, whatever the element type.
 template <int Bytes> struct Word { typedef uint4 type; };
 template <> struct Word<8> { typedef uint2 type; };
@@ -140,7 +149,10 @@ TAPE_INLINE f32 coarse_erf(f32 a) {
   fit = fmaf(fit, t, -0.149340317f);
   fit = fmaf(fit, t, -0.918563008f);
   fit = fmaf(fit, t, -1.62787652f);
-  return fabsf(a) >= 0x1p-8f ? copysignf(1.0f - two_to(fit * t), a) : 1.12837917f * a;
+  // Both are computed, since a branch would keep a thread's lanes from overlapping.
+  f32 value = copysignf(1.0f - two_to(fit * t), a);
+  asm("{ .reg .pred far; setp.ge.f32 far, %1, 0f3b800000; selp.f32 %0, %0, %2, far; }" : "+f"(value) : "f"(fabsf(a)), "f"(1.12837917f * a));
+  return value;
 }
 
 #if __CUDA_ARCH__ >= 800

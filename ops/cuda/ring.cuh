@@ -66,11 +66,13 @@ struct Intake {
   static constexpr int kWatched = kRequestWords < kThreads - 1 ? kRequestWords : kThreads - 1;
   const Links& links;
   u64 started, slot, seen;
+  // Apart from `seen`, since widening it would wait for a read that is meant to run ahead.
+  u32 order;
   bool looked;
 
   TAPE_MEMBER void look() {
     if (threadIdx.x < kWatched) seen = links.requests[slot * kRequestWords + threadIdx.x];
-    if (threadIdx.x == kThreads - 1) seen = links.control->order;
+    if (threadIdx.x == kThreads - 1) order = links.control->order;
   }
 
   // False if it is time to park.
@@ -80,7 +82,7 @@ struct Intake {
     for (const u64 since = clock64();; waited = true, look()) {
       const u64 now = clock64();
       const bool leaves = threadIdx.x == kThreads - 1 &&
-                          (seen != kServe || now - since > links.idle_cycles || (may_leave && now - started > links.lease_cycles));
+                          (order != kServe || now - since > links.idle_cycles || (may_leave && now - started > links.lease_cycles));
       if (__syncthreads_and(!leaves && (threadIdx.x >= kWatched || seen >> 32 == tag))) break;
       if (__syncthreads_or(leaves)) return false;
     }

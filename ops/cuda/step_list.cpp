@@ -34,7 +34,7 @@ void StepList::append(std::unique_ptr<Launcher> launcher, PartLauncher* parts, c
   step_of_.push_back(planned_.steps.size());
   planned_.steps.push_back({work.accesses, launcher->workspace(), 0, {}, work.command});
   planned_.launchers.push_back(std::move(launcher));
-  traits_.push_back({work.faults, is_small(work.accesses, block_), work.background});
+  traits_.push_back({work.faults, is_small(work.accesses, block_), work.background, work.streams});
   parts_.push_back(parts);
 }
 

@@ -14,6 +14,7 @@ struct Work {
   bool faults = false;
   std::uint32_t command = 0;
   bool background = false;
+  bool streams = false;
 };
 
 struct PlannedSteps {

@@ -14,7 +14,7 @@
 namespace tape::cuda {
 namespace {
 
-/// How many commands may lie between a convolution and its epilogue.
+/// How many commands may lie between a product and an epilogue that the tape does not give it.
 constexpr std::size_t kEpilogueReach = 8;
 
 class StepPlanner {
@@ -34,10 +34,10 @@ class StepPlanner {
   }
 
   PlannedSteps run() {
-    pair_convolutions();
+    pair_products();
     for (std::size_t next = 0; next < commands_.size();) {
-      const auto paired = convolution_of_.lower_bound(next);
-      const std::size_t end = paired == convolution_of_.end() ? commands_.size() : paired->first;
+      const auto paired = product_of_.lower_bound(next);
+      const std::size_t end = paired == product_of_.end() ? commands_.size() : paired->first;
       std::vector<VectorJob> jobs =
           vector_jobs(std::span(commands_).subspan(next, end - next), block_, target_);
       for (VectorJob& job : jobs) {
@@ -52,15 +52,19 @@ class StepPlanner {
   }
 
  private:
-  std::optional<TiledProduct> convolution_at(std::size_t index) const {
+  /// A convolution, or a large matmul that has no epilogue because several commands read it.
+  std::optional<TiledProduct> unpaired_product_at(std::size_t index) const {
+    if (const auto* matmul = std::get_if<Matmul>(&commands_[index].operation)) {
+      return matmul->epilogue ? std::nullopt : TiledProduct::large(*matmul, block_, target_);
+    }
     const auto* composite = std::get_if<Composite>(&commands_[index].operation);
     return composite != nullptr ? TiledProduct::of(*composite, block_, target_) : std::nullopt;
   }
 
-  /// A convolution waits for the first command that must follow it, if that can be its epilogue.
-  void pair_convolutions() {
+  /// Such a product waits for the first command that must follow it, if that can be its epilogue.
+  void pair_products() {
     for (std::size_t index = 0; index < commands_.size(); ++index) {
-      const std::optional<TiledProduct> tiled = convolution_at(index);
+      const std::optional<TiledProduct> tiled = unpaired_product_at(index);
       const std::size_t end = tiled ? std::min(commands_.size(), index + kEpilogueReach) : 0;
       std::size_t later = index + 1;
       while (later < end && !conflict(commands_[index].accesses, commands_[later].accesses)) {
@@ -69,15 +73,18 @@ class StepPlanner {
       const auto* kernel = later < end ? std::get_if<Kernel>(&commands_[later].operation) : nullptr;
       if (kernel != nullptr && accesses(*kernel, Opcode::Load, tiled->product().buffer) &&
           tiled->can_take(*kernel)) {
-        convolution_of_[later] = index;
+        product_of_[later] = index;
       }
     }
-    for (const auto& entry : convolution_of_) {
+    for (const auto& entry : product_of_) {
       waiting_.insert(entry.second);
     }
   }
 
   void add(std::size_t index) {
+    if (waiting_.contains(index)) {
+      return;
+    }
     const Command& command = commands_[index];
     number_ = numbers_[index];
     std::visit(Overloaded{[&](const Kernel& kernel) { add_kernel_or_epilogue(kernel, index); },
@@ -91,9 +98,9 @@ class StepPlanner {
   }
 
   void add_kernel_or_epilogue(const Kernel& kernel, std::size_t index) {
-    const auto paired = convolution_of_.find(index);
+    const auto paired = product_of_.find(index);
     const std::optional<TiledProduct> tiled =
-        paired != convolution_of_.end() ? convolution_at(paired->second) : std::nullopt;
+        paired != product_of_.end() ? unpaired_product_at(paired->second) : std::nullopt;
     if (!tiled) {
       add_kernel(kernel);
       return;
@@ -106,7 +113,8 @@ class StepPlanner {
   }
 
   void add_kernel(const Kernel& kernel) {
-    const Work work{accesses_of(kernel), can_fault(kernel), number_};
+    const Work work{
+        .accesses = accesses_of(kernel), .faults = can_fault(kernel), .command = number_, .streams = true};
     // A large kernel gains more from knowing that nothing writes its inputs while it runs.
     if (std::optional<Part> part =
             is_small(work.accesses, block_) ? kernel_part(kernel, block_, target_) : std::nullopt) {
@@ -123,10 +131,8 @@ class StepPlanner {
 
   void add_composite(const Composite& composite, std::size_t index) {
     const Work work{commands_[index].accesses, false, number_, is_collective(composite.kind)};
-    if (const std::optional<TiledProduct> tiled = convolution_at(index)) {
-      if (!waiting_.contains(index)) {
-        add_tiled(*tiled, nullptr, true);
-      }
+    if (const std::optional<TiledProduct> tiled = unpaired_product_at(index)) {
+      add_tiled(*tiled, nullptr, true);
     } else if (std::optional<Part> part = attention_part(composite, block_, target_)) {
       steps_.add(std::move(*part), work);
     } else {
@@ -153,9 +159,13 @@ class StepPlanner {
       add_tiled(*tiled, &*matmul.epilogue, false);
       return;
     }
+    const std::optional<TiledProduct> large = TiledProduct::large(matmul, block_, target_);
     if (tiled) {
       add_tiled(*tiled, nullptr, true);
     } else if (add_folded(matmul)) {
+      return;
+    } else if (large) {
+      add_tiled(*large, matmul.epilogue ? &*matmul.epilogue : nullptr, !matmul.epilogue);
       return;
     } else if (std::unique_ptr<Launcher> launcher = libraries_.product(matmul, {matmul.product})) {
       steps_.add(std::move(launcher),
@@ -177,7 +187,7 @@ class StepPlanner {
   std::vector<std::uint32_t> numbers_;
   std::uint32_t number_ = 0;
   /// By its epilogue.
-  std::map<std::size_t, std::size_t> convolution_of_;
+  std::map<std::size_t, std::size_t> product_of_;
   std::set<std::size_t> waiting_;
 };
 

@@ -16,7 +16,7 @@ constexpr std::int64_t kMostTiledElements = (std::int64_t{1} << 31) - (std::int6
 /// Past so many multiplications the library's larger tiles win.
 constexpr double kMostNarrowWork = 2e9;
 constexpr double kMostSingleWork = 4e7;
-/// Of the epilogue's operands, in one thread's registers.
+/// Of the epilogue's operands, in one thread's registers. A large product holds two sets.
 constexpr Bytes kMostFetched = 256;
 
 /// The size with each symbol at the power of two above it. Tiles are chosen for that, so that there are few
@@ -44,8 +44,9 @@ std::string multiply_source(DType type, int columns, bool sideways) {
 /// Writes the device's Fetched and fetch(), and gives the call of the epilogue.
 class EpilogueWriter {
  public:
-  EpilogueWriter(PartWriter& writer, const Block& block, const View& product, std::int64_t columns)
-      : writer_(writer), block_(block), product_(product), columns_(columns) {}
+  EpilogueWriter(PartWriter& writer, const Block& block, const View& product, std::int64_t columns,
+                 Bytes room)
+      : writer_(writer), block_(block), product_(product), columns_(columns), room_(room) {}
 
   std::string write(const Kernel* kernel, KernelSchedule schedule, std::int64_t visits) {
     std::string call;
@@ -87,8 +88,8 @@ class EpilogueWriter {
     const bool flat = is_flat(operand, kernel.outer, block_.symbols);
     const Bytes bytes = bytes_of(type) * lanes * (flat ? visits : 1);
     if (!use_of(kernel, index).stored && is_float(type) && (flat || is_row(kernel, operand)) &&
-        fetched_ + bytes <= kMostFetched) {
-      fetched_ += bytes;
+        bytes <= room_) {
+      room_ -= bytes;
       fields_ += fmt::format(" Held<{}, kLanes> operand{}[{}];", stored, index, flat ? visits : 1);
       fetches_ += fmt::format("{}fetched.operand{}[visit].read({} + {});\n  ", flat ? "" : "if (visit == 0) ",
                               index, writer_.pointer(operand), flat ? "flat" : "column");
@@ -101,9 +102,9 @@ class EpilogueWriter {
   const Block& block_;
   const View& product_;
   std::int64_t columns_;
+  Bytes room_;
   std::string fields_;
   std::string fetches_;
-  Bytes fetched_ = 0;
 };
 
 }  // namespace
@@ -134,7 +135,7 @@ bool TiledProduct::is_possible() const {
          block_->buffers[product_.buffer].storage != BufferClass::State;
 }
 
-std::optional<TiledProduct> TiledProduct::of(const Matmul& matmul, const Block& block, const Target& target) {
+TiledProduct TiledProduct::whatever_its_size(const Matmul& matmul, const Block& block, const Target& target) {
   const auto& [left, right] = std::tie(matmul.left, matmul.right);
   TiledProduct tiled(block, target, matmul.product, left.shape[2]);
   tiled.left_ = tiled.operand(left, left.shape[1], left.strides[1], left.strides[2], left.shape[2]);
@@ -144,10 +145,15 @@ std::optional<TiledProduct> TiledProduct::of(const Matmul& matmul, const Block& 
     tiled.right_.piece =
         tiled.operand(right, right.shape[1], right.strides[1], 1, right.shape[2]).piece == 16 ? 16 : 0;
   }
+  return tiled;
+}
+
+std::optional<TiledProduct> TiledProduct::of(const Matmul& matmul, const Block& block, const Target& target) {
+  const TiledProduct tiled = whatever_its_size(matmul, block, target);
   const double work = static_cast<double>(tiled.value(product_of(matmul.product.shape))) *
                       static_cast<double>(tiled.value(tiled.depth_));
   const double most = tiled.type() == DType::F32 ? kMostSingleWork : kMostNarrowWork;
-  const bool suits = tiled.is_possible() && tiled.value(left.shape[0]) == 1 && work <= most;
+  const bool suits = tiled.is_possible() && tiled.value(matmul.left.shape[0]) == 1 && work <= most;
   return suits ? std::optional(tiled) : std::nullopt;
 }
 
@@ -195,6 +201,7 @@ bool TiledProduct::can_take(const Kernel& epilogue) const {
   const KernelSchedule schedule = schedule_kernel(epilogue, *block_, target_->limits);
   return std::ranges::all_of(epilogue.operands, reads_in_step) &&
          value(right_.lines) % schedule.vector == 0 && !schedule.wide_index &&
+         (!large_ || schedule.vector == 8) &&
          !conflict({{left_.view.buffer, right_.view.buffer, product_.buffer}, {}}, own);
 }
 
@@ -224,24 +231,45 @@ void TiledProduct::write_operand(PartWriter& writer, const Operand& operand, boo
   writer.define(fmt::format("auto {}_of(const u64* words, i32 first)", left ? "left" : "right"), body);
 }
 
-void TiledProduct::write_common(PartWriter& writer, const Kernel* epilogue, const KernelSchedule& schedule,
+KernelSchedule TiledProduct::vector_schedule(const Kernel* epilogue) const {
+  KernelSchedule schedule;
+  schedule.vector = static_cast<int>(std::gcd(value(right_.lines), 8));
+  if (epilogue != nullptr) {
+    schedule = schedule_kernel(*epilogue, *block_, target_->limits);
+    schedule.group_rows = 1;
+  }
+  return schedule;
+}
+
+void TiledProduct::write_multiply(PartWriter& writer, int columns) const {
+  writer.define("void multiply(f32 (&sums)[kColumns / 2], u64 left, u64 right)",
+                multiply_source(type(), columns, right_.sideways));
+}
+
+void TiledProduct::write_ending(PartWriter& writer, const Kernel* epilogue, const KernelSchedule& schedule,
                                 std::int64_t visits, bool stores_product) const {
   writer.constants({{"kLanes", schedule.vector}, {"kVisits", visits}});
-  writer.add(
-#include "tile_loads.cuh.inc"
-  );
   writer.define("i32 rows(const u64* words)", fmt::format("return {};", writer.number(left_.lines)));
   writer.define("i32 columns(const u64* words)", fmt::format("return {};", writer.number(right_.lines)));
   writer.define("i32 depth(const u64* words)", fmt::format("return {};", writer.number(depth_)));
-  write_operand(writer, left_, true);
-  write_operand(writer, right_, false);
   std::string finish =
-      EpilogueWriter(writer, *block_, product_, value(right_.lines)).write(epilogue, schedule, visits);
+      EpilogueWriter(writer, *block_, product_, value(right_.lines), kMostFetched / (large_ ? 2 : 1))
+          .write(epilogue, schedule, visits);
   finish += stores_product ? fmt::format("\n  product.write({} + flat);", writer.pointer(product_)) : "";
   writer.define(
       "void finish(const u64* words, const Fetched& fetched, int visit, i32 flat, const Held<Stored, "
       "kLanes>& product)",
       finish);
+}
+
+void TiledProduct::write_common(PartWriter& writer, const Kernel* epilogue, const KernelSchedule& schedule,
+                                std::int64_t visits, bool stores_product) const {
+  write_ending(writer, epilogue, schedule, visits, stores_product);
+  writer.add(
+#include "tile_loads.cuh.inc"
+  );
+  write_operand(writer, left_, true);
+  write_operand(writer, right_, false);
   writer.add(
 #include "tile_ending.cuh.inc"
   );
@@ -272,12 +300,10 @@ Part TiledProduct::part(const Kernel* epilogue, bool stores_product) const {
   if (type() == DType::F32) {
     return direct_part(epilogue, stores_product);
   }
-  KernelSchedule schedule;
-  schedule.vector = static_cast<int>(std::gcd(value(right_.lines), 8));
-  if (epilogue != nullptr) {
-    schedule = schedule_kernel(*epilogue, *block_, target_->limits);
-    schedule.group_rows = 1;
+  if (large_) {
+    return large_part(epilogue, stores_product);
   }
+  const KernelSchedule schedule = vector_schedule(epilogue);
   const TiledShape shape{value(left_.lines),   value(right_.lines), value(depth_),
                          depth_.is_constant(), schedule.vector,     right_.sideways};
   TiledShape typical = shape;
@@ -295,8 +321,7 @@ Part TiledProduct::part(const Kernel* epilogue, bool stores_product) const {
                     {"kAhead", tiling.ahead},
                     {"kSideways", shape.sideways}});
   write_common(writer, epilogue, schedule, tiling.visits(schedule.vector), stores_product);
-  writer.define("void multiply(f32 (&sums)[kColumns / 2], u64 left, u64 right)",
-                multiply_source(type(), tiling.columns, shape.sideways));
+  write_multiply(writer, tiling.columns);
   Part part = writer.finish(
 #include "tiled_product.cuh.inc"
       , tiling.blocks(shape), tiling.threads());

@@ -7,9 +7,6 @@
 
 constexpr int kSlotBytes = (kRows + (kSideways && kColumns < 64 ? 64 : kColumns)) * 128;
 
-// For lines of 128 swizzled bytes, in groups of eight. Only a Sideways tile uses the step to the next 64 lines.
-TAPE_INLINE u64 descriptor_of(const u8* tile) { return (shared_address(tile) & 0x3ffff) >> 4 | 512ull << 16 | 64ull << 32 | 1ull << 62; }
-
 TAPE_INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 TAPE_INLINE void run(const u64* words, i32 group, bool settled) {
@@ -45,7 +42,8 @@ TAPE_INLINE void run(const u64* words, i32 group, bool settled) {
     asm volatile("cp.async.wait_group %0;" ::"n"(kAhead - 1) : "memory");
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
     __syncthreads();
-    const u64 own_lines = descriptor_of(slot + threadIdx.x / 128 * 64 * 128), all_columns = descriptor_of(slot + kRows * 128);
+    const u64 own_lines = descriptor_of(shared_address(slot + threadIdx.x / 128 * 64 * 128));
+    const u64 all_columns = descriptor_of(shared_address(slot + kRows * 128));
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
     for (int quarter = 0; quarter < 4; ++quarter) multiply(sums, own_lines + 2 * quarter, all_columns + (kSideways ? 128 : 2) * quarter);

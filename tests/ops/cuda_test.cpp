@@ -187,6 +187,29 @@ TEST(CudaPlan, OnlyWhatNeedsACollectiveWaitsForIt) {
       "0[] 5[0] 0[] 0[1]");
 }
 
+TEST(CudaPlan, OnlyNeighboursThatStreamOverlapAmongLargeSteps) {
+  const std::vector<Buffer> buffers(5);
+  std::vector<Step> steps = {{{{}, {0}}}, {{{}, {1}}}, {{{}, {2}}}, {{{}, {3}}}, {{{}, {4}}}};
+  const StepTraits streams{.streams = true};
+  assign_lanes(steps, std::vector<StepTraits>{{}, streams, streams, streams, {}}, buffers, cuda::kLanes);
+  EXPECT_EQ(
+      join(steps, " ", [](const Step& step) { return fmt::format("{}[{}]", step.lane, join(step.waits)); }),
+      "0[] 0[] 1[0] 0[] 0[2]");
+}
+
+TEST(CudaPlan, ALargeProductTakesItsActivation) {
+  const auto launches = [](const std::string& body, int depth, const cuda::Target& target = kH100) {
+    const Tape tape = compile_source(fmt::format(
+        "export fn f(x: bf16[8192, {0}], w: bf16[4096, {0}]) -> (y, z) {{ p = linear(x, w); {1} }}", depth,
+        body));
+    return plan_of(tape.functions[0].commands, tape, {}, {target, true}).steps.size();
+  };
+  EXPECT_EQ(launches("y, z = gelu(p), sigmoid(p)", 768), 1U);
+  EXPECT_EQ(launches("y, z = gelu(p), p", 768), 1U);
+  EXPECT_EQ(launches("y, z = gelu(p), p", 2048), 2U);
+  EXPECT_EQ(launches("y, z = gelu(p), p", 768, kT4), 2U);
+}
+
 TEST(CudaPlan, ALayerTakesFewLaunches) {
   const auto layer = [](const std::string& model, const std::string& layers, const std::string& function) {
     const auto launches = [&](const std::string& count) {
@@ -224,6 +247,15 @@ std::vector<ExactCase> exact_cases() {
       {"many_tiles", "x: T[4100, 328], y: T[520, 328], z: T[4100, 520]", "linear(x, y) - z"},
       {"sideways", "x: T[n, 1000], y: T[1000, 72]", "relu(x @ y)"},
       {"many_sideways_tiles", "x: T[4100, 200], y: T[200, 520], z: T[520]", "x @ y + z"},
+      {"large", "x: T[8300, 456], y: T[1096, 456], z: T[1096]", "relu(linear(x, y, z)) * 2"},
+      {"large_sideways", "x: T[8300, 456], y: T[456, 1096], z: T[8300, 1096]", "x @ y - z"},
+      {"large_slices", "x: T[3, 4096, 208], y: T[2048, 208], z: T[3, 4096, 1]",
+       "f32(linear(x[..., 8:], y[:, :200])) * z"},
+      {"large_used_twice", "x: T[4096, 520], y: T[2, 2048, 520]",
+       "fn(p) { return (sign(p) @ y[1])[:, :1] + p }(linear(x, y[0]))"},
+      {"large_alone", "x: T[4200, 520], y: T[520, 1160]", "x @ y"},
+      {"large_in_one_launch", "x: T[4200, 520], y: T[2, 1160, 520], z: T[520, 1160]",
+       "fn(a, b, c) { return (a - b + c).max(1) }(linear(x, y[0]), linear(x, y[1]), x @ z)"},
       {"odd_sizes", "x: T[n, 26], y: T[11, 26], z: T[n, 1]", "f32(linear(x, y)) * z"},
       {"both_transposed", "x: T[n, 70], y: T[n, 36]", "x.T @ y"},
       {"transposed_result", "x: T[n, 64], y: T[48, 64]", "(linear(x, y) + 1).T + 1"},

@@ -57,7 +57,8 @@ TEST(MemoryPlan, RandomGraphsGetSafeLanesAndSafePlans) {
     for (std::uint32_t step = 1; step < kSteps; ++step) {
       steps.push_back(
           {{{static_cast<BufferId>(random() % step), static_cast<BufferId>(random() % step)}, {step}}});
-      traits[step].small = random() % 8 != 0;
+      traits[step].small = random() % 8 >= 1 + seed % 4;
+      traits[step].streams = random() % 2 != 0;
       std::ranges::for_each(steps[step].accesses.reads,
                             [&](BufferId id) { allocations[id].steps.push_back(step); });
       allocations.push_back({static_cast<Bytes>(random() % 5000), {step}});

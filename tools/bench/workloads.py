@@ -49,7 +49,7 @@ WORKLOADS = {
         "compile",
         GPT2_TRAIN,
         "batch=16 length=1024",
-        verify_with="--dim batch=1 --dim length=1024 --steps 1",
+        verify_with="--dim batch=2 --dim length=1024 --steps 1",
     ),
     "softmax": Workload("tools/bench/rows.tl", "scaled_softmax", "tuned", memory_bound=True),
     "add-norm": Workload("tools/bench/rows.tl", "add_norm", "compile", memory_bound=True),

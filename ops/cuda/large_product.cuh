@@ -1,0 +1,222 @@
+// A large product of narrow floats on Hopper. A block stays for many tiles of kRows by kColumns. One thread has the
+// copy engine fill a ring of slots, and two warpgroups take the tiles in turn, so that one runs its epilogue while
+// the other multiplies. The `kPeers` blocks of a cluster take tiles of the same columns, and copy those once.
+//
+// Defined before this text: the constants, all that tile_ending.cuh needs, and
+//   left_map(words), right_map(words)   the copy engine's descriptions of the operands
+//   clusters(words)                     how many there are
+//   multiply(sums, left, right)         one instruction, on two descriptors
+
+constexpr int kLeftBytes = kRows * 128, kSlotBytes = (kRows + kColumns) * 128;
+// A warp finishes 16 rows by 64 columns at a time.
+constexpr int kPatchBytes = 16 * 128, kPatchesAcross = kColumns / 64, kPatches = kRows / 64 * kPatchesAcross;
+
+// A place in the ring. A slot's barriers tell when it is full, and when every reader in the cluster is done with it.
+struct Cursor {
+  u32 slots, index = 0, phase = 0;
+
+  TAPE_MEMBER u32 slot() const { return slots + index * kSlotBytes; }
+  TAPE_MEMBER u32 patches() const { return slots + kSlots * kSlotBytes; }
+  TAPE_MEMBER u32 full() const { return patches() + 8 * kPatchBytes + 16 * index; }
+  TAPE_MEMBER u32 free() const { return full() + 8; }
+  TAPE_MEMBER void advance() {
+    if (++index == kSlots) index = 0, phase ^= 1;
+  }
+  TAPE_MEMBER void skip(u32 steps) {
+    phase ^= (index + steps) / kSlots % 2;
+    index = (index + steps) % kSlots;
+  }
+};
+
+TAPE_INLINE void await_phase(u32 barrier, u32 phase) {
+  asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; }"
+               ::"r"(barrier), "r"(phase) : "memory");
+}
+
+// By a whole warp.
+TAPE_INLINE void release(u32 barrier) {
+  const u32 peer = threadIdx.x % 32;
+  if (peer >= kPeers) return;
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(barrier) : "r"(peer));
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+// To the same place in each of `Blocks` blocks. What lies outside the operand becomes zeros.
+template <int Blocks> TAPE_INLINE void copy_box(u32 to, const void* map, i32 along, i32 line, u32 barrier) {
+  if constexpr (Blocks == 1) {
+    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];"
+                 ::"r"(to), "l"(map), "r"(along), "r"(line), "r"(barrier) : "memory");
+  } else {
+    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+                 " [%0], [%1, {%2, %3}], [%4], %5;"
+                 ::"r"(to), "l"(map), "r"(along), "r"(line), "r"(barrier), "h"((u16)((1 << Blocks) - 1)) : "memory");
+  }
+}
+
+// The tiles of a cluster. They go down a band of rows before they move right, which keeps the operands in the cache.
+struct Tiles {
+  static constexpr u32 kBand = 16 / kPeers;
+  u32 down, across, rank, turns;
+
+  TAPE_MEMBER u32 count() const { return down * across; }
+  TAPE_MEMBER int2 corner(u32 tile) const {
+    const u32 top = tile / (kBand * across) * kBand, within = tile % (kBand * across), height = min(kBand, down - top);
+    return {(i32)(within / height * kColumns), (i32)(((top + within % height) * kPeers + rank) * kRows)};
+  }
+};
+
+TAPE_INLINE void supply(const u64* words, const Tiles& tiles, u32 first, Cursor cursor) {
+  for (u32 tile = first; tile < tiles.count(); tile += clusters(words)) {
+    const int2 corner = tiles.corner(tile);
+#pragma unroll 1
+    for (i32 at = 0; at < depth(words); at += 64, cursor.advance()) {
+      await_phase(cursor.free(), cursor.phase ^ 1);
+      asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(cursor.full()), "n"(kSlotBytes) : "memory");
+      copy_box<1>(cursor.slot(), left_map(words), at, corner.y, cursor.full());
+      const u32 line = tiles.rank * ((kSideways ? 64 : kColumns) / kPeers), to = cursor.slot() + kLeftBytes + line * 128;
+      if constexpr (kSideways) {
+#pragma unroll
+        for (int column = 0; column < kColumns; column += 64) {
+          copy_box<kPeers>(to + column * 128, right_map(words), corner.x + column, at + line, cursor.full());
+        }
+      } else {
+        copy_box<kPeers>(to, right_map(words), at, corner.x + line, cursor.full());
+      }
+    }
+  }
+}
+
+typedef f32 Sums[kRows / 64][kColumns / 2];
+
+// A warp's sums pass through a patch of shared memory, which turns the instructions' pairs into whole vectors.
+struct PatchEnding {
+  const u64* words;
+  int2 corner;
+  u32 memory;
+
+  TAPE_MEMBER i32 row(int patch, int visit) const {
+    return corner.y + patch / kPatchesAcross * 64 + threadIdx.x % 128 / 32 * 16 + visit * 4 + threadIdx.x % 32 / 8;
+  }
+  TAPE_MEMBER i32 column(int patch) const { return corner.x + patch % kPatchesAcross * 64 + threadIdx.x % 8 * 8; }
+  TAPE_MEMBER u32 address(u32 line, u32 eight) const { return memory + line * 128 + (eight ^ line % 8) * 16; }
+
+  TAPE_MEMBER void fetch_operands(Fetched& fetched, int patch) const {
+    const i32 at = min(column(patch), columns(words) - kLanes);
+#pragma unroll
+    for (int visit = 0; visit < kVisits; ++visit) {
+      fetch(words, fetched, visit, min(row(patch, visit), rows(words) - 1) * columns(words) + at, at);
+    }
+  }
+
+  TAPE_MEMBER void stage(const f32* sums) const {
+#pragma unroll
+    for (int sixteen = 0; sixteen < 4; ++sixteen) {
+      Vector<Stored, 8> pairs;
+#pragma unroll
+      for (int lane = 0; lane < 8; ++lane) narrow(pairs.lanes[lane], sums[8 * sixteen + lane]);
+      const uint4 unit = pairs.units[0];
+      asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+                   ::"r"(address(threadIdx.x % 16, 2 * sixteen + threadIdx.x % 32 / 16)),
+                   "r"(unit.x), "r"(unit.y), "r"(unit.z), "r"(unit.w) : "memory");
+    }
+  }
+
+  // `next` holds the first patch's operands.
+  template <bool Whole> TAPE_MEMBER void run(const Sums& sums, Fetched& next) const {
+#pragma unroll 1
+    for (int patch = 0; patch < kPatches; ++patch) {
+      __syncwarp();
+#pragma unroll
+      for (int each = 0; each < kPatches; ++each) {
+        if (each == patch) stage(sums[each / kPatchesAcross] + each % kPatchesAcross * 32);
+      }
+      __syncwarp();
+      Held<Stored, kLanes> products[kVisits];
+#pragma unroll
+      for (int visit = 0; visit < kVisits; ++visit) {
+        products[visit].read((const Stored*)__cvta_shared_to_generic(address(visit * 4 + threadIdx.x % 32 / 8, threadIdx.x % 8)));
+      }
+      const Fetched fetched = next;
+      if (patch + 1 < kPatches) fetch_operands(next, patch + 1);
+#pragma unroll
+      for (int visit = 0; visit < kVisits; ++visit) {
+        if (Whole || (row(patch, visit) < rows(words) && column(patch) < columns(words))) {
+          finish(words, fetched, visit, row(patch, visit) * columns(words) + column(patch), products[visit]);
+        }
+      }
+    }
+  }
+};
+
+// Barrier 1 + team lets that team multiply. Without it, a team could take an earlier phase of a slot for its own.
+TAPE_INLINE void consume(const u64* words, const Tiles& tiles, u32 first, Cursor cursor, u32 team) {
+  cursor.skip(team * tiles.turns);
+  for (u32 tile = first + team * clusters(words); tile < tiles.count(); tile += 2 * clusters(words)) {
+    const PatchEnding ending{words, tiles.corner(tile), cursor.patches() + threadIdx.x / 32 * kPatchBytes};
+    Fetched fetched;
+    ending.fetch_operands(fetched, 0);
+    Sums sums = {};
+    const auto settle = [&] {
+#pragma unroll
+      for (int sum = 0; sum < kRows * kColumns / 128; ++sum) asm volatile("" : "+f"(sums[sum / (kColumns / 2)][sum % (kColumns / 2)])::"memory");
+    };
+    settle();
+    if (tile != first) asm volatile("bar.sync %0, 256;" ::"r"(1 + team) : "memory");
+    u32 in_use = 0;
+#pragma unroll 1
+    for (u32 turn = 0; turn < tiles.turns; ++turn, cursor.advance()) {
+      const u64 left = descriptor_of(cursor.slot()), right = descriptor_of(cursor.slot() + kLeftBytes);
+      await_phase(cursor.full(), cursor.phase);
+      asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+#pragma unroll
+      for (int quarter = 0; quarter < 4; ++quarter) {
+#pragma unroll
+        for (int part = 0; part < kRows / 64; ++part) {
+          multiply(sums[part], left + 512 * part + 2 * quarter, right + (kSideways ? 128 : 2) * quarter);
+        }
+      }
+      asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+      asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
+      if (turn > 0) release(in_use);
+      in_use = cursor.free();
+    }
+    if (tile + clusters(words) < tiles.count()) asm volatile("bar.arrive %0, 256;" ::"r"(2 - team) : "memory");
+    asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+    settle();
+    release(in_use);
+    cursor.skip(tiles.turns);
+    if (ending.corner.y + kRows <= rows(words) && ending.corner.x + kColumns <= columns(words)) ending.run<true>(sums, fetched);
+    else ending.run<false>(sums, fetched);
+  }
+}
+
+TAPE_INLINE void run(const u64* words, i32 group, bool) {
+  const Cursor cursor{(shared_address(block_memory) + 1023) & ~1023u};
+  const Tiles tiles{((u32)rows(words) + kPeers * kRows - 1) / (kPeers * kRows), ((u32)columns(words) + kColumns - 1) / kColumns,
+                    (u32)group % kPeers, ((u32)depth(words) + 63) / 64};
+  if (threadIdx.x < kSlots) {
+    const Cursor own{cursor.slots, threadIdx.x};
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(own.full()) : "memory");
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(own.free()), "n"(4 * kPeers) : "memory");
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  }
+  if (threadIdx.x == 256) {
+    asm volatile("prefetch.tensormap [%0]; prefetch.tensormap [%1];" ::"l"(left_map(words)), "l"(right_map(words)) : "memory");
+  }
+  warm(words, group);
+  Cluster<kPeers>::gather();
+  follow();
+  // The shuffle shows the compiler that a warp's threads agree.
+  const u32 team = __shfl_sync(0xffffffffu, threadIdx.x / 128, 0);
+  if (team == 2) {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    if (threadIdx.x == 256) supply(words, tiles, (u32)group / kPeers, cursor);
+    __syncwarp();
+  } else {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    consume(words, tiles, (u32)group / kPeers, cursor, team);
+  }
+  // A block's barriers must last for as long as its peer may arrive at them.
+  Cluster<kPeers>::arrive();
+  Cluster<kPeers>::await();
+}
