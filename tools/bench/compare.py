@@ -101,7 +101,9 @@ def measure_all(args: argparse.Namespace, folder: Path) -> Results:
 
     def prepared(name: str) -> tuple[Subject, str]:
         subject = Subject(tool, table[name], folder / f"{name}.tape", device)
-        return subject, "not run" if args.no_verify else subject.verify()
+        verified = "not run" if args.no_verify else subject.verify()
+        print(f"verified {name}: {verified}", file=sys.stderr)
+        return subject, verified
 
     with ThreadPoolExecutor(args.jobs) as pool:
         subjects = list(pool.map(prepared, names))
