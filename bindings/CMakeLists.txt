@@ -1,8 +1,9 @@
 find_package(dlpack REQUIRED GLOBAL)
 
-# tape_shared_library(NAME SOURCE...) makes a library that exports only the C API.
+# tape_shared_library(NAME PATTERN... [EXCEPT FILE...]) makes a library that exports only the C API.
 function(tape_shared_library name)
-  add_library(${name} SHARED ${ARGN})
+  add_library(${name} SHARED)
+  tape_sources(${name} ${ARGN})
   target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
                                             $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   target_compile_definitions(${name} PRIVATE TAPE_VERSION="${PROJECT_VERSION}")
@@ -13,7 +14,7 @@ function(tape_shared_library name)
   endif()
 endfunction()
 
-tape_shared_library(tape c/descriptions.cpp c/dlpack.cpp c/engines.cpp c/modules.cpp c/programs.cpp c/rings.cpp c/tensors.cpp)
+tape_shared_library(tape c/*.cpp EXCEPT c/compiler.cpp c/verify.cpp)
 target_link_libraries(tape PRIVATE tape_devices tape_vm dlpack::dlpack)
 
 if(TAPE_RUN_ONLY)

@@ -1,4 +1,4 @@
-# tape_embed(TARGET FILE...) lets TARGET's sources take each FILE as a string literal, with
+# tape_embed(TARGET PATTERN...) lets TARGET's sources take each file that matches as a string literal, with
 # `#include "NAME.inc"`, where NAME is the file's name.
 
 if(CMAKE_SCRIPT_MODE_FILE)
@@ -9,7 +9,8 @@ endif()
 
 function(tape_embed target)
   set(folder ${CMAKE_CURRENT_BINARY_DIR}/embedded)
-  foreach(file ${ARGN})
+  file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${ARGN})
+  foreach(file ${files})
     cmake_path(GET file FILENAME name)
     add_custom_command(
       OUTPUT ${folder}/${name}.inc

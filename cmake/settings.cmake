@@ -11,10 +11,9 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-# Most of the time of compiling and linting a file goes on the standard headers, so files are compiled
-# several at a time. Names in unnamed namespaces must therefore differ within a target.
-set(CMAKE_UNITY_BUILD ON CACHE BOOL "Compile several files at a time")
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 8 CACHE STRING "How many files to compile at a time")
+# Most of the time of compiling and linting a file goes on the standard headers, so a folder's files are
+# compiled together. Names in unnamed namespaces must therefore differ within a folder.
+set(CMAKE_UNITY_BUILD ON CACHE BOOL "Compile each folder's files together")
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
@@ -37,7 +36,23 @@ endif()
 
 find_package(Threads REQUIRED)
 
+# tape_sources(TARGET PATTERN... [EXCEPT FILE...]) adds the files that match, so a new file needs no line here.
+function(tape_sources target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" EXCEPT)
+  file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${arg_UNPARSED_ARGUMENTS})
+  list(REMOVE_ITEM files ${arg_EXCEPT} "")
+  target_sources(${target} PRIVATE ${files})
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+  foreach(file ${files})
+    cmake_path(GET file PARENT_PATH folder)
+    string(MAKE_C_IDENTIFIER "of_${folder}" group)
+    set_source_files_properties(${file} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()
+
+# tape_library(NAME PATTERN... [EXCEPT FILE...])
 function(tape_library name)
-  add_library(${name} STATIC ${ARGN})
+  add_library(${name} STATIC)
+  tape_sources(${name} ${ARGN})
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
 endfunction()

@@ -1,12 +1,10 @@
 find_package(Eigen3 3.4 REQUIRED GLOBAL)
 
-tape_library(tape_ops
-  composites.cpp dependencies.cpp disk_cache.cpp fallbacks.cpp kernel_analysis.cpp kernel_printer.cpp kernel_schedule.cpp
-  monitored_device.cpp mpi.cpp philox.cpp scalar_math.cpp shared_library.cpp signatures.cpp vector_product.cpp weights.cpp)
-target_link_libraries(tape_ops PUBLIC tape_schema PRIVATE ZLIB::ZLIB ${CMAKE_DL_LIBS})
+tape_library(tape_ops *.cpp codegen/*.cpp collectives/*.cpp definitions/*.cpp)
+target_link_libraries(tape_ops PUBLIC tape_schema PRIVATE ${CMAKE_DL_LIBS})
 
 add_subdirectory(cpu)
-tape_library(tape_devices devices.cpp)
+tape_library(tape_devices selection/*.cpp)
 target_link_libraries(tape_devices PUBLIC tape_ops PRIVATE tape_cpu)
 
 # The CUDA back end needs only headers, so the folders of NVIDIA's PyPI packages do as well as a toolkit.

@@ -1,6 +1,3 @@
-find_package(fmt REQUIRED GLOBAL)
-find_package(ZLIB REQUIRED GLOBAL)
-find_package(nlohmann_json REQUIRED GLOBAL)
 if(CMAKE_CROSSCOMPILING)
   # The generator must be this machine's, and the rest that is used is in headers.
   find_program(TAPE_FLATC flatc REQUIRED NO_CMAKE_FIND_ROOT_PATH)
@@ -19,23 +16,7 @@ add_custom_command(
   COMMAND flatbuffers::flatc --cpp --scoped-enums -o ${generated} ${CMAKE_CURRENT_SOURCE_DIR}/tape.fbs
   DEPENDS tape.fbs)
 
-tape_library(tape_schema
-  assignments.cpp dtype.cpp error.cpp file.cpp host_tensor.cpp opcode.cpp size.cpp tape.cpp tape_reader.cpp tape_writer.cpp
-  tensor_files/safetensors.cpp ${generated}/tape_generated.h)
+tape_library(tape_schema *.cpp)
+target_sources(tape_schema PRIVATE ${generated}/tape_generated.h)
 target_include_directories(tape_schema SYSTEM PRIVATE ${generated})
-target_link_libraries(tape_schema
-  PUBLIC fmt::fmt
-  PRIVATE flatbuffers::flatbuffers nlohmann_json::nlohmann_json ZLIB::ZLIB)
-
-if(TAPE_RUN_ONLY)
-  return()
-endif()
-target_sources(tape_schema PRIVATE text_parser.cpp text_printer.cpp text_scanner.cpp)
-
-# Debian's CMake package for libzip names programs that its -dev package does not install.
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)
-tape_library(tape_tensor_files
-  tensor_files/csv.cpp tensor_files/npy.cpp tensor_files/npz.cpp tensor_files/tensor_file.cpp)
-target_compile_definitions(tape_tensor_files PRIVATE ZLIB_CONST)
-target_link_libraries(tape_tensor_files PUBLIC tape_schema PRIVATE PkgConfig::libzip ZLIB::ZLIB)
+target_link_libraries(tape_schema PUBLIC tape_base PRIVATE flatbuffers::flatbuffers ZLIB::ZLIB)

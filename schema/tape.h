@@ -5,10 +5,10 @@
 #include <optional>
 #include <variant>
 
-#include "schema/error.h"
-#include "schema/host_tensor.h"
+#include "base/error.h"
+#include "base/host_tensor.h"
+#include "base/size.h"
 #include "schema/opcode.h"
-#include "schema/size.h"
 
 namespace tape {
 

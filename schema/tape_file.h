@@ -2,7 +2,7 @@
 // enum values. The rules about what commands may do are the validator's.
 #pragma once
 
-#include "schema/file.h"
+#include "base/file.h"
 #include "schema/tape.h"
 
 namespace tape {

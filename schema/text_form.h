@@ -10,7 +10,4 @@ std::string print_tape(const Tape& tape);
 /// Errors give `file`, the line and the column. The result has not been validated.
 Tape parse_tape(std::string_view text, const std::string& file = "<text>");
 
-/// `text` in double quotes, with quotes, backslashes and control characters escaped.
-std::string quote(std::string_view text);
-
 }  // namespace tape

@@ -182,19 +182,6 @@ class Printer {
 
 }  // namespace
 
-std::string quote(std::string_view text) {
-  std::string result = "\"";
-  for (const char character : text) {
-    const auto code = static_cast<unsigned char>(character);
-    if (code < 0x20 || code == 0x7f || character == '"' || character == '\\') {
-      result += fmt::format("\\x{:02x}", code);
-    } else {
-      result += character;
-    }
-  }
-  return result + '"';
-}
-
 std::string print_tape(const Tape& tape) { return Printer(tape).print(); }
 
 }  // namespace tape

@@ -5,7 +5,7 @@
 #include <optional>
 #include <span>
 
-#include "schema/error.h"
+#include "base/error.h"
 
 namespace tape {
 

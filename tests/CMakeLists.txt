@@ -1,14 +1,8 @@
 find_package(GTest REQUIRED)
 
-add_executable(tape_tests
-  compiler/control_test.cpp compiler/fusion_test.cpp compiler/language_test.cpp
-  models/models_test.cpp
-  ops/disk_cache_test.cpp ops/known_values_test.cpp ops/layer_cases.cpp ops/op_cases.cpp ops/op_table_test.cpp
-  schema/frozen_test.cpp schema/size_test.cpp schema/tape_file_test.cpp schema/tensor_files_test.cpp
-  support/allocation_counter.cpp support/harness.cpp
-  tools/cli_test.cpp tools/compare_test.cpp tools/planted_faults_test.cpp
-  tools/ranks_test.cpp tools/ring_test.cpp tools/table_test.cpp tools/verify_test.cpp
-  vm/commands_test.cpp vm/composite_test.cpp vm/memory_plan_test.cpp vm/replay_test.cpp)
+add_executable(tape_tests)
+tape_sources(tape_tests base/*.cpp compiler/*.cpp models/*.cpp ops/*.cpp ops/cpu/*.cpp ops/portable/*.cpp schema/*.cpp
+  support/*.cpp tools/*.cpp verify/*.cpp vm/*.cpp)
 set_source_files_properties(support/allocation_counter.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 tape_embed(tape_tests ../models/mlp.tl)
 # The tests' own code is mostly tables, and optimising it would only slow the build.
@@ -22,8 +16,8 @@ target_link_libraries(tape_tests PRIVATE
   tape_devices tape_tensor_files tape_verify GTest::gtest_main nlohmann_json::nlohmann_json)
 add_dependencies(tape_tests tape_tool)
 
-add_executable(tape_api_tests
-  bindings/builder_test.cpp bindings/misuse_test.cpp bindings/rings_test.cpp bindings/running_test.cpp bindings/tensors_test.cpp)
+add_executable(tape_api_tests)
+tape_sources(tape_api_tests bindings/*.cpp EXCEPT bindings/cuda_host_test.cpp)
 target_compile_options(tape_api_tests PRIVATE -O0 -Wno-missing-field-initializers)
 target_include_directories(tape_api_tests PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(tape_api_tests PRIVATE tape tape_compiler_api dlpack::dlpack Eigen3::Eigen xtensor GTest::gtest_main)
@@ -33,7 +27,7 @@ add_library(tape_examples OBJECT ../bindings/examples/predict.cpp)
 target_link_libraries(tape_examples PRIVATE tape)
 
 if(TARGET tape_cuda)
-  target_sources(tape_tests PRIVATE ops/cuda_test.cpp)
+  tape_sources(tape_tests ops/cuda/*.cpp)
   target_include_directories(tape_tests SYSTEM PRIVATE ${TAPE_CUDA_INCLUDE_DIR})
   target_link_libraries(tape_tests PRIVATE tape_cuda)
   target_sources(tape_api_tests PRIVATE bindings/cuda_host_test.cpp)
@@ -48,4 +42,4 @@ add_test(NAME flatc_reads_a_tape COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/schema/f
   $<TARGET_FILE:tape_tool> $<TARGET_FILE:flatbuffers::flatc> ${PROJECT_SOURCE_DIR})
 
 add_subdirectory(fuzzers)
-add_subdirectory(onnx)
+add_subdirectory(compiler/onnx)

@@ -8,8 +8,8 @@
 #include <shared_mutex>
 #include <unordered_map>
 
-#include "schema/error.h"
-#include "schema/host_tensor.h"
+#include "base/error.h"
+#include "base/host_tensor.h"
 #include "tape/tape.h"
 
 namespace tape::api {

@@ -1,12 +1,12 @@
 #include "tape/compiler.h"
 
+#include "base/assignments.h"
+#include "base/tensor_files/safetensors.h"
 #include "bindings/c/sources.h"
 #include "compiler/compile.h"
-#include "compiler/language/recorder.h"
-#include "schema/assignments.h"
+#include "compiler/frontends/tl/recorder.h"
 #include "schema/tape_file.h"
-#include "schema/tensor_files/safetensors.h"
-#include "vm/validator.h"
+#include "vm/validation/validator.h"
 
 using namespace tape;
 using namespace tape::api;

@@ -1,7 +1,7 @@
 #include <dlpack/dlpack.h>
 
 #include "bindings/c/host.h"
-#include "vm/tensor_math.h"
+#include "vm/tensors/tensor_math.h"
 
 using namespace tape;
 using namespace tape::api;

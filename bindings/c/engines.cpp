@@ -1,7 +1,7 @@
 #include "bindings/c/descriptions.h"
 #include "bindings/c/host.h"
-#include "ops/devices.h"
-#include "ops/mpi.h"
+#include "ops/collectives/mpi.h"
+#include "ops/selection/devices.h"
 
 using namespace tape;
 using namespace tape::api;

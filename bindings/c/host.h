@@ -3,7 +3,7 @@
 
 #include "bindings/c/boundary.h"
 #include "ops/monitored_device.h"
-#include "vm/ring.h"
+#include "vm/rings/ring.h"
 
 namespace tape::api {
 

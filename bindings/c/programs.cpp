@@ -1,9 +1,9 @@
+#include "base/tensor_files/safetensors.h"
 #include "bindings/c/descriptions.h"
 #include "bindings/c/host.h"
 #include "schema/tape_file.h"
-#include "schema/tensor_files/safetensors.h"
-#include "vm/recording.h"
-#include "vm/symbols.h"
+#include "vm/planning/symbols.h"
+#include "vm/running/recording.h"
 
 using namespace tape;
 using namespace tape::api;

@@ -1,12 +1,12 @@
 // The compiler library's options, as the compiler takes them.
 #pragma once
 
+#include "base/assignments.h"
+#include "base/tensor_files/safetensors.h"
 #include "bindings/c/boundary.h"
-#include "compiler/language/front_end.h"
-#include "schema/assignments.h"
-#include "schema/tensor_files/safetensors.h"
+#include "compiler/frontends/front_end.h"
 #include "tape/compiler.h"
-#include "tools/verify/source_check.h"
+#include "verify/source_check.h"
 
 namespace tape::api {
 

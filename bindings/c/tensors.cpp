@@ -1,9 +1,9 @@
+#include "base/tensor_files/safetensors.h"
 #include "bindings/c/descriptions.h"
 #include "bindings/c/host.h"
-#include "ops/scalar_math.h"
-#include "schema/tensor_files/safetensors.h"
-#include "vm/fills.h"
-#include "vm/tensor_math.h"
+#include "ops/definitions/scalar_math.h"
+#include "vm/tensors/fills.h"
+#include "vm/tensors/tensor_math.h"
 
 using namespace tape;
 using namespace tape::api;

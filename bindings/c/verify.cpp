@@ -1,9 +1,9 @@
 #include <nlohmann/json.hpp>
 
 #include "bindings/c/sources.h"
-#include "ops/devices.h"
-#include "tools/verify/report.h"
-#include "tools/verify/subject.h"
+#include "ops/selection/devices.h"
+#include "verify/report.h"
+#include "verify/subject.h"
 
 using namespace tape;
 using namespace tape::api;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ops/composites.h"
+#include "ops/definitions/composites.h"
 
 namespace tape::compiler {
 namespace {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "compiler/graph/builder.h"
-#include "ops/signatures.h"
+#include "ops/definitions/signatures.h"
 
 namespace tape::compiler {
 namespace {

@@ -1,5 +1,5 @@
 #include "compiler/graph/builder.h"
-#include "ops/signatures.h"
+#include "ops/definitions/signatures.h"
 
 namespace tape::compiler {
 namespace {

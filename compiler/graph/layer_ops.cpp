@@ -1,5 +1,5 @@
 #include "compiler/graph/builder.h"
-#include "ops/composites.h"
+#include "ops/definitions/composites.h"
 
 namespace tape::compiler {
 namespace {

@@ -2,7 +2,7 @@
 #include <numeric>
 
 #include "compiler/graph/builder.h"
-#include "ops/signatures.h"
+#include "ops/definitions/signatures.h"
 
 namespace tape::compiler {
 

@@ -4,9 +4,9 @@
 #include <numeric>
 #include <set>
 
-#include "ops/composites.h"
-#include "ops/dependencies.h"
-#include "ops/kernel_analysis.h"
+#include "ops/codegen/dependencies.h"
+#include "ops/codegen/kernel_analysis.h"
+#include "ops/definitions/composites.h"
 
 namespace tape::compiler {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "ops/dependencies.h"
-#include "ops/kernel_analysis.h"
+#include "ops/codegen/dependencies.h"
+#include "ops/codegen/kernel_analysis.h"
 
 namespace tape::compiler {
 namespace {

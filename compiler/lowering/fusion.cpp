@@ -4,7 +4,7 @@
 #include <set>
 
 #include "compiler/lowering/kernel_emitter.h"
-#include "ops/kernel_analysis.h"
+#include "ops/codegen/kernel_analysis.h"
 
 namespace tape::compiler {
 namespace {

@@ -7,7 +7,7 @@
 #include "compiler/graph/builder.h"
 #include "compiler/lowering/position.h"
 #include "compiler/passes/layer_composites.h"
-#include "ops/composites.h"
+#include "ops/definitions/composites.h"
 
 namespace tape::compiler {
 namespace {

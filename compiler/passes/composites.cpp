@@ -6,7 +6,7 @@
 #include "compiler/graph/builder.h"
 #include "compiler/passes/indexing_composites.h"
 #include "compiler/passes/loops.h"
-#include "ops/philox.h"
+#include "ops/definitions/philox.h"
 
 namespace tape::compiler {
 namespace {

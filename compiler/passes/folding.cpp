@@ -1,7 +1,7 @@
 #include "compiler/passes/folding.h"
 
-#include "ops/scalar_math.h"
-#include "ops/signatures.h"
+#include "ops/definitions/scalar_math.h"
+#include "ops/definitions/signatures.h"
 
 namespace tape::compiler {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "compiler/graph/builder.h"
 #include "compiler/passes/ranks.h"
-#include "ops/composites.h"
+#include "ops/definitions/composites.h"
 
 namespace tape::compiler {
 namespace {

@@ -1,8 +1,8 @@
 #include "compiler/passes/ranks.h"
 
 #include "compiler/graph/collectives.h"
-#include "ops/composites.h"
-#include "ops/rank_symbols.h"
+#include "ops/collectives/rank_symbols.h"
+#include "ops/definitions/composites.h"
 
 namespace tape::compiler {
 namespace {

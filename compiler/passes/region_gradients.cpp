@@ -5,7 +5,7 @@
 #include "compiler/graph/regions.h"
 #include "compiler/passes/autodiff.h"
 #include "compiler/passes/layer_composites.h"
-#include "ops/composites.h"
+#include "ops/definitions/composites.h"
 
 namespace tape::compiler {
 namespace {

@@ -7,9 +7,9 @@
 #include <cstring>
 #include <fstream>
 
+#include "ops/codegen/fallbacks.h"
 #include "ops/cpu/routine.h"
-#include "ops/fallbacks.h"
-#include "ops/philox.h"
+#include "ops/definitions/philox.h"
 
 namespace tape::cpu {
 namespace {

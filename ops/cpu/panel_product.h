@@ -2,7 +2,7 @@
 // which other rows and columns are computed with it.
 #pragma once
 
-#include "schema/dtype.h"
+#include "base/dtype.h"
 
 namespace tape::cpu {
 

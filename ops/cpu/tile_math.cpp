@@ -11,7 +11,7 @@
 #include <immintrin.h>
 #endif
 
-#include "ops/scalar_math.h"
+#include "ops/definitions/scalar_math.h"
 
 namespace tape::cpu {
 namespace {

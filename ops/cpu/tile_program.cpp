@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "ops/kernel_analysis.h"
-#include "ops/signatures.h"
+#include "ops/codegen/kernel_analysis.h"
+#include "ops/definitions/signatures.h"
 
 namespace tape::cpu {
 namespace {

@@ -1,11 +1,11 @@
 #include "ops/cuda/cuda_device.h"
 
-#include "ops/cuda/control_graph.h"
-#include "ops/cuda/kernel_compiler.h"
-#include "ops/cuda/random.h"
-#include "ops/cuda/resident.h"
-#include "ops/cuda/step_plan.h"
-#include "ops/cuda/user_module.h"
+#include "ops/cuda/graphs/control_graph.h"
+#include "ops/cuda/graphs/user_module.h"
+#include "ops/cuda/libraries/random.h"
+#include "ops/cuda/planning/step_plan.h"
+#include "ops/cuda/rings/resident.h"
+#include "ops/cuda/runtime/kernel_compiler.h"
 
 namespace tape::cuda {
 namespace {

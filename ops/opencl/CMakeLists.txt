@@ -1,4 +1,4 @@
-tape_library(tape_opencl context.cpp driver.cpp opencl_device.cpp opencl_dialect.cpp user_module.cpp)
+tape_library(tape_opencl *.cpp)
 tape_embed(tape_opencl prelude.cl)
 target_include_directories(tape_opencl SYSTEM PRIVATE ${TAPE_OPENCL_INCLUDE_DIR})
 target_compile_definitions(tape_opencl PRIVATE CL_TARGET_OPENCL_VERSION=120 INTERFACE TAPE_HAS_OPENCL)

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/disk_cache.h"
+#include "base/disk_cache.h"
 #include "ops/opencl/opencl_dialect.h"
 
 namespace tape::opencl {

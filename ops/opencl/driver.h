@@ -3,9 +3,9 @@
 
 #include <CL/cl.h>
 
+#include "base/error.h"
+#include "base/shared_library.h"
 #include "ops/portable/process_exit.h"
-#include "ops/shared_library.h"
-#include "schema/error.h"
 
 namespace tape::opencl {
 

@@ -107,7 +107,7 @@ INLINE $Value bitwise_xor_Any($Value a, $Value b) { return a ^ b; }
 INLINE $Value left_shift_Integer($Value a, $Value b) { return ($Wrapping)b < $bits ? ($Wrapping)a << b : 0; }
 INLINE $Value right_shift_Integer($Value a, $Value b) { return ($Wrapping)b < $bits ? a >> b : a >> ($bits - 1) >> 1; }
 
-// Philox4x32-10, in the order of ops/philox.h.
+// Philox4x32-10, in the order of ops/definitions/philox.h.
 INLINE uint random_bits_u64(ulong seed, ulong position) {
   const ulong block = position >> 2;
   uint4 words = (uint4)((uint)(block >> 16), (uint)(block >> 48), (uint)block & 0xffff, 0);

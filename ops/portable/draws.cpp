@@ -2,7 +2,7 @@
 
 #include <numbers>
 
-#include "ops/philox.h"
+#include "ops/definitions/philox.h"
 
 namespace tape::portable {
 namespace {

@@ -1,4 +1,4 @@
-// Device::draw as a generated kernel, which computes what ops/philox.h does.
+// Device::draw as a generated kernel, which computes what ops/definitions/philox.h does.
 #pragma once
 
 #include "ops/device.h"

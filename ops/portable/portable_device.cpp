@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "ops/fallbacks.h"
-#include "ops/kernel_analysis.h"
+#include "ops/codegen/fallbacks.h"
+#include "ops/codegen/kernel_analysis.h"
+#include "ops/codegen/vector_product.h"
 #include "ops/portable/draws.h"
 #include "ops/portable/tiled_product.h"
-#include "ops/vector_product.h"
 
 namespace tape::portable {
 namespace {

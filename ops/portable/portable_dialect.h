@@ -1,7 +1,7 @@
 // What the dialects for OpenCL C and WGSL have in common, and what the tiled product needs of them.
 #pragma once
 
-#include "ops/kernel_printer.h"
+#include "ops/codegen/kernel_printer.h"
 
 namespace tape::portable {
 

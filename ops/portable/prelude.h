@@ -13,7 +13,7 @@
 #include <set>
 #include <string>
 
-#include "schema/dtype.h"
+#include "base/dtype.h"
 
 namespace tape::portable {
 

@@ -1,5 +1,4 @@
-tape_library(tape_webgpu
-  context.cpp dispatch.cpp library.cpp shader_text.cpp transfers.cpp user_module.cpp webgpu_device.cpp wgsl_dialect.cpp)
+tape_library(tape_webgpu *.cpp)
 tape_embed(tape_webgpu floats.wgsl integers.wgsl prelude.wgsl)
 string(REGEX REPLACE "/include(/webgpu)?/?$" "" root ${TAPE_WEBGPU_INCLUDE_DIR})
 target_include_directories(tape_webgpu SYSTEM PRIVATE ${TAPE_WEBGPU_INCLUDE_DIR})

@@ -110,7 +110,7 @@ fn from_float_Long(a: f32) -> vec2u {
   return select(select(above, $highest, a >= select(0x1p64f, 0x1p63f, $signed)), vec2u(), is_nan(a));
 }
 
-// Philox4x32-10, in the order of ops/philox.h.
+// Philox4x32-10, in the order of ops/definitions/philox.h.
 fn random_bits_u64(seed: vec2u, position: vec2u) -> u32 {
   var words = vec4u(right_shift_u64(position, vec2u(18u, 0u)), (position.x >> 2u) & 0xffffu, 0u);
   for (var turn = 0u; turn < 10u; turn++) {

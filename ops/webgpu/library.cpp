@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "schema/error.h"
+#include "base/error.h"
 
 namespace tape::webgpu {
 namespace {

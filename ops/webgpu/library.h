@@ -3,8 +3,8 @@
 
 #include <wgpu.h>
 
+#include "base/shared_library.h"
 #include "ops/portable/process_exit.h"
-#include "ops/shared_library.h"
 
 namespace tape::webgpu {
 

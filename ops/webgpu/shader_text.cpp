@@ -6,7 +6,7 @@
 #include <cstring>
 #include <span>
 
-#include "schema/error.h"
+#include "base/error.h"
 
 namespace tape::webgpu {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/definitions/signatures.h"
 #include "ops/portable/prelude.h"
-#include "ops/signatures.h"
 
 namespace tape::webgpu {
 namespace {

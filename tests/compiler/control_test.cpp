@@ -1,5 +1,5 @@
 // Branches, loops, scans and partial updates, where they meet state.
-#include "compiler/language/front_end.h"
+#include "compiler/frontends/front_end.h"
 #include "tests/support/harness.h"
 
 namespace tape::test {

@@ -1,4 +1,4 @@
-#include "compiler/language/front_end.h"
+#include "compiler/frontends/front_end.h"
 #include "tests/support/harness.h"
 
 namespace tape::test {

@@ -2,15 +2,15 @@
 // not.
 #include <cstdlib>
 
+#include "base/tensor_files/tensor_file.h"
 #include "compiler/compile.h"
-#include "compiler/language/front_end.h"
-#include "ops/devices.h"
+#include "compiler/frontends/front_end.h"
 #include "ops/monitored_device.h"
+#include "ops/selection/devices.h"
 #include "schema/tape_file.h"
-#include "schema/tensor_files/tensor_file.h"
 #include "schema/text_form.h"
-#include "tools/verify/sample_inputs.h"
-#include "vm/program.h"
+#include "verify/sample_inputs.h"
+#include "vm/running/program.h"
 
 namespace tape {
 namespace {

@@ -1,9 +1,9 @@
 // The sources in models/, at small sizes. tools/check_models.py compares them with PyTorch at full size.
-#include "compiler/language/front_end.h"
+#include "compiler/frontends/front_end.h"
 #include "ops/monitored_device.h"
 #include "ops/weights.h"
 #include "tests/support/harness.h"
-#include "tools/verify/report.h"
+#include "verify/report.h"
 
 namespace tape::test {
 namespace {

@@ -2,9 +2,9 @@
 // Each runs with its inputs given at run time, as constants, and on the reference.
 #include <cmath>
 
-#include "compiler/language/front_end.h"
-#include "compiler/reference.h"
+#include "compiler/frontends/front_end.h"
 #include "tests/support/harness.h"
+#include "verify/reference/reference.h"
 
 namespace tape::test {
 namespace {

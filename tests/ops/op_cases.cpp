@@ -1,6 +1,6 @@
 #include "tests/ops/op_cases.h"
 
-#include "compiler/language/front_end.h"
+#include "compiler/frontends/front_end.h"
 
 namespace tape::test {
 namespace {

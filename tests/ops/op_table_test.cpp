@@ -1,8 +1,8 @@
 #include <cmath>
 
-#include "compiler/reference.h"
 #include "tests/ops/op_cases.h"
-#include "tools/verify/compare.h"
+#include "verify/compare.h"
+#include "verify/reference/reference.h"
 
 namespace tape::test {
 namespace {

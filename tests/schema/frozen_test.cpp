@@ -1,8 +1,8 @@
 // What earlier builds wrote still opens, and means the same.
-#include "compiler/language/front_end.h"
+#include "compiler/frontends/front_end.h"
 #include "schema/tape_file.h"
 #include "tests/tools/tool.h"
-#include "tools/verify/verify.h"
+#include "verify/verify.h"
 
 namespace tape::test {
 namespace {

@@ -2,11 +2,11 @@
 
 #include <cstdlib>
 
-#include "compiler/language/front_end.h"
-#include "ops/devices.h"
-#include "ops/philox.h"
+#include "compiler/frontends/front_end.h"
+#include "ops/definitions/philox.h"
+#include "ops/selection/devices.h"
 #include "schema/tape_file.h"
-#include "vm/fills.h"
+#include "vm/tensors/fills.h"
 
 namespace tape::test {
 

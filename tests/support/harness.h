@@ -8,7 +8,7 @@
 #include <filesystem>
 
 #include "compiler/compile.h"
-#include "vm/program.h"
+#include "vm/running/program.h"
 
 namespace tape::test {
 

@@ -1,6 +1,6 @@
-#include "ops/composites.h"
+#include "ops/definitions/composites.h"
 #include "tests/tools/tool.h"
-#include "tools/verify/compare.h"
+#include "verify/compare.h"
 
 namespace tape::test {
 namespace {

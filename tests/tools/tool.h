@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
-#include "schema/tensor_files/tensor_file.h"
+#include "base/tensor_files/tensor_file.h"
 #include "tests/support/harness.h"
 
 namespace tape::test {

@@ -1,6 +1,6 @@
 #include "schema/text_form.h"
 #include "tests/support/harness.h"
-#include "vm/validator.h"
+#include "vm/validation/validator.h"
 
 namespace tape::test {
 namespace {

@@ -1,8 +1,8 @@
-#include "vm/memory_plan.h"
+#include "vm/planning/memory_plan.h"
 
 #include <random>
 
-#include "ops/dependencies.h"
+#include "ops/codegen/dependencies.h"
 #include "tests/support/harness.h"
 
 namespace tape::test {

@@ -5,8 +5,8 @@
 #include <numeric>
 #include <utility>
 
-#include "ops/philox.h"
-#include "vm/symbols.h"
+#include "ops/definitions/philox.h"
+#include "vm/planning/symbols.h"
 
 namespace tape::cli {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "tools/cli/loading.h"
 #include "tools/cli/profile.h"
-#include "tools/verify/round_trips.h"
+#include "verify/round_trips.h"
 
 namespace tape::cli {
 namespace {

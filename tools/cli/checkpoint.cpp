@@ -2,7 +2,7 @@
 
 #include <charconv>
 
-#include "schema/tensor_files/safetensors.h"
+#include "base/tensor_files/safetensors.h"
 
 namespace tape::cli {
 namespace {

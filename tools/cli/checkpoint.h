@@ -1,8 +1,8 @@
 // Training checkpoints: safetensors files of all weights and state, with the place in the data as metadata.
 #pragma once
 
+#include "base/tensor_files/safetensors.h"
 #include "schema/tape.h"
-#include "schema/tensor_files/safetensors.h"
 
 namespace tape::cli {
 

@@ -2,13 +2,13 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
-#include "compiler/onnx/entry_points.h"
+#include "compiler/frontends/onnx/entry_points.h"
 #include "schema/tape_file.h"
 #include "schema/text_form.h"
 #include "tools/cli/loading.h"
 #include "tools/cli/output.h"
-#include "vm/symbols.h"
-#include "vm/validator.h"
+#include "vm/planning/symbols.h"
+#include "vm/validation/validator.h"
 
 namespace tape::cli {
 namespace {

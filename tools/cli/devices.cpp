@@ -1,4 +1,4 @@
-#include "ops/devices.h"
+#include "ops/selection/devices.h"
 
 #include <nlohmann/json.hpp>
 

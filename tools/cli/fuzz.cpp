@@ -1,10 +1,10 @@
-#include "tools/fuzz/fuzz.h"
+#include "verify/fuzz/fuzz.h"
 
 #include <nlohmann/json.hpp>
 
 #include "tools/cli/loading.h"
 #include "tools/cli/output.h"
-#include "tools/verify/verify.h"
+#include "verify/verify.h"
 
 namespace tape::cli {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "compiler/onnx/model.h"
-#include "schema/file.h"
-#include "vm/symbols.h"
+#include "base/file.h"
+#include "compiler/frontends/onnx/model.h"
+#include "vm/planning/symbols.h"
 
 namespace tape::cli {
 namespace {

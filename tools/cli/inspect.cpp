@@ -2,11 +2,11 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "ops/devices.h"
+#include "ops/selection/devices.h"
 #include "tools/cli/loading.h"
 #include "tools/cli/output.h"
-#include "vm/prepared_function.h"
-#include "vm/symbols.h"
+#include "vm/planning/symbols.h"
+#include "vm/running/prepared_function.h"
 
 namespace tape::cli {
 namespace {

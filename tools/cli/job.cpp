@@ -2,7 +2,7 @@
 
 #include <zlib.h>
 
-#include "ops/devices.h"
+#include "ops/selection/devices.h"
 
 namespace tape::cli {
 

@@ -1,9 +1,9 @@
 // The processes that train together: those that mpirun started, or this one alone.
 #pragma once
 
-#include "ops/mpi.h"
+#include "ops/collectives/mpi.h"
 #include "tools/cli/commands.h"
-#include "vm/program.h"
+#include "vm/running/program.h"
 
 namespace tape::cli {
 

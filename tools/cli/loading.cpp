@@ -2,16 +2,16 @@
 
 #include <algorithm>
 
-#include "compiler/language/front_end.h"
-#include "compiler/onnx/entry_points.h"
-#include "ops/devices.h"
+#include "base/tensor_files/tensor_file.h"
+#include "compiler/frontends/front_end.h"
+#include "compiler/frontends/onnx/entry_points.h"
 #include "ops/monitored_device.h"
+#include "ops/selection/devices.h"
 #include "schema/tape_file.h"
-#include "schema/tensor_files/tensor_file.h"
 #include "tools/cli/inputs.h"
 #include "tools/cli/output.h"
-#include "vm/symbols.h"
-#include "vm/validator.h"
+#include "vm/planning/symbols.h"
+#include "vm/validation/validator.h"
 
 namespace tape::cli {
 namespace {

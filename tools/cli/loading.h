@@ -3,7 +3,7 @@
 
 #include "compiler/compile.h"
 #include "tools/cli/inputs.h"
-#include "tools/verify/sample_inputs.h"
+#include "verify/sample_inputs.h"
 
 namespace tape::cli {
 

@@ -1,7 +1,7 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
 
-#include "schema/error.h"
+#include "base/error.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/output.h"
 

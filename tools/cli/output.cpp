@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
-#include "schema/error.h"
+#include "base/error.h"
 #include "schema/text_form.h"
 
 namespace tape::cli {

@@ -3,7 +3,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 
-#include "schema/tensor_files/csv.h"
+#include "base/tensor_files/csv.h"
 
 namespace tape::cli {
 

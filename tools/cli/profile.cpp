@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "ops/composites.h"
+#include "ops/definitions/composites.h"
 
 namespace tape::cli {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tools/cli/output.h"
-#include "vm/program.h"
+#include "vm/running/program.h"
 
 namespace tape::cli {
 

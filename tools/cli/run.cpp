@@ -1,10 +1,10 @@
 #include <nlohmann/json.hpp>
 
-#include "schema/tensor_files/tensor_file.h"
+#include "base/tensor_files/tensor_file.h"
 #include "tools/cli/batches.h"
 #include "tools/cli/loading.h"
 #include "tools/cli/output.h"
-#include "vm/program.h"
+#include "vm/running/program.h"
 
 namespace tape::cli {
 

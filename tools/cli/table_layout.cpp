@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "schema/assignments.h"
+#include "base/assignments.h"
 #include "schema/text_form.h"
 
 namespace tape::cli {

@@ -1,8 +1,8 @@
 // Which columns of a CSV file feed each input, and what its text labels stand for.
 #pragma once
 
+#include "base/tensor_files/tensor_file.h"
 #include "schema/tape.h"
-#include "schema/tensor_files/tensor_file.h"
 #include "tools/cli/commands.h"
 
 namespace tape::cli {

@@ -6,13 +6,13 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
-#include "schema/file.h"
+#include "base/file.h"
 #include "tools/cli/batches.h"
 #include "tools/cli/checkpoint.h"
 #include "tools/cli/loading.h"
 #include "tools/cli/output.h"
 #include "tools/cli/progress.h"
-#include "tools/verify/stepper.h"
+#include "verify/stepper.h"
 
 namespace tape::cli {
 namespace {

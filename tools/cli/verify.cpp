@@ -3,9 +3,9 @@
 
 #include "tools/cli/loading.h"
 #include "tools/cli/output.h"
-#include "tools/verify/report.h"
-#include "tools/verify/ring_check.h"
-#include "tools/verify/subject.h"
+#include "verify/report.h"
+#include "verify/ring_check.h"
+#include "verify/subject.h"
 
 namespace tape::cli {
 namespace {

@@ -1,0 +1,107 @@
+#include "base/dtype.h"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <cstring>
+
+namespace tape {
+namespace {
+
+constexpr std::array<std::string_view, kDTypeCount> kDTypeNames = {
+    "f64", "f32", "f16", "bf16", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "bool"};
+
+}  // namespace
+
+std::string_view name_of(DType type) { return kDTypeNames.at(static_cast<std::size_t>(type)); }
+
+std::optional<DType> dtype_named(std::string_view name) {
+  for (std::size_t index = 0; index < kDTypeNames.size(); ++index) {
+    if (kDTypeNames[index] == name) {
+      return static_cast<DType>(index);
+    }
+  }
+  return std::nullopt;
+}
+
+Bytes bytes_of(DType type) {
+  return visit_dtype(type, [](auto stored) { return static_cast<Bytes>(sizeof stored); });
+}
+
+double epsilon_of(DType type) {
+  switch (type) {
+    case DType::F64: return 0x1p-52;
+    case DType::F32: return 0x1p-23;
+    case DType::F16: return 0x1p-10;
+    case DType::BF16: return 0x1p-7;
+    default: return 0;
+  }
+}
+
+Half::Half(float value) {
+  const auto wide = std::bit_cast<std::uint32_t>(value);
+  const std::uint32_t magnitude = wide & 0x7fffffffU;
+  std::uint32_t narrow = 0;
+  if (magnitude > 0x7f800000U) {
+    narrow = 0x7e00U;
+  } else if (magnitude >= std::bit_cast<std::uint32_t>(65520.0F)) {
+    narrow = 0x7c00U;
+  } else if (magnitude < std::bit_cast<std::uint32_t>(0x1p-14F)) {
+    // Floats in [0.5, 1) are spaced as subnormal halves are, so the addition does the rounding.
+    narrow = std::bit_cast<std::uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) & 0x7ffU;
+  } else {
+    narrow = (magnitude - (112U << 23U) + 0xfffU + ((magnitude >> 13U) & 1U)) >> 13U;
+  }
+  bits = static_cast<std::uint16_t>(narrow | ((wide >> 16U) & 0x8000U));
+}
+
+Half::operator float() const {
+  const std::uint32_t magnitude = bits & 0x7fffU;
+  std::uint32_t wide = (magnitude << 13U) + (112U << 23U);
+  if (magnitude >= 0x7c00U) {
+    wide |= 0x7f800000U;
+  } else if (magnitude < 0x400U) {
+    wide = std::bit_cast<std::uint32_t>(static_cast<float>(magnitude) * 0x1p-24F);
+  }
+  return std::bit_cast<float>(wide | ((bits & 0x8000U) << 16U));
+}
+
+Scalar Scalar::cast(DType to) const {
+  if (is_float(type)) {
+    return of(to, as<double>());
+  }
+  return type == DType::U64 ? of(to, bits) : of(to, as<std::int64_t>());
+}
+
+Scalar Scalar::load(DType type, const std::byte* from) {
+  if (type == DType::Bool) {
+    return of(type, *from != std::byte{0});
+  }
+  return visit_dtype(type, [&](auto stored) {
+    std::memcpy(static_cast<void*>(&stored), from, sizeof stored);
+    return of(type, stored);
+  });
+}
+
+void Scalar::store(std::byte* to) const {
+  visit_dtype(type, [&](auto stored) {
+    stored = as<decltype(stored)>();
+    std::memcpy(to, &stored, sizeof stored);
+  });
+}
+
+std::string to_string(Scalar value) {
+  if (value.type == DType::Bool) {
+    return value.bits != 0 ? "true" : "false";
+  }
+  if (value.type == DType::F64) {
+    return fmt::format("{}", value.as<double>());
+  }
+  if (is_float(value.type)) {
+    return fmt::format("{}", value.as<float>());
+  }
+  return value.type == DType::U64 ? fmt::format("{}", value.bits)
+                                  : fmt::format("{}", value.as<std::int64_t>());
+}
+
+}  // namespace tape

@@ -1,0 +1,161 @@
+#include "base/tensor_files/tensor_file.h"
+
+#include <zlib.h>
+
+#include <filesystem>
+
+#include "base/error.h"
+#include "base/tensor_files/csv.h"
+#include "base/tensor_files/numpy.h"
+
+namespace tape {
+namespace {
+
+constexpr std::string_view kGzipMagic = "\x1f\x8b\x08";
+
+std::string gunzipped(std::string_view file) {
+  z_stream stream{};
+  if (inflateInit2(&stream, MAX_WBITS + 16) != Z_OK) {
+    throw std::bad_alloc();
+  }
+  const std::unique_ptr<z_stream, decltype(&inflateEnd)> owner(&stream, inflateEnd);
+  constexpr std::size_t kPiece = 1U << 20U;
+  std::string bytes;
+  for (int status = Z_OK; status != Z_STREAM_END || file.starts_with(kGzipMagic);) {
+    if (status == Z_STREAM_END) {
+      inflateReset(&stream);
+    }
+    bytes.resize(bytes.size() + kPiece);
+    stream.next_out = reinterpret_cast<Bytef*>(&bytes[bytes.size() - kPiece]);
+    stream.avail_out = kPiece;
+    stream.next_in = reinterpret_cast<const Bytef*>(file.data());
+    stream.avail_in = static_cast<uInt>(std::min(file.size(), kPiece));
+    status = inflate(&stream, Z_NO_FLUSH);
+    if (status != Z_OK && status != Z_STREAM_END) {
+      fail(ErrorCode::BadInput, "the gzip data is {}", status == Z_BUF_ERROR ? "cut off" : "damaged");
+    }
+    file.remove_prefix(reinterpret_cast<const char*>(stream.next_in) - file.data());
+    bytes.resize(bytes.size() - stream.avail_out);
+  }
+  return bytes;
+}
+
+std::optional<DType> idx_type(std::string_view file) {
+  if (file.size() < 4 || file[0] != 0 || file[1] != 0) {
+    return std::nullopt;
+  }
+  switch (file[2]) {
+    case 0x08: return DType::U8;
+    case 0x09: return DType::I8;
+    case 0x0b: return DType::I16;
+    case 0x0c: return DType::I32;
+    case 0x0d: return DType::F32;
+    case 0x0e: return DType::F64;
+    default: return std::nullopt;
+  }
+}
+
+/// IDX, the format of MNIST: a type, a rank, the dimensions as u32 and the elements, all big-endian.
+HostTensor decode_idx(DType type, const SharedBytes& file) {
+  const auto rank = std::to_integer<std::int64_t>(file.bytes[3]);
+  if (std::ssize(file.bytes) < 4 + 4 * rank) {
+    fail(ErrorCode::BadInput, "the file is cut off in its IDX header");
+  }
+  const HostTensor dimensions =
+      byte_swapped({DType::U32, {rank}, {file.owner, file.bytes.subspan(4, 4 * rank)}});
+  Shape shape;
+  for (std::int64_t axis = 0; axis < rank; ++axis) {
+    shape.push_back(dimensions.at(axis).as<std::int64_t>());
+  }
+  return byte_swapped({type, shape, {file.owner, file.bytes.subspan(4 + 4 * rank)}});
+}
+
+std::string extension_of(const std::string& path) { return std::filesystem::path(path).extension().string(); }
+
+TensorArchive unnamed(const HostTensor& tensor) { return {{{"", tensor}}}; }
+
+SharedBytes unzipped(const SharedBytes& stored) {
+  return stored.text().starts_with(kGzipMagic) ? SharedBytes::from(gunzipped(stored.text())) : stored;
+}
+
+/// Nothing if it is text.
+std::optional<TensorArchive> decode_binary(const SharedBytes& file) {
+  const std::string_view text = file.text();
+  if (looks_like_npy(text)) {
+    return unnamed(decode_npy(file));
+  }
+  if (looks_like_zip(text)) {
+    return TensorArchive{decode_npz(file)};
+  }
+  if (const std::optional<DType> type = idx_type(text); type && text[3] != 0) {
+    return unnamed(decode_idx(*type, file));
+  }
+  if (looks_like_safetensors(file.bytes)) {
+    return decode_safetensors(file);
+  }
+  if (text.size() > 1 && text[0] == '\x80' && text[1] >= 2 && text[1] <= 5) {
+    fail(ErrorCode::BadInput, "this is a Python pickle, which Tape does not load; save it as safetensors");
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+TensorArchive decode_tensors(const SharedBytes& stored) {
+  const SharedBytes file = unzipped(stored);
+  std::optional<TensorArchive> archive = decode_binary(file);
+  return archive ? std::move(*archive)
+                 : TensorArchive{.tensors = {{"", CsvTable(file.text()).numbers()}}, .is_table = true};
+}
+
+std::optional<CsvTable> read_table(const std::string& path) {
+  std::error_code error;
+  if (std::filesystem::is_directory(path, error)) {
+    return std::nullopt;
+  }
+  const SharedBytes stored = read_file(path);
+  return with_context(path, [&] {
+    const SharedBytes file = unzipped(stored);
+    return decode_binary(file) ? std::nullopt : std::optional(CsvTable(file.text()));
+  });
+}
+
+TensorArchive read_tensors(const std::string& path) {
+  std::error_code error;
+  if (std::filesystem::is_directory(path, error) || path.ends_with(".index.json")) {
+    return read_safetensors(path);
+  }
+  const SharedBytes file = read_file(path);
+  return with_context(path, [&] { return decode_tensors(file); });
+}
+
+void check_tensor_output(const std::string& path, std::size_t count) {
+  const std::string extension = extension_of(path);
+  if (extension != ".safetensors" && extension != ".npz" && extension != ".npy" && extension != ".csv") {
+    fail(ErrorCode::BadInput, "cannot tell the format of '{}': end it in .safetensors, .npz, .npy or .csv",
+         path);
+  }
+  if (extension == ".npy" && count != 1) {
+    fail(ErrorCode::BadInput, "'{}' can hold one tensor, and there are {}; use .safetensors or .npz", path,
+         count);
+  }
+  check_writable(path);
+}
+
+void write_tensors(const std::string& path, const TensorArchive& archive, const ClassNames& classes) {
+  check_tensor_output(path, archive.tensors.size());
+  const std::string extension = extension_of(path);
+  write_file(path, [&](const ByteSink& sink) {
+    if (extension == ".safetensors") {
+      encode_safetensors(archive, sink);
+    } else if (extension == ".npz") {
+      encode_npz(archive.tensors, sink);
+    } else if (extension == ".npy") {
+      encode_npy(archive.tensors.begin()->second, sink);
+    } else {
+      encode_csv(archive.tensors, sink, classes);
+    }
+  });
+}
+
+}  // namespace tape

@@ -1,0 +1,33 @@
+// The functions and constants that are not written in .tl. The standard library builds on them.
+#pragma once
+
+#include "compiler/frontends/tl/tracer.h"
+
+namespace tape::compiler {
+
+/// A call's arguments, one for each parameter.
+struct Arguments {
+  Tracer& tracer;
+  Objects objects;
+  /// Calls a function of the program.
+  std::function<Object(const Object& callee, const Objects& arguments)> call;
+
+  const Object& operator[](std::size_t index) const { return objects[index]; }
+  Value tensor(std::size_t index) const { return tracer.to_value(objects[index]); }
+};
+
+struct Builtin {
+  std::string name;
+  /// As a .tl function would list them.
+  std::string parameters;
+  std::function<Object(const Arguments&)> call;
+};
+
+const std::vector<Builtin>& builtins();
+/// Some of those.
+std::vector<Builtin> indexing_and_layer_builtins();
+
+/// Binds the builtin functions, the types and the constants.
+void bind_builtins(Scope& scope);
+
+}  // namespace tape::compiler

@@ -1,0 +1,23 @@
+// What operators, scalar functions and subscripts do to objects. Numbers are worked out at once, as in
+// Python; where one meets a tensor, it takes the tensor's type.
+#pragma once
+
+#include "compiler/frontends/tl/tracer.h"
+
+namespace tape::compiler {
+
+Object apply_function(Tracer& tracer, Opcode function, const Objects& arguments);
+Object apply_unary(Tracer& tracer, std::string_view mark, const Object& operand);
+/// `//` and `%` are only for numbers here; the library defines them for tensors.
+Object apply_binary(Tracer& tracer, std::string_view mark, const Object& left, const Object& right);
+
+/// Whether `object` is a number with no symbols in it.
+bool is_known_number(const Object& object);
+
+/// object[indices...], for a tensor, a list or a type.
+Object apply_index(Tracer& tracer, const Object& object, const Objects& indices);
+
+/// A tensor like `object`, but with `replacement` at those indices.
+Object replace_at(Tracer& tracer, const Object& object, const Objects& indices, const Object& replacement);
+
+}  // namespace tape::compiler

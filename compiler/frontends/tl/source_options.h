@@ -1,0 +1,21 @@
+// What a user may set from outside a source or an imported model.
+#pragma once
+
+#include <map>
+
+#include "base/host_tensor.h"
+
+namespace tape::compiler {
+
+struct SourceOptions {
+  /// Values for `const` declarations, as the language writes them. Each must name one.
+  std::map<std::string, std::string> settings = {};
+  /// A JSON object whose keys set the constants of those names. Other keys are passed over.
+  std::string config = {};
+  /// Upper bounds for `dim` declarations.
+  std::map<std::string, std::int64_t> bounds = {};
+  /// Values that replace the inputs of these names.
+  NamedTensors constant_inputs = {};
+};
+
+}  // namespace tape::compiler

@@ -1,0 +1,137 @@
+// The builtins behind the library's indexing, convolution and attention.
+#include <algorithm>
+
+#include "compiler/frontends/tl/builtins.h"
+#include "compiler/frontends/tl/operators.h"
+#include "compiler/graph/builder.h"
+#include "compiler/graph/collectives.h"
+
+namespace tape::compiler {
+namespace {
+
+/// From the arguments (x, axis, index, ...).
+Value checked_places(const Arguments& in) {
+  const Value x = in.tensor(0);
+  return checked_index(in.tensor(2), x.shape()[checked_axis(in[1].to_integer(), x.rank())]);
+}
+
+template <typename Write>
+Builtin writing(const char* name, Write write) {
+  return {name, "x, axis, index, src", [write](const Arguments& in) {
+            const Value x = in.tensor(0);
+            const Value places = checked_places(in);
+            return make_tensor(write(x, in.tracer.to_value(in[3], x.type()), places,
+                                     checked_axis(in[1].to_integer(), x.rank())));
+          }};
+}
+
+Value added_to(Value x, Value values, Value places, std::int64_t axis) {
+  values = broadcast_to(cast(values, x.type()),
+                        with_size(x.shape(), axis, places.rank() == x.rank() ? places.shape()[axis] : 0));
+  return x + scatter_add(values, places, axis, x.shape()[axis]);
+}
+
+Object contraction(const Arguments& in) {
+  if (!in[0].is<std::string>()) {
+    fail_expected("an equation", in[0]);
+  }
+  Values operands;
+  const Objects& given = in[1].to_list();
+  // As in PyTorch, the operands may come as one list.
+  const bool listed = given.size() == 1 && given[0].is<List>() &&
+                      std::ranges::any_of(given[0].to_list(), &Object::is<Tensor>);
+  for (const Object& operand : listed ? given[0].to_list() : given) {
+    operands.push_back(in.tracer.autocast(in.tracer.to_value(operand)));
+  }
+  return make_tensor(einsum(to_string(in[0]), operands));
+}
+
+Object convolved(const Arguments& in) {
+  const Value x = in.tensor(0);
+  const bool transposed = !in[3].is<None>();
+  return make_tensor(
+      convolution(transposed ? CompositeKind::ConvolutionInputGradient : CompositeKind::Convolution, x,
+                  in.tensor(1), in[2].to_integers(), transposed ? in[3].to_sizes() : Sizes()));
+}
+
+Object attended(const Arguments& in) {
+  const auto optional = [&](std::size_t index) {
+    return in[index].is<None>() ? std::nullopt : std::optional(in.tensor(index));
+  };
+  const Values tensors = {in.tensor(0), in.tensor(1), in.tensor(2)};
+  return make_tensor(attention(tensors[0], tensors[1], tensors[2],
+                               {in[3].to_real(), in[4].to_bool(), optional(5), optional(6)}));
+}
+
+Object averaged_list(const Arguments& in) {
+  Values gradients;
+  std::ranges::transform(in[0].to_list(), std::back_inserter(gradients),
+                         [&](const Object& each) { return in.tracer.to_value(each); });
+  Objects means;
+  std::ranges::transform(averaged(gradients), std::back_inserter(means),
+                         [](Value mean) { return make_tensor(mean); });
+  return make_list(std::move(means));
+}
+
+Object sliced_along(const Arguments& in) {
+  const auto bound = [&](std::size_t index) {
+    return in[index].is<None>() ? std::nullopt : std::optional(in[index].to_size());
+  };
+  Objects indices(checked_axis(in[1].to_integer(), in.tensor(0).rank()), {Range{}});
+  indices.push_back({Range{bound(2), bound(3), in[4].to_integer()}});
+  return apply_index(in.tracer, make_tensor(in.tensor(0)), indices);
+}
+
+Windows windows_from(const Arguments& in) {
+  return {in[1].to_integer(), in[3].to_integer(), in[4].to_integer()};
+}
+
+}  // namespace
+
+std::vector<Builtin> indexing_and_layer_builtins() {
+  return {
+      {"_gather", "x, axis, index",
+       [](const Arguments& in) {
+         const Value places = checked_places(in);
+         return make_tensor(gather(in.tensor(0), places, in[1].to_integer()));
+       }},
+      writing("_scatter_distinct", scatter),
+      writing("_scatter_last", scatter_last),
+      writing("_scatter_add", added_to),
+      {"_window", "x, axis, size, step, dilation",
+       [](const Arguments& in) {
+         return make_tensor(window(in.tensor(0), in[2].to_size(), windows_from(in)));
+       }},
+      {"_fold", "x, axis, length, step, dilation",
+       [](const Arguments& in) {
+         return make_tensor(fold(in.tensor(0), in[2].to_size(), windows_from(in)));
+       }},
+      {"_cumsum", "x, axis",
+       [](const Arguments& in) { return make_tensor(cumsum(in.tensor(0), in[1].to_integer())); }},
+      {"_argsort", "x, descending",
+       [](const Arguments& in) { return make_tensor(argsort(in.tensor(0), in[1].to_bool())); }},
+      {"_search", "sorted, values, right",
+       [](const Arguments& in) {
+         const Value sorted = in.tensor(0);
+         return make_tensor(search_sorted(sorted, in.tensor(1), in[2].to_bool()));
+       }},
+      {"ranks", "", [](const Arguments& in) { return Object{in.tracer.rank_size(RankSymbol::Count)}; }},
+      {"rank", "", [](const Arguments& in) { return Object{in.tracer.rank_size(RankSymbol::Own)}; }},
+      {"all_reduce", "x", [](const Arguments& in) { return make_tensor(all_reduce(in.tensor(0))); }},
+      {"_broadcast_from", "x, root",
+       [](const Arguments& in) {
+         return make_tensor(broadcast_from(detach(in.tensor(0)), in[1].to_integer()));
+       }},
+      {"_all_gather", "x",
+       [](const Arguments& in) {
+         return make_tensor(all_gather(detach(in.tensor(0)), in.tracer.rank_size(RankSymbol::Count)));
+       }},
+      {"_averaged", "gradients", averaged_list},
+      {"einsum", "equation, *operands", contraction},
+      {"_convolve", "x, weight, numbers, transposed_shape = none", convolved},
+      {"_slice", "x, axis, start, stop, step", sliced_along},
+      {"_attend", "queries, keys, values, scale, causal, bias, lengths", attended},
+  };
+}
+
+}  // namespace tape::compiler

@@ -1,0 +1,483 @@
+#include "ops/codegen/kernel_printer.h"
+
+#include <algorithm>
+#include <map>
+
+#include "ops/codegen/kernel_analysis.h"
+#include "ops/definitions/signatures.h"
+
+namespace tape {
+namespace {
+
+using Kind = KernelParameter::Kind;
+using Pass = KernelAnalysis::Pass;
+
+/// In the printed text, `lane` runs over a vector and `visit` over the vectors that a thread holds.
+class Printer {
+ public:
+  Printer(const Kernel& kernel, const Block& block, const KernelSchedule& schedule, const Dialect& dialect,
+          const KernelAnalysis& analysis)
+      : kernel_(kernel),
+        block_(block),
+        schedule_(schedule),
+        dialect_(dialect),
+        analysis_(analysis),
+        index_type_(schedule.wide_index ? DType::I64 : DType::I32),
+        vector_axis_((schedule.along_rows ? kernel.rank() : kernel.outer.size()) - 1),
+        computed_(kernel.code.size()) {}
+
+  /// Prints passes `first` to `last`. Earlier ones have left partial results in the workspace.
+  PrintedKernel print(std::size_t first, std::size_t last) {
+    locate_row();
+    for (std::size_t number = 0; number <= last; ++number) {
+      const Pass& pass = analysis_.passes[number];
+      instructions(pass.row_values);
+      start_reductions(pass);
+      if (number < first) {
+        gather_partials(pass);
+      } else if (pass.visits_elements()) {
+        visit_elements(pass);
+      }
+      finish_reductions(pass);
+    }
+    open(kernel_.inner.empty()                              ? ""
+         : first > 0 && last + 1 == analysis_.passes.size() ? "if (live && part == 0 && split == 0)"
+                                                            : "if (live && part == 0)");
+    store_partials(analysis_.passes[last]);
+    if (last + 1 == analysis_.passes.size()) {
+      instructions(analysis_.row_stores);
+    }
+    close();
+    printed_.groups =
+        schedule_.row_groups * (analysis_.passes[last].visits_elements() ? schedule_.splits : 1);
+    printed_.group_threads = schedule_.group_threads();
+    return std::move(printed_);
+  }
+
+ private:
+  // ------------------------------------------------------------------------------------------ Text
+
+  void line(const std::string& text) { printed_.body += std::string(2 * depth_, ' ') + text + "\n"; }
+  void statement(const std::string& text) { line(text + ";"); }
+
+  void open(const std::string& heading) {
+    line(heading + " {");
+    ++depth_;
+  }
+
+  void close() {
+    --depth_;
+    line("}");
+  }
+
+  void define_index(const std::string& name, const std::string& value) {
+    statement(dialect_.declare(index_type_, name, {}) + " = " + value);
+  }
+
+  void open_loop(const std::string& name, const std::string& start, const std::string& end,
+                 const std::string& step, int unroll) {
+    line(dialect_.unroll(unroll));
+    open(fmt::format("for ({0} = {2}; {1} < {3}; {1} += {4})", dialect_.declare(index_type_, name, {}), name,
+                     start, end, step));
+  }
+
+  /// The arrays that such a loop indexes stay in registers only if it is unrolled.
+  void fixed_loop(const std::string& name, int count, const std::function<void()>& body) {
+    if (!dialect_.loop_constant(name, 0)) {
+      open_loop(name, "0", std::to_string(count), "1", count);
+      body();
+      close();
+      return;
+    }
+    for (int turn = 0; turn < count; ++turn) {
+      open("");
+      statement(*dialect_.loop_constant(name, turn));
+      body();
+      close();
+    }
+  }
+
+  void for_lanes(bool lanes, const std::string& text) {
+    if (lanes) {
+      fixed_loop("lane", schedule_.vector, [&] { line(text); });
+    } else {
+      line(text);
+    }
+  }
+
+  // ------------------------------------------------------------------------------------ Parameters
+
+  template <typename Key>
+  std::string parameter(std::map<Key, std::string>& known, const Key& key, KernelParameter added) {
+    const auto [entry, is_new] = known.try_emplace(key, fmt::format("{}{}", added.name, known.size()));
+    if (is_new) {
+      added.name = entry->second;
+      printed_.parameters.push_back(std::move(added));
+    } else {
+      KernelParameter& old = *std::ranges::find(printed_.parameters, entry->second, &KernelParameter::name);
+      old.narrowest = std::min(old.narrowest, added.narrowest);
+    }
+    return entry->second;
+  }
+
+  std::string number(const Size& size, DType type) {
+    if (size.is_constant()) {
+      return dialect_.literal(Scalar::of(type, size.constant()));
+    }
+    const std::string name = parameter(sizes_, size, {Kind::Number, "size", size.evaluate(block_.symbols)});
+    return dialect_.cast(type, DType::I64, name);
+  }
+
+  std::string index(const Size& size) { return number(size, index_type_); }
+
+  std::string splits() {
+    return dialect_.cast(index_type_, DType::I64,
+                         parameter(splits_, 0, {Kind::Number, "splits", schedule_.splits}));
+  }
+
+  std::string fault() {
+    return parameter(faults_, 0,
+                     {Kind::Fault, "fault", 0, DType::U32, can_fault(kernel_), sizeof(FaultRecord)});
+  }
+
+  std::string pointer(BufferId id, int elements) {
+    const Buffer& buffer = block_.buffers[id];
+    return parameter(buffers_, id,
+                     {Kind::Buffer, "buffer", id, buffer.type, accesses(kernel_, Opcode::Store, id),
+                      bytes_of(buffer.type, evaluate(buffer.shape, block_.symbols)), elements});
+  }
+
+  std::string partials(ValueId reduction) {
+    const auto earlier = std::count_if(kernel_.code.begin(), kernel_.code.begin() + reduction,
+                                       [](const Instruction& other) { return is_reduction(other.opcode); });
+    return parameter(partials_, reduction,
+                     {Kind::Workspace, "partials", earlier * schedule_.partial_bytes,
+                      compute_type(type_of(reduction)), true, schedule_.partial_bytes});
+  }
+
+  // ---------------------------------------------------------------------------------------- Values
+
+  DType type_of(ValueId value) const { return kernel_.code[value].type; }
+
+  bool has_lanes(ValueId value) const {
+    return schedule_.vector > 1 && analysis_.varies_along(value, vector_axis_);
+  }
+  bool is_held(ValueId value) const { return schedule_.held > 0 && analysis_.is_element(value); }
+
+  std::string array_name(ValueId value) const {
+    return fmt::format("v{}{}", value, is_held(value) ? "[visit]" : "");
+  }
+  std::string name(ValueId value) const { return array_name(value) + (has_lanes(value) ? "[lane]" : ""); }
+
+  void declare(ValueId value) {
+    std::vector<int> counts;
+    if (is_held(value)) {
+      counts.push_back(schedule_.held);
+    }
+    if (has_lanes(value)) {
+      counts.push_back(schedule_.vector);
+    }
+    statement(dialect_.declare(type_of(value), fmt::format("v{}", value), counts));
+  }
+
+  std::string position(std::size_t axis, bool with_lane) const {
+    const bool moves = with_lane && axis == vector_axis_ && schedule_.vector > 1;
+    return fmt::format(fmt::runtime(moves ? "(axis{} + lane)" : "axis{}"), axis);
+  }
+
+  /// Defines the position along each of `extents` from `flat`, which counts vectors.
+  void define_positions(const Sizes& extents, std::size_t first_axis, const std::string& flat) {
+    const bool vectors = first_axis + extents.size() == vector_axis_ + 1;
+    std::string rest = vectors ? fmt::format("{} * {}", flat, schedule_.vector) : flat;
+    for (std::size_t axis = extents.size(); axis-- > 0;) {
+      const std::string extent = index(extents[axis]);
+      define_index(position(first_axis + axis, false), axis == 0 ? rest : rest + " % " + extent);
+      rest += " / " + extent;
+    }
+  }
+
+  // ---------------------------------------------------------------------------------- Instructions
+
+  struct Access {
+    std::string pointer;
+    std::string offset;
+    /// A condition, or "" if the access always happens.
+    std::string guard;
+    bool whole_vector;
+  };
+
+  Access access(ValueId value) {
+    const Instruction& instruction = kernel_.code[value];
+    const View& operand = kernel_.operands[instruction.immediate];
+    const bool stores = instruction.opcode == Opcode::Store;
+    const auto subscripts = std::span(instruction.arguments).subspan(stores ? 1 : 0);
+    const bool whole_vector =
+        schedule_.vector_access[instruction.immediate] &&
+        std::ranges::none_of(subscripts, [&](ValueId subscript) { return has_lanes(subscript); });
+    std::vector<std::string> terms = {index(operand.offset)};
+    std::vector<std::string> conditions;
+    for (std::size_t axis = 0; axis < operand.shape.size(); ++axis) {
+      if (axis >= kernel_.rank()) {
+        const ValueId subscript = subscripts[axis - kernel_.rank()];
+        conditions.push_back(dialect_.below(dialect_.cast(DType::U64, type_of(subscript), name(subscript)),
+                                            number(operand.shape[axis], DType::U64)));
+        terms.push_back(dialect_.cast(index_type_, type_of(subscript), name(subscript)) + " * " +
+                        index(operand.strides[axis]));
+      } else if (operand.shape[axis] != 1) {
+        terms.push_back(position(axis, !whole_vector) + " * " + index(operand.strides[axis]));
+      }
+    }
+    if (stores && analysis_.is_element(value)) {
+      conditions.emplace_back("live");
+    }
+    if (stores && block_.buffers[operand.buffer].storage == BufferClass::State) {
+      conditions.emplace_back("healthy");
+    }
+    return {pointer(operand.buffer, whole_vector ? schedule_.vector : 1), join(terms, " + "),
+            join(conditions, " && "), whole_vector};
+  }
+
+  static std::string guarded(const Access& access, const std::string& text) {
+    return access.guard.empty() ? text + ";" : fmt::format("if ({}) {{ {}; }}", access.guard, text);
+  }
+
+  void load(ValueId value) {
+    const Access from = access(value);
+    if (!from.guard.empty()) {
+      for_lanes(has_lanes(value),
+                fmt::format("{} = {};", name(value), dialect_.literal(Scalar::of(type_of(value), 0))));
+    }
+    if (from.whole_vector) {
+      line(guarded(from, dialect_.load_vector(type_of(value), schedule_.vector, array_name(value),
+                                              from.pointer, from.offset)));
+    } else {
+      for_lanes(
+          has_lanes(value),
+          guarded(from, name(value) + " = " + dialect_.load(type_of(value), from.pointer, from.offset)));
+    }
+  }
+
+  void store(ValueId store) {
+    const Access to = access(store);
+    const ValueId value = kernel_.code[store].arguments[0];
+    if (!to.whole_vector) {
+      for_lanes(has_lanes(store),
+                guarded(to, dialect_.store(type_of(value), to.pointer, to.offset, name(value))));
+      return;
+    }
+    statement(dialect_.declare(type_of(value), fmt::format("v{}", store), {schedule_.vector}));
+    for_lanes(true, fmt::format("v{}[lane] = {};", store, name(value)));
+    line(guarded(to, dialect_.store_vector(type_of(value), schedule_.vector, to.pointer, to.offset,
+                                           fmt::format("v{}", store))));
+  }
+
+  std::string expression(ValueId value) {
+    const Instruction& instruction = kernel_.code[value];
+    std::vector<std::string> arguments;
+    for (const ValueId argument : instruction.arguments) {
+      arguments.push_back(name(argument));
+    }
+    switch (instruction.opcode) {
+      case Opcode::Constant: return dialect_.literal({instruction.type, instruction.immediate});
+      case Opcode::Size: return number(kernel_.sizes[instruction.immediate], instruction.type);
+      case Opcode::Index:
+        return dialect_.cast(instruction.type, index_type_, position(instruction.immediate, true));
+      case Opcode::Cast:
+        return dialect_.cast(instruction.type, type_of(instruction.arguments[0]), arguments[0]);
+      case Opcode::Check:
+        arguments.push_back(fault());
+        arguments.push_back(parameter(
+            sites_, value, {Kind::Number, "site", static_cast<std::int64_t>(instruction.immediate)}));
+        return dialect_.call(Opcode::Check, DType::I64, arguments);
+      default: return dialect_.call(instruction.opcode, type_of(instruction.arguments.back()), arguments);
+    }
+  }
+
+  void instructions(const std::vector<ValueId>& values) {
+    for (const ValueId value : values) {
+      const Opcode opcode = kernel_.code[value].opcode;
+      if (opcode == Opcode::Store) {
+        store(value);
+        continue;
+      }
+      if (!is_held(value)) {
+        declare(value);
+      }
+      if (opcode == Opcode::Load) {
+        load(value);
+      } else {
+        for_lanes(has_lanes(value), fmt::format("{} = {};", name(value), expression(value)));
+      }
+    }
+  }
+
+  // ---------------------------------------------------------------------------------------- Passes
+
+  std::string row_count() {
+    return fmt::format("({} / {})", index(product_of(kernel_.outer)),
+                       schedule_.along_rows ? 1 : schedule_.vector);
+  }
+
+  void locate_row() {
+    const int rows = schedule_.group_rows;
+    std::string group = dialect_.cast(index_type_, DType::I32, "group");
+    if (schedule_.splits > 1) {
+      define_index("row_groups", fmt::format("({} + {}) / {}", row_count(), rows - 1, rows));
+      define_index("split", group + " / row_groups");
+      group += " % row_groups";
+    }
+    const std::string slot = schedule_.along_rows ? fmt::format("thread / {}", schedule_.row_threads)
+                                                  : fmt::format("thread % {}", rows);
+    define_index("row", fmt::format("{} * {} + {}", group, rows, slot));
+    statement(dialect_.declare(DType::Bool, "live", {}) + " = row < " + row_count());
+    if (kernel_.inner.empty()) {
+      line("if (!live) { return; }");
+    } else {
+      // Spare threads repeat the last row, because all must reach the barriers.
+      line(fmt::format("if (!live) {{ row = {} - 1; }}", row_count()));
+      define_index("part", schedule_.along_rows ? fmt::format("thread % {}", schedule_.row_threads)
+                                                : fmt::format("thread / {}", rows));
+    }
+    define_positions(kernel_.outer, 0, "row");
+    if (std::ranges::any_of(accesses_of(kernel_).writes,
+                            [&](BufferId id) { return block_.buffers[id].storage == BufferClass::State; })) {
+      statement(fmt::format("{} = is_healthy({})", dialect_.declare(DType::Bool, "healthy", {}), fault()));
+    }
+  }
+
+  std::string combined(ValueId reduction, const std::string& addend) const {
+    const Instruction& instruction = kernel_.code[reduction];
+    return fmt::format(
+        "{} = {};", name(reduction),
+        dialect_.call(combiner_of(instruction.opcode), instruction.type, {name(reduction), addend}));
+  }
+
+  void start_reductions(const Pass& pass) {
+    for (const ValueId reduction : pass.reductions) {
+      declare(reduction);
+      const Scalar identity = identity_of(kernel_.code[reduction].opcode, type_of(reduction));
+      for_lanes(has_lanes(reduction), fmt::format("{} = {};", name(reduction), dialect_.literal(identity)));
+    }
+  }
+
+  void finish_reductions(const Pass& pass) {
+    for (const ValueId reduction : pass.reductions) {
+      const std::string joined = dialect_.across_threads(combiner_of(kernel_.code[reduction].opcode),
+                                                         type_of(reduction), name(reduction), schedule_);
+      for_lanes(has_lanes(reduction), fmt::format("{} = {};", name(reduction), joined));
+    }
+  }
+
+  std::string vectors_to_visit(const Pass& pass) {
+    const int vector = schedule_.along_rows ? schedule_.vector : 1;
+    if (!pass.limit || has_lanes(*pass.limit)) {
+      return fmt::format("({} / {})", index(product_of(kernel_.inner)), vector);
+    }
+    const std::string most =
+        dialect_.call(Opcode::Minimum, DType::I64, {name(*pass.limit), number(kernel_.inner[0], DType::I64)});
+    const std::string elements = dialect_.call(Opcode::Maximum, DType::I64, {most, number(0, DType::I64)});
+    std::string count = fmt::format("count{}", pass.reductions[0]);
+    define_index(count, fmt::format("({} + {}) / {}", dialect_.cast(index_type_, DType::I64, elements),
+                                    vector - 1, vector));
+    return count;
+  }
+
+  void visit_elements(const Pass& pass) {
+    const int threads = schedule_.row_threads;
+    const std::string count = vectors_to_visit(pass);
+    std::vector<ValueId> values = pass.element_values;
+    const auto visit_and_close = [&] {
+      define_positions(kernel_.inner, kernel_.outer.size(), "element");
+      instructions(values);
+      for (const ValueId reduction : pass.reductions) {
+        for_lanes(has_lanes(reduction) || (schedule_.along_rows && schedule_.vector > 1),
+                  combined(reduction, name(kernel_.code[reduction].arguments[0])));
+      }
+      close();
+    };
+    if (schedule_.held > 0) {
+      std::erase_if(values, [&](ValueId value) { return computed_[value]; });
+      for (const ValueId value : values) {
+        computed_[value] = true;
+        if (kernel_.code[value].opcode != Opcode::Store) {
+          declare(value);
+        }
+      }
+      const bool exact =
+          product_of(kernel_.inner) == std::int64_t{schedule_.held} * threads * schedule_.vector;
+      fixed_loop("visit", schedule_.held, [&] {
+        define_index("element", fmt::format("visit * {} + part", threads));
+        open(exact ? "" : fmt::format("if (element < {})", count));
+        visit_and_close();
+      });
+      return;
+    }
+    if (schedule_.splits > 1) {
+      open_loop("element", fmt::format("split * {} + part", threads), count,
+                fmt::format("{} * {}", splits(), threads), 4);
+    } else {
+      open_loop("element", "part", count, std::to_string(threads), 4);
+    }
+    visit_and_close();
+  }
+
+  std::string partial_offset(ValueId reduction, const std::string& split) {
+    const std::string row = fmt::format("{} * {} + row", split, row_count());
+    return has_lanes(reduction) ? fmt::format("({}) * {} + lane", row, schedule_.vector) : row;
+  }
+
+  void store_partials(const Pass& pass) {
+    for (const ValueId reduction : pass.reductions) {
+      for_lanes(has_lanes(reduction), dialect_.store(compute_type(type_of(reduction)), partials(reduction),
+                                                     partial_offset(reduction, "split"), name(reduction)) +
+                                          ";");
+    }
+  }
+
+  void gather_partials(const Pass& pass) {
+    open_loop("other", "part", splits(), std::to_string(schedule_.row_threads), 4);
+    for (const ValueId reduction : pass.reductions) {
+      const std::string partial = dialect_.load(compute_type(type_of(reduction)), partials(reduction),
+                                                partial_offset(reduction, "other"));
+      for_lanes(has_lanes(reduction), combined(reduction, partial));
+    }
+    close();
+  }
+
+  const Kernel& kernel_;
+  const Block& block_;
+  const KernelSchedule& schedule_;
+  const Dialect& dialect_;
+  const KernelAnalysis& analysis_;
+  DType index_type_;
+  std::size_t vector_axis_;
+  std::vector<bool> computed_;
+  PrintedKernel printed_;
+  std::size_t depth_ = 1;
+  std::map<Size, std::string> sizes_;
+  std::map<BufferId, std::string> buffers_;
+  std::map<ValueId, std::string> partials_;
+  std::map<ValueId, std::string> sites_;
+  std::map<int, std::string> splits_;
+  std::map<int, std::string> faults_;
+};
+
+}  // namespace
+
+PrintedLaunches print_kernel(const Kernel& kernel, const Block& block, const KernelSchedule& schedule,
+                             const Dialect& dialect) {
+  PrintedLaunches launches;
+  const KernelAnalysis analysis(kernel);
+  const std::size_t passes = analysis.passes.size();
+  for (std::size_t first = 0; first < passes && schedule.row_groups > 0;) {
+    const std::size_t last = schedule.splits > 1 ? first : passes - 1;
+    launches.kernels.push_back(Printer(kernel, block, schedule, dialect, analysis).print(first, last));
+    first = last + 1;
+  }
+  for (const Pass& pass : analysis.passes) {
+    launches.workspace += std::ssize(pass.reductions) * schedule.partial_bytes;
+  }
+  return launches;
+}
+
+}  // namespace tape

@@ -1,0 +1,405 @@
+#include "ops/cuda/kernels/gemv/matrix_vector.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "ops/codegen/dependencies.h"
+#include "ops/codegen/kernel_analysis.h"
+
+namespace tape::cuda {
+namespace {
+
+constexpr int kVectorThreads = 256;
+constexpr Bytes kChunkBytes = 16;
+/// Of the matrices, in one thread's registers.
+constexpr std::int64_t kMostChunks = 16;
+/// Each load of a product is a dot product of its own. A rotation has two, and so has a gate.
+constexpr std::size_t kMostTerms = 4;
+constexpr Bytes kMostStaged = 32 << 10;
+
+/// The constants of matrix_vector.cuh. Those that decide the order of a sum do not depend on what is joined
+/// to the product, so a command gives the same bits alone, as `tape verify` runs it.
+struct VectorLayout {
+  std::int64_t team = 0;
+  std::int64_t held = 0;
+  std::int64_t each = 1;
+  std::int64_t splits = 1;
+  std::int64_t shares = 1;
+  std::int64_t block_points = 0;
+};
+
+VectorLayout along_rows(std::int64_t chunks, std::int64_t points, std::int64_t terms, const Target& target) {
+  VectorLayout layout{std::clamp<std::int64_t>(std::bit_ceil<std::uint64_t>(chunks), 1, 32)};
+  const auto held = [&] { return divide_rounding_up(chunks, layout.team); };
+  const auto blocks = [&] { return points * layout.team / kVectorThreads / layout.each; };
+  while (layout.team < kVectorThreads &&
+         (held() > 4 || (held() > 3 && blocks() < target.limits.multiprocessors))) {
+    layout.team *= 2;
+  }
+  while (2 * layout.each * held() * terms <= kMostChunks && 2 * layout.each <= layout.team &&
+         blocks() >= std::int64_t{4} * target.limits.multiprocessors) {
+    layout.each *= 2;
+  }
+  layout.held = held();
+  layout.shares = divide_rounding_up(layout.team, 32);
+  layout.block_points = kVectorThreads / layout.team * layout.each;
+  return layout;
+}
+
+VectorLayout along_columns(std::int64_t depth, std::int64_t lanes, std::int64_t points,
+                           const Target& target) {
+  VectorLayout layout{.team = 8, .block_points = 8 * lanes};
+  const auto held = [&] { return divide_rounding_up(depth, kVectorThreads / layout.team * layout.splits); };
+  const auto blocks = [&] { return points / layout.block_points * layout.splits; };
+  while (target.has_clusters() && layout.splits < 8 &&
+         (held() > 8 || (held() > 4 && blocks() < target.limits.multiprocessors))) {
+    layout.splits *= 2;
+  }
+  layout.held = held();
+  layout.shares = layout.splits * kVectorThreads / 32;
+  return layout;
+}
+
+class VectorJobMaker {
+ public:
+  VectorJobMaker(std::span<const Command> commands, const Block& block, const Target& target)
+      : commands_(commands), block_(block), target_(target), writer_(block) {}
+
+  /// The job whose first product is command `first`. Of those that share a prologue, only the first stores
+  /// what it computes.
+  std::optional<VectorJob> make(std::size_t first, const Kernel* prologue, bool first_with_prologue) {
+    if (!take_products(first)) {
+      return std::nullopt;
+    }
+    job_.product = first;
+    while (job_.end < commands_.size() && take_follower(commands_[job_.end])) {
+      ++job_.end;
+    }
+    if (prologue != nullptr && !take_prologue(*prologue, first_with_prologue)) {
+      return std::nullopt;
+    }
+    writer_.add(fmt::format("typedef {} Stored;\n", name_of(type_)));
+    write_constants();
+    write_weights();
+    write_vector(prologue, first_with_prologue);
+    write_finish();
+    job_.part = writer_.finish(
+#include "matrix_vector.cuh.inc"
+        , divide_rounding_up(points_, layout_.block_points) * layout_.splits, kVectorThreads);
+    job_.part.cluster = static_cast<int>(layout_.splits);
+    // Parts that share a prologue take as much memory as each other, so that they can share a launch.
+    job_.part.shared = std::max<Bytes>(std::ssize(terms_) * layout_.shares * layout_.block_points * 4, 4096) +
+                       (prologue != nullptr ? depth_ * bytes_of(type_) : 0);
+    job_.part.residents = 2;
+    std::ranges::for_each(terms_,
+                          [&](const Term& term) { job_.part.early_reads.push_back(term.of->right.buffer); });
+    return std::move(job_);
+  }
+
+ private:
+  /// The columns of a product that one operand of the epilogue shows.
+  struct Term {
+    const Matmul* of;
+    View columns;
+    std::size_t operand;
+  };
+
+  std::int64_t value(const Size& size) const { return size.evaluate(block_.symbols); }
+  std::int64_t lanes() const { return kChunkBytes / bytes_of(type_); }
+  bool is_flat_in(const Kernel& kernel, const View& view) const {
+    return is_flat(view, kernel.outer, block_.symbols);
+  }
+
+  const Matmul* product_at(std::size_t index) const {
+    const auto* matmul =
+        index < commands_.size() ? std::get_if<Matmul>(&commands_[index].operation) : nullptr;
+    if (matmul == nullptr) {
+      return nullptr;
+    }
+    const auto& [left, right, product] = std::tie(matmul->left, matmul->right, matmul->product);
+    const Buffer& buffer = block_.buffers[product.buffer];
+    const std::int64_t lanes = kChunkBytes / bytes_of(buffer.type);
+    const Size& pitch = right.strides[right.strides[1] == 1 ? 2 : 1];
+    const auto is_aligned = [&](const Size& size) { return value(size) % lanes == 0; };
+    // A view of the product's buffer then counts its columns.
+    const bool is_whole_row = value(product.shape[0] * product.shape[1]) == 1 && value(product.offset) == 0 &&
+                              product.strides[2] == 1 &&
+                              value(product_of(buffer.shape)) == value(product.shape[2]);
+    const bool suits =
+        is_whole_row && is_float(buffer.type) && buffer.type != DType::F64 &&
+        buffer.storage != BufferClass::State && is_static(right.shape) && pitch.is_constant() &&
+        value(product_of(right.shape)) > 0 && value(product_of(right.shape)) < 1 << 30 && value(pitch) > 0 &&
+        value(pitch) < 1 << 30 && left.strides[2] == 1 && (right.strides[1] == 1 || right.strides[2] == 1) &&
+        is_aligned(pitch) && is_aligned(left.offset) && is_aligned(right.offset) && is_aligned(left.shape[2]);
+    return suits ? matmul : nullptr;
+  }
+
+  /// One product, or two if the second's epilogue uses both.
+  bool take_products(std::size_t first) {
+    const Matmul* matmul = product_at(first);
+    if (matmul == nullptr) {
+      return false;
+    }
+    const Matmul* second = matmul->epilogue ? nullptr : product_at(first + 1);
+    const bool pairs = second != nullptr && second->epilogue && second->left == matmul->left &&
+                       second->right.strides == matmul->right.strides &&
+                       accesses(*second->epilogue, Opcode::Load, matmul->product.buffer);
+    return (pairs && take_epilogue({matmul, second}, first)) || take_epilogue({matmul}, first);
+  }
+
+  bool take_epilogue(const std::vector<const Matmul*>& products, std::size_t first) {
+    products_ = products;
+    type_ = block_.buffers[products[0]->product.buffer].type;
+    depth_ = value(products[0]->left.shape[2]);
+    const Size& columns = products[0]->product.shape[2];
+    epilogue_ = products.back()->epilogue.value_or(Kernel{{columns}, {}, {}, {}, {}});
+    points_ = value(product_of(epilogue_.outer));
+    job_ = {.part = {}, .accesses = {}, .faults = can_fault(epilogue_), .end = first + products.size()};
+    terms_.clear();
+    bool fits = epilogue_.inner.empty() && !schedule_kernel(epilogue_, block_, target_.limits).wide_index &&
+                points_ > 0 && points_ <= value(columns);
+    Accesses own = accesses_of(epilogue_);
+    for (const Matmul* matmul : products) {
+      for (std::size_t index = 0; index < epilogue_.operands.size(); ++index) {
+        const View& operand = epilogue_.operands[index];
+        if (operand.buffer == matmul->product.buffer) {
+          fits = fits && !use_of(epilogue_, index).stored && !use_of(epilogue_, index).subscripted;
+          terms_.push_back({matmul, operand, index});
+        }
+      }
+      std::erase(own.reads, matmul->product.buffer);
+      add_to(job_.accesses, {{matmul->left.buffer, matmul->right.buffer}, {}});
+    }
+    if (!products.back()->epilogue) {
+      terms_.push_back({products[0], View::dense(products[0]->product.buffer, {columns}), 0});
+    }
+    // A product with no epilogue of its own may have later readers, so it is stored.
+    if (!products[0]->epilogue) {
+      fits = fits && points_ == value(columns) && is_flat_in(epilogue_, terms_.at(0).columns);
+      add_to(job_.accesses, {{}, {products[0]->product.buffer}});
+    }
+    return fits && !terms_.empty() && terms_.size() <= kMostTerms && take_if_independent(own) &&
+           choose_layout();
+  }
+
+  bool take_if_independent(const Accesses& more) {
+    const bool independent = !conflict(job_.accesses, more);
+    if (independent) {
+      add_to(job_.accesses, more);
+    }
+    return independent;
+  }
+
+  bool choose_layout() {
+    by_rows_ = products_[0]->right.strides[1] == 1;
+    const std::int64_t terms = std::ssize(terms_);
+    layout_ = by_rows_ ? along_rows(depth_ / lanes(), points_, terms, target_)
+                       : along_columns(depth_, lanes(), points_, target_);
+    const auto moves_in_chunks = [&](const Term& term) {
+      return is_flat_in(epilogue_, term.columns) && value(term.columns.offset) % lanes() == 0 &&
+             points_ % lanes() == 0;
+    };
+    return layout_.held * terms <= kMostChunks && (by_rows_ || std::ranges::all_of(terms_, moves_in_chunks));
+  }
+
+  /// The epilogue's operand that stores the whole of `buffer` in order, if that is all that it does with it.
+  std::optional<std::size_t> kept_operand(BufferId buffer) const {
+    const auto found = std::ranges::find(epilogue_.operands, buffer, &View::buffer);
+    const auto index = static_cast<std::size_t>(found - epilogue_.operands.begin());
+    const bool kept = std::ranges::count(epilogue_.operands, buffer, &View::buffer) == 1 &&
+                      !use_of(epilogue_, index).loaded && is_flat_in(epilogue_, *found) &&
+                      value(found->offset) == 0 && block_.buffers[buffer].type == type_ &&
+                      block_.buffers[buffer].storage != BufferClass::State;
+    return kept ? std::optional(index) : std::nullopt;
+  }
+
+  /// Takes a kernel that reads one run of what the epilogue stores. Each point's thread runs it next.
+  bool take_follower(const Command& command) {
+    const auto* kernel = std::get_if<Kernel>(&command.operation);
+    if (kernel == nullptr || !kernel->inner.empty() || job_.faults || can_fault(*kernel) ||
+        schedule_kernel(*kernel, block_, target_.limits).wide_index) {
+      return false;
+    }
+    const auto read = std::ranges::find_if(
+        kernel->operands, [&](const View& view) { return kept_operand(view.buffer).has_value(); });
+    const std::int64_t count = value(product_of(kernel->outer));
+    if (read == kernel->operands.end() ||
+        std::ranges::count(kernel->operands, read->buffer, &View::buffer) > 1 ||
+        !is_flat_in(*kernel, *read) || count == 0 || value(read->offset) + count > points_) {
+      return false;
+    }
+    Accesses own = command.accesses;
+    std::erase(own.reads, read->buffer);
+    if (!take_if_independent(own)) {
+      return false;
+    }
+    followers_.emplace_back(kernel, read - kernel->operands.begin());
+    return true;
+  }
+
+  bool take_prologue(const Kernel& kernel, bool stores) {
+    const View& left = products_[0]->left;
+    const auto stored = std::ranges::find(kernel.operands, left.buffer, &View::buffer);
+    Sizes shape = kernel.outer;
+    shape.insert(shape.end(), kernel.inner.begin(), kernel.inner.end());
+    const Accesses own = accesses_of(kernel);
+    const bool fits =
+        std::ranges::count(kernel.operands, left.buffer, &View::buffer) == 1 &&
+        accesses(kernel, Opcode::Store, left.buffer) && value(product_of(kernel.outer)) == 1 &&
+        value(product_of(kernel.inner)) == depth_ && is_flat(*stored, shape, block_.symbols) &&
+        value(stored->offset) == 0 && value(left.offset) == 0 && !can_fault(kernel) &&
+        block_.buffers[left.buffer].storage != BufferClass::State &&
+        depth_ * bytes_of(type_) <= kMostStaged && !conflict({own.reads, {}}, {{}, own.writes}) &&
+        !accesses(epilogue_, Opcode::Load, left.buffer) && followers_avoid(left.buffer) &&
+        std::ranges::count(products_, left.buffer, [](auto* each) { return each->right.buffer; }) == 0 &&
+        sums_in_the_same_order(kernel);
+    std::erase(job_.accesses.reads, left.buffer);
+    if (!fits || conflict(job_.accesses, own)) {
+      return false;
+    }
+    add_to(job_.accesses, stores ? own : Accesses{own.reads, {}});
+    return true;
+  }
+
+  /// In a block of this part, as in a launch of its own.
+  bool sums_in_the_same_order(const Kernel& kernel) const {
+    const KernelSchedule alone = schedule_kernel(kernel, block_, target_.limits);
+    return alone.along_rows && alone.splits == 1 && !alone.wide_index &&
+           (alone.row_threads == kVectorThreads ||
+            (alone.row_threads < kVectorThreads && alone.row_threads * alone.vector >= depth_));
+  }
+
+  bool followers_avoid(BufferId buffer) const {
+    return std::ranges::none_of(
+        followers_, [&](const auto& each) { return accesses(*each.first, Opcode::Load, buffer); });
+  }
+
+  void write_constants() {
+    writer_.constants({{"kThreads", kVectorThreads},
+                       {"kDepth", depth_},
+                       {"kPoints", points_},
+                       {"kTerms", std::ssize(terms_)},
+                       {"kPitch", by_rows_ ? 0 : value(products_[0]->right.strides[1])},
+                       {"kTeam", layout_.team},
+                       {"kHeld", layout_.held},
+                       {"kEach", layout_.each},
+                       {"kSplits", layout_.splits},
+                       {"kShares", layout_.shares},
+                       {"kBlockPoints", layout_.block_points}});
+  }
+
+  void write_weights() {
+    std::string body;
+    for (int number = 0; const Term& term : terms_) {
+      std::string column = std::to_string(value(term.columns.offset));
+      std::int64_t inside = 1;
+      for (std::size_t axis = epilogue_.outer.size(); axis-- > 0; inside *= value(epilogue_.outer[axis])) {
+        if (value(term.columns.shape[axis]) != 1) {
+          column += fmt::format(" + (i32)((u32)point / {} % {}) * {}", inside, value(epilogue_.outer[axis]),
+                                value(term.columns.strides[axis]));
+        }
+      }
+      body += fmt::format("if (term == {}) return {} + (i64)({}) * {};\n  ", number++,
+                          writer_.pointer(term.of->right), column, value(term.of->right.strides[2]));
+    }
+    writer_.define("const Stored* weights(const u64* words, int term, i32 point)", body + "return nullptr;");
+  }
+
+  void write_vector(const Kernel* prologue, bool stores) {
+    constexpr std::string_view kHeading =
+        "const Stored* vector_of(const u64* words, i32 group, Stored* staging)";
+    const View& left = products_[0]->left;
+    if (prologue == nullptr) {
+      writer_.define(kHeading, fmt::format("return {};", writer_.pointer(left)));
+      return;
+    }
+    KernelSchedule schedule = schedule_kernel(*prologue, block_, target_.limits);
+    const std::int64_t visits = divide_rounding_up(depth_, std::int64_t{schedule.vector} * kVectorThreads);
+    schedule.row_threads = kVectorThreads;
+    schedule.group_rows = 1;
+    schedule.splits = 1;
+    schedule.held = visits <= 2 && !KernelAnalysis(*prologue).has_limit() ? static_cast<int>(visits) : 0;
+    const std::string makes = writer_.word({KernelParameter::Kind::Number, stores ? 1 : 0});
+    std::vector<std::string> stand_ins(prologue->operands.size());
+    for (std::size_t index = 0; index < stand_ins.size(); ++index) {
+      const BufferId buffer = prologue->operands[index].buffer;
+      if (use_of(*prologue, index).stored) {
+        stand_ins[index] = fmt::format("Repeated<{}, {}>{{group == 0 && {} != 0, {}{}}}",
+                                       writer_.stored_type(buffer), buffer == left.buffer, makes,
+                                       writer_.pointer(buffer), buffer == left.buffer ? ", staging" : "");
+      }
+    }
+    const std::string call = writer_.call(*prologue, schedule, "0, threadIdx.x", stand_ins);
+    writer_.define(kHeading, call + "\n  __syncthreads();\n  return staging;");
+  }
+
+  std::string call_at(const Kernel& kernel, const std::string& point,
+                      const std::vector<std::string>& stand_ins) {
+    return writer_.call(kernel, one_point_each(kernel), point + ", 0", stand_ins);
+  }
+
+  void write_finish() {
+    std::string body;
+    if (!products_[0]->epilogue) {
+      body += fmt::format("narrow({}[point], dots[0]);\n  ", writer_.pointer(products_[0]->product));
+    }
+    std::vector<std::string> stand_ins(epilogue_.operands.size());
+    std::string following;
+    for (const auto& [kernel, operand] : followers_) {
+      const View& read = kernel->operands[operand];
+      const std::size_t kept = kept_operand(read.buffer).value_or(0);
+      if (stand_ins[kept].empty()) {
+        body += fmt::format("Held<Stored, 1> kept{};\n  ", kept);
+        stand_ins[kept] =
+            fmt::format("Kept<Stored>{{{} + point, kept{}}}", writer_.pointer(read.buffer), kept);
+      }
+      std::vector<std::string> own(kernel->operands.size());
+      own[operand] = fmt::format("kept{}", kept);
+      // The kernel itself returns past its last point.
+      following += fmt::format("\n  if (point >= {}) {}", value(read.offset),
+                               call_at(*kernel, fmt::format("point - {}", value(read.offset)), own));
+    }
+    if (products_.back()->epilogue) {
+      for (int number = 0; const Term& term : terms_) {
+        stand_ins[term.operand] = fmt::format("holding<Stored>(dots[{}])", number++);
+      }
+      body += call_at(epilogue_, "point", stand_ins);
+    }
+    writer_.define("void finish(const u64* words, i32 point, const f32 (&dots)[kTerms])", body + following);
+  }
+
+  std::span<const Command> commands_;
+  const Block& block_;
+  const Target& target_;
+  PartWriter writer_;
+  VectorJob job_;
+  std::vector<const Matmul*> products_;
+  Kernel epilogue_;
+  std::vector<Term> terms_;
+  /// Each with the operand that it takes from the epilogue.
+  std::vector<std::pair<const Kernel*, std::size_t>> followers_;
+  DType type_ = DType::F32;
+  std::int64_t depth_ = 0;
+  std::int64_t points_ = 0;
+  bool by_rows_ = true;
+  VectorLayout layout_;
+};
+
+}  // namespace
+
+std::vector<VectorJob> vector_jobs(std::span<const Command> commands, const Block& block,
+                                   const Target& target) {
+  const auto* prologue = commands.empty() ? nullptr : std::get_if<Kernel>(&commands.front().operation);
+  std::vector<VectorJob> jobs;
+  for (std::size_t next = prologue != nullptr ? 1 : 0; jobs.empty() || prologue != nullptr;
+       next = jobs.back().end) {
+    std::optional<VectorJob> job = VectorJobMaker(commands, block, target).make(next, prologue, jobs.empty());
+    if (!job) {
+      break;
+    }
+    jobs.push_back(std::move(*job));
+  }
+  return jobs;
+}
+
+}  // namespace tape::cuda

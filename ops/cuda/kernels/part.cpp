@@ -1,0 +1,165 @@
+#include "ops/cuda/kernels/part.h"
+
+#include <algorithm>
+
+#include "ops/cuda/runtime/cuda_dialect.h"
+
+namespace tape::cuda {
+namespace {
+
+/// One line of the cache for each of 128 threads.
+constexpr Bytes kMostPrefetched = 16 << 10;
+
+}  // namespace
+
+std::string PartWriter::word(Word word) {
+  // Numbers that happen to be equal stay apart, so that the source does not depend on them.
+  const auto known = word.kind != KernelParameter::Kind::Number && word.offset == 0
+                         ? std::ranges::find(part_.words, word)
+                         : part_.words.end();
+  const auto number = known - part_.words.begin();
+  if (known == part_.words.end()) {
+    part_.words.push_back(word);
+  }
+  return fmt::format("words[{}]", number);
+}
+
+std::string PartWriter::number(const Size& size) {
+  return size.is_constant() ? std::to_string(size.constant())
+                            : "(i32)" + word({KernelParameter::Kind::Number, size.evaluate(block_.symbols)});
+}
+
+std::string_view PartWriter::stored_type(BufferId buffer) const {
+  const DType type = block_.buffers[buffer].type;
+  return type == DType::Bool ? "boolean" : name_of(type);
+}
+
+std::string PartWriter::pointer(BufferId buffer, const Size& offset) {
+  const Bytes bytes = offset.evaluate(block_.symbols) * bytes_of(block_.buffers[buffer].type);
+  return fmt::format("global<{}>({})", stored_type(buffer),
+                     word({KernelParameter::Kind::Buffer, buffer, bytes}));
+}
+
+std::string PartWriter::tensor_map(const View& view, std::array<std::int64_t, 2> extents,
+                                   std::int64_t line_stride, std::array<std::uint32_t, 2> box) {
+  const Bytes width = bytes_of(block_.buffers[view.buffer].type);
+  const std::size_t address = part_.words.size();
+  part_.maps.push_back({address,
+                        {static_cast<std::uint64_t>(extents[0]), static_cast<std::uint64_t>(extents[1])},
+                        static_cast<std::uint64_t>(line_stride * width),
+                        box});
+  part_.words.push_back(
+      {KernelParameter::Kind::Buffer, view.buffer, view.offset.evaluate(block_.symbols) * width});
+  part_.words.insert(part_.words.end(), TensorMap::kWords, {KernelParameter::Kind::Number});
+  return fmt::format("(const void*)((u64)(words + {}) & ~63ull)", address + 8);
+}
+
+std::string PartWriter::call(Kernel kernel, const KernelSchedule& schedule, std::string_view position,
+                             const std::vector<std::string>& stand_ins) {
+  // The printer has a parameter for each buffer, so each different argument gets a buffer of its own.
+  std::vector<Buffer> buffers;
+  std::vector<std::string> pointers;
+  for (std::size_t index = 0; index < kernel.operands.size(); ++index) {
+    BufferId& id = kernel.operands[index].buffer;
+    const Buffer& buffer = block_.buffers[id];
+    const bool stands_in = index < stand_ins.size() && !stand_ins[index].empty();
+    const std::string argument = stands_in ? stand_ins[index] : pointer(id);
+    const auto known = std::ranges::find(pointers, argument);
+    const bool is_new = known == pointers.end();
+    const Bytes bytes = bytes_of(buffer.type, evaluate(buffer.shape, block_.symbols));
+    if (is_new && buffer.storage == BufferClass::Constant && bytes <= kMostPrefetched) {
+      prefetches_ += fmt::format(" prefetch({}, {});", pointer(id), bytes);
+    }
+    id = static_cast<BufferId>(known - pointers.begin());
+    if (is_new) {
+      buffers.push_back({"", buffer.storage, buffer.type, buffer.shape});
+      pointers.push_back(argument);
+    }
+  }
+  const PrintedKernel printed =
+      print_kernel(kernel, {buffers, block_.symbols, {}}, schedule, dialect()).kernels.at(0);
+  std::string types = "class = void";
+  std::string parameters = "i32 group, i32 thread";
+  std::string arguments(position);
+  for (const KernelParameter& parameter : printed.parameters) {
+    types += fmt::format(", class Type_{}", parameter.name);
+    parameters += fmt::format(", Type_{0} {0}", parameter.name);
+    arguments += ", ";
+    arguments += parameter.kind == KernelParameter::Kind::Buffer ? pointers[parameter.value]
+                 : parameter.kind == KernelParameter::Kind::Fault
+                     ? fmt::format("global<FaultRecord>({})", word({parameter.kind}))
+                     : "(i64)" + word({parameter.kind, parameter.value});
+  }
+  for (const Instruction& instruction : kernel.code) {
+    part_.declared_shared += is_reduction(instruction.opcode) ? 8 * schedule.group_threads() : 0;
+  }
+  add(fmt::format("template <{}> TAPE_INLINE void kernel{}({}) {{\n{}}}\n", types, functions_, parameters,
+                  printed.body));
+  return fmt::format("kernel{}({});", functions_++, arguments);
+}
+
+void PartWriter::constants(std::initializer_list<std::pair<std::string_view, std::int64_t>> values) {
+  for (const auto& [name, value] : values) {
+    add(fmt::format("constexpr i32 {} = {};\n", name, value));
+  }
+}
+
+void PartWriter::define(std::string_view heading, std::string_view body) {
+  add(fmt::format("TAPE_INLINE {} {{\n  {}\n}}\n", heading, body));
+}
+
+Part PartWriter::finish(std::string_view last, std::int64_t groups, int threads) {
+  define("void warm(const u64* words, i32 group)", fmt::format("if (group == 0) {{{} }}", prefetches_));
+  add(last);
+  part_.groups = groups;
+  part_.threads = threads;
+  return std::move(part_);
+}
+
+std::optional<Part> kernel_part(const Kernel& kernel, const Block& block, const Target& target) {
+  KernelSchedule schedule = schedule_kernel(kernel, block, target.limits);
+  if (schedule.splits > 1 || schedule.row_groups == 0 || schedule.wide_index) {
+    return std::nullopt;
+  }
+  // With multiprocessors to spare, a thread for each element ends sooner than a thread for each vector.
+  if (kernel.inner.empty() && is_static(kernel.outer) &&
+      schedule.row_groups * schedule.vector <= target.limits.multiprocessors) {
+    const int threads = schedule.group_rows;
+    schedule = one_point_each(kernel);
+    schedule.group_rows = threads;
+    schedule.row_groups = divide_rounding_up(product_of(kernel.outer).constant(), threads);
+  }
+  PartWriter writer(block);
+  const std::string call = writer.call(kernel, schedule, "group, threadIdx.x", {});
+  return writer.finish(fmt::format("TAPE_INLINE void run(const u64* words, i32 group, bool) {{\n"
+                                   "  warm(words, group);\n  follow();\n  {}\n}}\n",
+                                   call),
+                       schedule.row_groups, schedule.group_threads());
+}
+
+KernelSchedule one_point_each(const Kernel& kernel) {
+  return {.vector_access = std::vector<bool>(kernel.operands.size()), .row_groups = 1};
+}
+
+bool is_flat(const View& view, const Sizes& shape, const SymbolValues& symbols) {
+  bool flat = view.shape.size() == shape.size();
+  std::int64_t stride = 1;
+  for (std::size_t axis = shape.size(); flat && axis-- > 0;) {
+    const std::int64_t extent = shape[axis].evaluate(symbols);
+    flat = view.shape[axis].evaluate(symbols) == extent &&
+           (extent == 1 || view.strides[axis].evaluate(symbols) == stride);
+    stride *= extent;
+  }
+  return flat;
+}
+
+OperandUse use_of(const Kernel& kernel, std::size_t operand) {
+  OperandUse use{.subscripted = kernel.operands[operand].shape.size() > kernel.rank()};
+  for (const Instruction& instruction : kernel.code) {
+    use.loaded = use.loaded || (instruction.opcode == Opcode::Load && instruction.immediate == operand);
+    use.stored = use.stored || (instruction.opcode == Opcode::Store && instruction.immediate == operand);
+  }
+  return use;
+}
+
+}  // namespace tape::cuda

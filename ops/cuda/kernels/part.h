@@ -1,0 +1,110 @@
+// A part is device code for a range of blocks. Independent parts share a launch, and a launch of parts may
+// start before the one ahead of it has ended (see part.cuh).
+#pragma once
+
+#include "ops/codegen/kernel_printer.h"
+
+namespace tape::cuda {
+
+/// What code is generated for.
+struct Target {
+  GpuLimits limits;
+  int architecture = 0;
+  bool tf32 = false;
+
+  bool has_clusters() const { return architecture >= 90; }
+};
+
+/// One 64-bit argument. An address is `offset` bytes into its buffer.
+struct Word {
+  KernelParameter::Kind kind;
+  std::int64_t value = 0;
+  Bytes offset = 0;
+
+  bool operator==(const Word&) const = default;
+};
+
+/// A matrix of narrow floats for Hopper's copy engine, which moves swizzled boxes of it. Each pair gives the
+/// elements in a line, and then the lines.
+struct TensorMap {
+  /// Its description has 16 words, and starts at a multiple of 8 among the arguments.
+  static constexpr std::size_t kWords = 16 + 7;
+
+  /// The word that holds the matrix's address. The next kWords are room for the description.
+  std::size_t address;
+  std::array<std::uint64_t, 2> extents;
+  std::uint64_t line_bytes;
+  std::array<std::uint32_t, 2> box;
+};
+
+struct Part {
+  /// Defines `run(const u64* words, i32 group, bool settled)`, which must call follow().
+  std::string source;
+  std::vector<Word> words;
+  std::int64_t groups = 0;
+  int threads = 0;
+  /// Of `block_memory`, and of the arrays that the source declares.
+  Bytes shared = 0;
+  Bytes declared_shared = 0;
+  /// Blocks in a cluster, and blocks that should fit on a multiprocessor.
+  int cluster = 1;
+  int residents = 1;
+  /// What it reads before follow(), if it is told that they are settled.
+  std::vector<BufferId> early_reads = {};
+  std::vector<TensorMap> maps = {};
+};
+
+/// Builds a part's source and its words. Functions that give text give an expression of `words`.
+class PartWriter {
+ public:
+  explicit PartWriter(const Block& block) : block_(block) {}
+
+  std::string word(Word word);
+  /// An i32, which is a literal if the size is static.
+  std::string number(const Size& size);
+  std::string pointer(BufferId buffer, const Size& offset = 0);
+  std::string pointer(const View& view) { return pointer(view.buffer, view.offset); }
+  std::string tensor_map(const View& view, std::array<std::int64_t, 2> extents, std::int64_t line_stride,
+                         std::array<std::uint32_t, 2> box);
+  std::string_view stored_type(BufferId buffer) const;
+
+  /// Defines a function for the kernel, and gives a call of it at `position`, its group and thread. An
+  /// operand whose stand-in is not empty takes that expression in place of its pointer. The schedule has no
+  /// splits.
+  std::string call(Kernel kernel, const KernelSchedule& schedule, std::string_view position,
+                   const std::vector<std::string>& stand_ins);
+
+  void add(std::string_view text) { part_.source += text; }
+  void constants(std::initializer_list<std::pair<std::string_view, std::int64_t>> values);
+  /// Defines `TAPE_INLINE heading { body }`.
+  void define(std::string_view heading, std::string_view body);
+
+  /// `last` is the text that defines run(). It should start with `warm(words, group)`, which prefetches the
+  /// small constants that the kernels read.
+  Part finish(std::string_view last, std::int64_t groups, int threads);
+
+ private:
+  const Block& block_;
+  Part part_;
+  std::string prefetches_;
+  int functions_ = 0;
+};
+
+/// Nothing if the kernel is empty, or needs several launches.
+std::optional<Part> kernel_part(const Kernel& kernel, const Block& block, const Target& target);
+
+/// A schedule in which a kernel with no inner axes takes point number `group`, at thread 0.
+KernelSchedule one_point_each(const Kernel& kernel);
+
+/// Whether the view visits consecutive elements in order, as `shape` is walked.
+bool is_flat(const View& view, const Sizes& shape, const SymbolValues& symbols);
+
+/// How the kernel uses one of its operands.
+struct OperandUse {
+  bool loaded = false;
+  bool stored = false;
+  bool subscripted = false;
+};
+OperandUse use_of(const Kernel& kernel, std::size_t operand);
+
+}  // namespace tape::cuda

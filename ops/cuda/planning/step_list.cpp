@@ -1,0 +1,96 @@
+#include "ops/cuda/planning/step_list.h"
+
+#include <algorithm>
+
+namespace tape::cuda {
+namespace {
+
+constexpr Bytes kSmallStepBytes = 8 << 20;
+/// How many steps a part tries to join, which keeps planning linear.
+constexpr std::size_t kJoinReach = 32;
+
+}  // namespace
+
+bool is_small(const Accesses& accesses, const Block& block) {
+  Bytes touched = 0;
+  for (const std::vector<BufferId>* set : {&accesses.reads, &accesses.writes}) {
+    for (const BufferId id : *set) {
+      const Buffer& buffer = block.buffers[id];
+      touched += std::min(kSmallStepBytes, bytes_of(buffer.type, evaluate(buffer.shape, block.symbols)));
+    }
+  }
+  return touched < kSmallStepBytes;
+}
+
+std::size_t StepList::earliest_step(const Work& work) {
+  std::size_t earliest = 0;
+  for (const std::uint32_t needed : tracker_.add(work.accesses, work.faults)) {
+    earliest = std::max(earliest, step_of_[needed] + 1);
+  }
+  return earliest;
+}
+
+void StepList::append(std::unique_ptr<Launcher> launcher, PartLauncher* parts, const Work& work) {
+  step_of_.push_back(planned_.steps.size());
+  planned_.steps.push_back({work.accesses, launcher->workspace(), 0, {}, work.command});
+  planned_.launchers.push_back(std::move(launcher));
+  traits_.push_back({work.faults, is_small(work.accesses, block_), work.background, work.streams});
+  parts_.push_back(parts);
+}
+
+void StepList::add(std::unique_ptr<Launcher> launcher, const Work& work) {
+  earliest_step(work);
+  append(std::move(launcher), nullptr, work);
+}
+
+void StepList::add(Part part, const Work& work) {
+  const bool small = is_small(work.accesses, block_);
+  const std::size_t count = parts_.size();
+  const std::size_t first = earliest_step(work);
+  // Large work stays where it is, so that its memory is not held for longer.
+  for (std::size_t step = first; in_graph_ && step < count; ++step) {
+    if (!small || step == first + kJoinReach) {
+      step = count - 1;
+    }
+    if (parts_[step] != nullptr && parts_[step]->has_room_for(part, target_)) {
+      parts_[step]->add(std::move(part));
+      add_to(planned_.steps[step].accesses, work.accesses);
+      traits_[step] = {traits_[step].faults || work.faults, traits_[step].small && small};
+      step_of_.push_back(step);
+      return;
+    }
+  }
+  auto launcher = std::make_unique<PartLauncher>(std::move(part));
+  PartLauncher* parts = launcher.get();
+  append(std::move(launcher), parts, work);
+}
+
+/// A launch of parts lets the next one start only once all before it have ended. A library makes no such
+/// promise.
+void StepList::let_parts_overlap() {
+  std::map<std::uint32_t, std::size_t> last_in_lane;
+  for (std::size_t index = 0; index < parts_.size(); ++index) {
+    const Step& step = planned_.steps[index];
+    const auto ahead = last_in_lane.find(step.lane);
+    if (parts_[index] != nullptr && ahead != last_in_lane.end() && step.waits.empty()) {
+      const std::vector<BufferId>& written = planned_.steps[ahead->second].accesses.writes;
+      parts_[index]->overlap([&](BufferId id) {
+        return block_.buffers[id].storage == BufferClass::Constant ||
+               (parts_[ahead->second] != nullptr && !std::ranges::binary_search(written, id));
+      });
+    }
+    last_in_lane[step.lane] = index;
+  }
+}
+
+PlannedSteps StepList::finish() {
+  if (in_graph_) {
+    assign_lanes(planned_.steps, traits_, block_.buffers, kLanes);
+  }
+  if (in_graph_ && target_.architecture >= 90) {
+    let_parts_overlap();
+  }
+  return std::move(planned_);
+}
+
+}  // namespace tape::cuda

@@ -1,0 +1,9 @@
+find_package(xtensor REQUIRED GLOBAL)
+
+tape_library(tape_reference reference/*.cpp)
+target_link_libraries(tape_reference PUBLIC tape_compiler PRIVATE Eigen3::Eigen xtensor)
+target_compile_definitions(tape_reference PRIVATE EIGEN_MPL2_ONLY)
+
+tape_library(tape_verify *.cpp fuzz/*.cpp)
+tape_embed(tape_verify fuzz/templates.txt report_page.html)
+target_link_libraries(tape_verify PUBLIC tape_devices tape_reference tape_vm nlohmann_json::nlohmann_json)

@@ -1,0 +1,207 @@
+#include "verify/isolate.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "ops/definitions/philox.h"
+
+namespace tape {
+namespace {
+
+Accesses visible_accesses(const Command& command) {
+  if (const auto* composite = std::get_if<Composite>(&command.operation)) {
+    return accesses_of(Composite{composite->kind, composite->inputs, composite->outputs, {}, 1, {}});
+  }
+  Accesses accesses = command.accesses;
+  if (const auto* matmul = std::get_if<Matmul>(&command.operation)) {
+    std::vector<BufferId> hidden =
+        matmul->prologue ? accesses_of(*matmul->prologue).writes : std::vector<BufferId>();
+    if (matmul->epilogue) {
+      hidden.push_back(matmul->product.buffer);
+    }
+    for (const BufferId id : hidden) {
+      std::erase(accesses.reads, id);
+      std::erase(accesses.writes, id);
+    }
+  }
+  return accesses;
+}
+
+void widen(Commands& commands) {
+  for (Command& command : commands) {
+    for (Kernel* kernel : kernels_of(command.operation)) {
+      for (Instruction& instruction : kernel->code) {
+        instruction.type = is_float(instruction.type) ? DType::F64 : instruction.type;
+      }
+    }
+    std::ranges::for_each(bodies_of(command.operation), [](Commands* body) { widen(*body); });
+  }
+}
+
+std::string symbol_input(std::size_t symbol) { return fmt::format("$s{}", symbol); }
+
+/// Scales the result of each function that back ends may round differently by what `factor` gives.
+void perturb(Commands& commands, const std::function<double()>& factor) {
+  for (Command& command : commands) {
+    for (Kernel* kernel : kernels_of(command.operation)) {
+      std::vector<ValueId> renumbered;
+      for (Instruction& each : std::exchange(kernel->code, {})) {
+        std::ranges::for_each(each.arguments, [&](ValueId& argument) { argument = renumbered[argument]; });
+        ValueId value = kernel->add(each);
+        const bool is_inexact = (each.opcode >= Opcode::Exp && each.opcode <= Opcode::Sigmoid) ||
+                                each.opcode == Opcode::Power || each.opcode == Opcode::Atan2;
+        if (is_inexact && each.type == DType::F64) {
+          const ValueId scale =
+              kernel->add({Opcode::Constant, DType::F64, {}, Scalar::of(DType::F64, factor()).bits});
+          value = kernel->add({Opcode::Multiply, DType::F64, {value, scale}});
+        }
+        renumbered.push_back(value);
+      }
+    }
+    std::ranges::for_each(bodies_of(command.operation), [&](Commands* body) { perturb(*body, factor); });
+  }
+}
+
+}  // namespace
+
+HostTensor poisoned(const Buffer& buffer, const SymbolValues& symbols) {
+  HostTensor tensor(buffer.type, evaluate(buffer.shape, symbols));
+  std::ranges::fill(tensor.mutable_bytes(), buffer.type == DType::Bool ? std::byte{1} : std::byte{0xff});
+  return tensor;
+}
+
+IsolatedCommand::IsolatedCommand(const Tape& whole, const Command& command, const SymbolValues& symbols)
+    : tape_{whole.symbols, {}, {}, {}}, visible_(visible_accesses(command)), symbols_(symbols) {
+  Function function{"$command", {}, {}, {}, {}};
+  std::vector<BufferId> all;
+  std::ranges::set_union(visible_.reads, visible_.writes, std::back_inserter(all));
+  for (const BufferId id : all) {
+    const Buffer& own = whole.buffers[id];
+    const bool written = std::ranges::binary_search(visible_.writes, id);
+    const BufferClass storage = !written                            ? BufferClass::Input
+                                : own.storage == BufferClass::State ? own.storage
+                                                                    : BufferClass::Output;
+    if (storage != BufferClass::State) {
+      (written ? function.outputs : function.inputs).push_back(tape_.buffers.size());
+    }
+    buffers_[id] = tape_.buffers.size();
+    tape_.buffers.push_back({name_of(id), storage, own.type, own.shape});
+  }
+  // An empty input gives each symbol its value.
+  for (SymbolId id = 0; id < symbols.size(); ++id) {
+    if (symbols[id] != kUnbound) {
+      function.inputs.push_back(tape_.buffers.size());
+      tape_.buffers.push_back(
+          {symbol_input(id), BufferClass::Input, DType::U8, {0, Size::symbol(id, whole.symbols[id])}});
+    }
+  }
+  function.commands = import_commands(whole, {command});
+  tape_.functions.push_back(std::move(function));
+}
+
+BufferId IsolatedCommand::import_buffer(const Tape& whole, BufferId id) {
+  if (buffers_.try_emplace(id, tape_.buffers.size()).second) {
+    tape_.buffers.push_back(whole.buffers[id]);
+  }
+  return buffers_.at(id);
+}
+
+Commands IsolatedCommand::import_commands(const Tape& whole, Commands commands) {
+  const auto import_location = [&](std::uint64_t id) {
+    tape_.locations.push_back(whole.locations[id]);
+    return static_cast<LocationId>(tape_.locations.size() - 1);
+  };
+  const std::function<void(Commands&)> relocate = [&](Commands& some) {
+    for (Command& command : some) {
+      command.location = import_location(command.location);
+      for (Kernel* kernel : kernels_of(command.operation)) {
+        for (Instruction& instruction : kernel->code) {
+          instruction.immediate = instruction.opcode == Opcode::Check ? import_location(instruction.immediate)
+                                                                      : instruction.immediate;
+        }
+      }
+      if (auto* call = std::get_if<Call>(&command.operation)) {
+        call->function = import_function(whole, call->function);
+      }
+      std::ranges::for_each(bodies_of(command.operation), [&](Commands* body) { relocate(*body); });
+    }
+  };
+  relocate(commands);
+  for (Command& command : commands) {
+    rename_buffers(command, [&](BufferId id) { return import_buffer(whole, id); });
+  }
+  return commands;
+}
+
+FunctionId IsolatedCommand::import_function(const Tape& whole, FunctionId id) {
+  if (!functions_.contains(id)) {
+    Function function = whole.functions[id];
+    function.internal = true;
+    function.requirements.clear();
+    for (std::vector<BufferId>* list : {&function.inputs, &function.outputs}) {
+      std::ranges::transform(*list, list->begin(),
+                             [&](BufferId buffer) { return import_buffer(whole, buffer); });
+    }
+    function.commands = import_commands(whole, std::move(function.commands));
+    functions_[id] = tape_.functions.size();
+    tape_.functions.push_back(std::move(function));
+  }
+  return functions_.at(id);
+}
+
+NamedTensors IsolatedCommand::arguments(const BufferValues& values) const {
+  NamedTensors tensors;
+  for (const std::vector<BufferId>* set : {&visible_.reads, &visible_.writes}) {
+    for (const BufferId id : *set) {
+      tensors.emplace(name_of(id), values.contains(id) ? values.at(id)
+                                                       : poisoned(tape_.buffers[buffers_.at(id)], symbols_));
+    }
+  }
+  for (SymbolId id = 0; id < symbols_.size(); ++id) {
+    if (symbols_[id] != kUnbound) {
+      tensors.emplace(symbol_input(id), HostTensor(DType::U8, {0, symbols_[id]}));
+    }
+  }
+  return tensors;
+}
+
+IsolatedCommand IsolatedCommand::widened(double jitter, std::uint64_t seed) const {
+  IsolatedCommand wide = *this;
+  for (Buffer& buffer : wide.tape_.buffers) {
+    buffer.type = is_float(buffer.type) ? DType::F64 : buffer.type;
+    buffer.fill.data = buffer.fill.data.converted(buffer.type);
+  }
+  std::uint64_t position = 0;
+  for (Function& function : wide.tape_.functions) {
+    widen(function.commands);
+    perturb(function.commands, [&] { return 1 + jitter * (2.0 * uniform_draw(seed, position++) - 1); });
+  }
+  return wide;
+}
+
+NamedTensors IsolatedCommand::run(Engine& engine, const NamedTensors& arguments) const {
+  struct Tidy {
+    TensorStore& store;
+    const NamedTensors& tensors;
+    ~Tidy() {
+      for (const auto& entry : tensors) {
+        if (store.find(entry.first) != nullptr) {
+          store.erase(entry.first);
+        }
+      }
+    }
+  } const tidy{engine.store(), arguments};
+  for (const auto& [name, tensor] : arguments) {
+    engine.store().write(name, tensor);
+  }
+  Program program(engine, tape_);
+  program.prepare(tape_.functions.size() - 1)->launch();
+  engine.synchronize();
+  NamedTensors results;
+  for (const BufferId id : visible_.writes) {
+    results.emplace(name_of(id), engine.store().read(name_of(id)));
+  }
+  return results;
+}
+
+}  // namespace tape

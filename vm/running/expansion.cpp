@@ -1,0 +1,131 @@
+#include "vm/running/expansion.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "ops/codegen/kernel_analysis.h"
+#include "ops/definitions/composites.h"
+#include "vm/planning/symbols.h"
+#include "vm/validation/validator.h"
+
+namespace tape {
+namespace {
+
+class Expander {
+ public:
+  Expander(const Engine& engine, const Tape& tape, const SymbolValues& symbols, const ExpansionRules& rules)
+      : engine_(engine), tape_(tape), symbols_(symbols), rules_(rules) {}
+
+  Expansion run(FunctionId function) {
+    result_.buffers = tape_.buffers;
+    const auto twin = std::ranges::find(tape_.functions, function, &Function::stands_for);
+    const bool has_twin = engine_.communicator() && twin != tape_.functions.end();
+    result_.commands = expanded((has_twin ? *twin : tape_.functions[function]).commands);
+    return std::move(result_);
+  }
+
+ private:
+  Commands expanded(const Commands& commands) {
+    Commands result;
+    for (Command command : commands) {
+      with_context(to_string(tape_.locations[command.location]),
+                   [&] { check_sizes(command, tape_, symbols_); });
+
+      result_.can_fault = result_.can_fault || can_fault(command.operation);
+      for (Kernel* kernel : kernels_of(command.operation)) {
+        for (Instruction& instruction : kernel->code) {
+          if (instruction.opcode == Opcode::Check) {
+            instruction.immediate = rules_.site_of(static_cast<LocationId>(instruction.immediate));
+          }
+        }
+      }
+      if (auto* composite = std::get_if<Composite>(&command.operation)) {
+        const Commands fallback = std::exchange(composite->fallback, {});
+        std::ranges::move(stays(*composite, command) ? Commands{Command::of(*composite, command.location)}
+                                                     : expanded(fallback),
+                          std::back_inserter(result));
+        continue;
+      }
+      for (Commands* body : bodies_of(command.operation)) {
+        *body = expanded(*body);
+      }
+      auto* call = std::get_if<Call>(&command.operation);
+      if (call != nullptr && !runs_as_user_kernel(*call)) {
+        std::ranges::move(expanded(*call), std::back_inserter(result));
+      } else {
+        command.accesses = accesses_of(command.operation);
+        result.push_back(std::move(command));
+      }
+    }
+    return result;
+  }
+
+  bool stays(const Composite& composite, const Command& command) {
+    if (!is_collective(composite.kind)) {
+      return rules_.stays(composite);
+    }
+    if (!engine_.communicator()) {
+      return false;
+    }
+    const int ranks = engine_.communicator()->ranks();
+    if ((composite.kind == CompositeKind::Broadcast &&
+         (composite.numbers[0] < 0 || composite.numbers[0] >= ranks)) ||
+        (composite.kind == CompositeKind::AllGather &&
+         composite.outputs[0].shape[0].evaluate(symbols_) != ranks)) {
+      fail(ErrorCode::BadInput, "{}: this {} does not suit {} ranks",
+           to_string(tape_.locations[command.location]), name_of(composite.kind), ranks);
+    }
+    result_.has_collectives = true;
+    return true;
+  }
+
+  /// If so, the call now names its launch.
+  bool runs_as_user_kernel(Call& call) {
+    const RegisteredKernel* registered = engine_.registered_kernel(tape_.functions[call.function].kernel);
+    if (registered != nullptr) {
+      check_requirements(tape_, tape_.functions[call.function], symbols_);
+      call.function = static_cast<FunctionId>(result_.user_launches.size());
+      result_.user_launches.push_back(
+          {registered->kernel, registered->plan(evaluate(tape_.buffers[call.outputs[0]].shape, symbols_))});
+    }
+    return registered != nullptr;
+  }
+
+  Commands expanded(const Call& call) {
+    const Function& callee = tape_.functions[call.function];
+    check_requirements(tape_, callee, symbols_);
+    std::map<BufferId, BufferId> renamed;
+    for (std::size_t index = 0; index < call.inputs.size(); ++index) {
+      renamed[callee.inputs[index]] = call.inputs[index];
+    }
+    for (std::size_t index = 0; index < call.outputs.size(); ++index) {
+      renamed[callee.outputs[index]] = call.outputs[index];
+    }
+    std::vector<Buffer>& buffers = result_.buffers;
+    Commands commands = expanded(callee.commands);
+    for (Command& command : commands) {
+      rename_buffers(command, [&](BufferId id) {
+        if (buffers[id].storage == BufferClass::Temporary && renamed.try_emplace(id, buffers.size()).second) {
+          buffers.push_back(Buffer(buffers[id]));
+        }
+        return renamed.contains(id) ? renamed[id] : id;
+      });
+    }
+    return commands;
+  }
+
+  const Engine& engine_;
+  const Tape& tape_;
+  const SymbolValues& symbols_;
+  const ExpansionRules& rules_;
+  Expansion result_;
+};
+
+}  // namespace
+
+Expansion expand(const Engine& engine, const Tape& tape, FunctionId function, const SymbolValues& symbols,
+                 const ExpansionRules& rules) {
+  return Expander(engine, tape, symbols, rules).run(function);
+}
+
+}  // namespace tape

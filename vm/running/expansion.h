@@ -1,0 +1,29 @@
+// A function as a device sees it: its sizes checked, and its calls replaced by what they call.
+#pragma once
+
+#include "vm/running/engine.h"
+
+namespace tape {
+
+struct Expansion {
+  /// The tape's, and then callees' temporaries.
+  std::vector<Buffer> buffers;
+  /// A Call that remains runs a user's kernel, and its `function` is an index into `user_launches`.
+  Commands commands;
+  std::vector<UserLaunch> user_launches;
+  bool can_fault = false;
+  bool has_collectives = false;
+};
+
+struct ExpansionRules {
+  /// A composite that does not stay is replaced by its fallback. A collective stays if the engine has ranks.
+  std::function<bool(const Composite&)> stays;
+  /// Gives the new immediate of a Check at a location.
+  std::function<std::uint64_t(LocationId)> site_of;
+};
+
+/// `tape` must be valid. On an engine with ranks, a function that stands for this one is taken instead.
+Expansion expand(const Engine& engine, const Tape& tape, FunctionId function, const SymbolValues& symbols,
+                 const ExpansionRules& rules);
+
+}  // namespace tape

@@ -1,0 +1,86 @@
+// A tape loaded on an engine. Its inputs, outputs, weights and state are the engine's tensors of the
+// same names, so tapes on one engine share them.
+#pragma once
+
+#include <list>
+
+#include "vm/running/prepared_function.h"
+
+namespace tape {
+
+/// What a program's plans keep alive.
+struct LoadedTape {
+  Tape tape;
+  /// The constants that have no name.
+  std::map<BufferId, DeviceTensor> literals;
+};
+
+/// The tensor that a constant or state now is. Throws if it is gone, or has another type or shape.
+const DeviceTensor& persistent_tensor(Engine& engine, const LoadedTape& loaded, BufferId id);
+
+/// One function, ready to replay for one set of input shapes.
+class Plan {
+ public:
+  Plan(Engine& engine, std::shared_ptr<const LoadedTape> loaded, FunctionId function, SymbolValues symbols);
+
+  FunctionId function() const { return function_; }
+  const SymbolValues& symbols() const { return symbols_; }
+  const PreparedFunction& prepared() const { return prepared_; }
+
+  /// Makes the outputs, and finds every tensor again if any has been replaced. Throws if one is gone
+  /// or has another type or shape.
+  Rebinding refresh();
+  void upload();
+
+  /// Starts a run. Unless the engine's tensors have been replaced, this allocates nothing and looks up
+  /// no name. Engine::synchronize() reports faults.
+  void launch();
+  std::vector<PreparedFunction::Timing> profile();
+
+ private:
+  const DeviceTensor& tensor_for(BufferId id) const;
+  void check_overlaps() const;
+
+  Engine& engine_;
+  std::shared_ptr<const LoadedTape> loaded_;
+  FunctionId function_;
+  SymbolValues symbols_;
+  PreparedFunction prepared_;
+  std::uint64_t layout_version_ = 0;
+  /// The address of each external buffer, then the arena's.
+  std::vector<void*> bound_;
+};
+
+class Program {
+ public:
+  /// Validates the tape, and gives a first value to each constant and state: from `weights` if it has
+  /// that name; otherwise the engine's tensor of that name is kept; otherwise from the tape.
+  Program(Engine& engine, Tape tape, const NamedTensors& weights = {});
+
+  const Tape& tape() const { return loaded_->tape; }
+  std::shared_ptr<const LoadedTape> loaded() const { return loaded_; }
+
+  SymbolValues symbols_now(FunctionId function) const;
+  /// The plan for the shapes that the function's inputs now have. Recent plans are kept.
+  std::shared_ptr<Plan> prepare(FunctionId function);
+
+  /// Writes the inputs, converting their types where the values fit.
+  void write_inputs(FunctionId function, const NamedTensors& inputs);
+  NamedTensors read_outputs(FunctionId function);
+  /// Writes the inputs, runs, waits and reads the outputs.
+  NamedTensors run(FunctionId function, const NamedTensors& inputs);
+
+  /// Every named constant and state.
+  NamedTensors read_persistent();
+  /// The tape with the data of its unnamed constants, so that it can be loaded again beside those tensors.
+  Tape tape_to_reload() const;
+
+ private:
+  Engine& engine_;
+  std::shared_ptr<LoadedTape> loaded_;
+  /// The most recently used comes first.
+  std::list<std::shared_ptr<Plan>> plans_;
+  std::uint64_t plans_version_ = 0;
+};
+
+}  // namespace tape
