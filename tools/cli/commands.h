@@ -29,6 +29,7 @@ struct Options {
   double timeout = 0;
 
   std::string weights;
+  bool partial = false;
   bool no_weights = false;
   std::string config;
   Strings settings;
@@ -61,6 +62,8 @@ struct Options {
   bool ring = false;
   bool force_collectives = false;
   bool dot = false;
+  bool show_kernels = false;
+  std::string gpu;
 };
 
 ExitCode compile_command(const Options& options);

@@ -77,6 +77,7 @@ class CommandLine {
     app.add_option("--weights", options_.weights,
                    "A tensor file, checkpoint or model folder with weights by name")
         ->type_name("PATH");
+    app.add_flag("--partial", options_.partial, "Load the weights whose names match, and report the rest");
   }
 
   void add_source_flags(CLI::App& app) {
@@ -238,6 +239,10 @@ class CommandLine {
         command("inspect", "List a tape's functions, tensors, commands and memory", inspect_command);
     inspect.add_option("FUNCTION", options_.function, "Only this function")->type_name("");
     inspect.add_flag("--dot", options_.dot, "Draw the commands as a Graphviz graph");
+    inspect.add_flag("--kernels", options_.show_kernels,
+                     "Show what runs each command, and why faster candidates declined");
+    inspect.add_option("--gpu", options_.gpu, "Plan for a GPU that is not present, such as sm_86")
+        ->type_name("NAME");
     add_dimensions(inspect, "A dimension's size for the memory figures (default: its bound)");
 
     command("devices", "List what can run here, and why the rest cannot", devices_command, nullptr);
