@@ -81,6 +81,24 @@ class Printer {
                      start, end, step));
   }
 
+  /// A loop over `name` from `start + part` to `end`, whose turns the threads of a row take in rotation.
+  /// `end` may differ between rows, and `bound`, which is no less, does not.
+  void strided_loop(const std::string& name, const std::string& start, const std::string& end,
+                    const std::string& bound, const std::string& step, const std::function<void()>& body) {
+    if (!dialect_.needs_uniform_loops()) {
+      open_loop(name, start.empty() ? "part" : start + " + part", end, step, 4);
+      body();
+      close();
+      return;
+    }
+    open_loop(name + "_base", start.empty() ? "0" : start, bound, step, 4);
+    define_index(name, name + "_base + part");
+    open(fmt::format("if ({} < {})", name, end));
+    body();
+    close();
+    close();
+  }
+
   /// The arrays that such a loop indexes stay in registers only if it is unrolled.
   void fixed_loop(const std::string& name, int count, const std::function<void()>& body) {
     if (!dialect_.loop_constant(name, 0)) {
@@ -368,11 +386,16 @@ class Printer {
     }
   }
 
+  std::string vectors_in_row() {
+    return fmt::format("({} / {})", index(product_of(kernel_.inner)),
+                       schedule_.along_rows ? schedule_.vector : 1);
+  }
+
   std::string vectors_to_visit(const Pass& pass) {
-    const int vector = schedule_.along_rows ? schedule_.vector : 1;
     if (!pass.limit || has_lanes(*pass.limit)) {
-      return fmt::format("({} / {})", index(product_of(kernel_.inner)), vector);
+      return vectors_in_row();
     }
+    const int vector = schedule_.along_rows ? schedule_.vector : 1;
     const std::string most =
         dialect_.call(Opcode::Minimum, DType::I64, {name(*pass.limit), number(kernel_.inner[0], DType::I64)});
     const std::string elements = dialect_.call(Opcode::Maximum, DType::I64, {most, number(0, DType::I64)});
@@ -386,14 +409,13 @@ class Printer {
     const int threads = schedule_.row_threads;
     const std::string count = vectors_to_visit(pass);
     std::vector<ValueId> values = pass.element_values;
-    const auto visit_and_close = [&] {
+    const auto visit = [&] {
       define_positions(kernel_.inner, kernel_.outer.size(), "element");
       instructions(values);
       for (const ValueId reduction : pass.reductions) {
         for_lanes(has_lanes(reduction) || (schedule_.along_rows && schedule_.vector > 1),
                   combined(reduction, name(kernel_.code[reduction].arguments[0])));
       }
-      close();
     };
     if (schedule_.held > 0) {
       std::erase_if(values, [&](ValueId value) { return computed_[value]; });
@@ -408,17 +430,17 @@ class Printer {
       fixed_loop("visit", schedule_.held, [&] {
         define_index("element", fmt::format("visit * {} + part", threads));
         open(exact ? "" : fmt::format("if (element < {})", count));
-        visit_and_close();
+        visit();
+        close();
       });
       return;
     }
     if (schedule_.splits > 1) {
-      open_loop("element", fmt::format("split * {} + part", threads), count,
-                fmt::format("{} * {}", splits(), threads), 4);
+      strided_loop("element", fmt::format("split * {}", threads), count, vectors_in_row(),
+                   fmt::format("{} * {}", splits(), threads), visit);
     } else {
-      open_loop("element", "part", count, std::to_string(threads), 4);
+      strided_loop("element", "", count, vectors_in_row(), std::to_string(threads), visit);
     }
-    visit_and_close();
   }
 
   std::string partial_offset(ValueId reduction, const std::string& split) {
@@ -435,13 +457,13 @@ class Printer {
   }
 
   void gather_partials(const Pass& pass) {
-    open_loop("other", "part", splits(), std::to_string(schedule_.row_threads), 4);
-    for (const ValueId reduction : pass.reductions) {
-      const std::string partial = dialect_.load(compute_type(type_of(reduction)), partials(reduction),
-                                                partial_offset(reduction, "other"));
-      for_lanes(has_lanes(reduction), combined(reduction, partial));
-    }
-    close();
+    strided_loop("other", "", splits(), splits(), std::to_string(schedule_.row_threads), [&] {
+      for (const ValueId reduction : pass.reductions) {
+        const std::string partial = dialect_.load(compute_type(type_of(reduction)), partials(reduction),
+                                                  partial_offset(reduction, "other"));
+        for_lanes(has_lanes(reduction), combined(reduction, partial));
+      }
+    });
   }
 
   const Kernel& kernel_;

@@ -59,6 +59,8 @@ class Dialect {
   virtual std::string unroll(int times) const = 0;
   /// In a language that cannot unroll, what defines the constant `name` in each copy of a loop's body.
   virtual std::optional<std::string> loop_constant(Text /*name*/, int /*value*/) const { return {}; }
+  /// Whether all threads of a group must take a loop the same number of times.
+  virtual bool needs_uniform_loops() const { return false; }
   /// Compares two U64 values.
   virtual std::string below(Text value, Text limit) const { return value + " < " + limit; }
 };

@@ -97,6 +97,10 @@ class OpenClDialect final : public portable::PortableDialect {
     return fmt::format("#pragma unroll {}", unrolls() ? times : 1);
   }
 
+  /// A driver for CPUs turns a group's threads into loops of its own. PoCL's optimiser then takes some trip
+  /// counts that differ by thread for uniform, and gives every thread the last one's.
+  bool needs_uniform_loops() const override { return !unrolls(); }
+
   std::string declare_quad(DType type, Text name) const override { return value_type(type) + "4 " + name; }
   std::string quad(DType type, Text values) const override {
     return fmt::format("({}4)({})", value_type(type), values);

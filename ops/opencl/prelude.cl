@@ -95,7 +95,10 @@ INLINE $Value fmod_Integer($Value a, $Value b) { return b == 0 || ($signed && b 
 INLINE $Value pow_Integer($Value a, $Value b) {
   if (b < 0) return abs_$type(a) != 1 ? 0 : (b & 1) ? a : 1;
   $Value result = 1;
-  for (; b != 0; b >>= 1, a = multiply_$type(a, a)) result = (b & 1) ? multiply_$type(result, a) : result;
+  // The trip count is the same for every thread, as drivers for CPUs need.
+  for (int bit = 0; bit < $bits; ++bit, b >>= 1, a = multiply_$type(a, a)) {
+    result = (b & 1) ? multiply_$type(result, a) : result;
+  }
   return result;
 }
 
