@@ -12,6 +12,7 @@ set(TAPE_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes
 include(GNUInstallDirs)
 include(cmake/settings.cmake)
 include(cmake/embed.cmake)
+include(cmake/catalog.cmake)
 
 add_subdirectory(base)
 add_subdirectory(schema)

@@ -2,40 +2,15 @@
 
 #include <fmt/core.h>
 
-#include <array>
+#include <algorithm>
 #include <cstring>
 
 namespace tape {
-namespace {
-
-constexpr std::array<std::string_view, kDTypeCount> kDTypeNames = {
-    "f64", "f32", "f16", "bf16", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "bool"};
-
-}  // namespace
-
-std::string_view name_of(DType type) { return kDTypeNames.at(static_cast<std::size_t>(type)); }
 
 std::optional<DType> dtype_named(std::string_view name) {
-  for (std::size_t index = 0; index < kDTypeNames.size(); ++index) {
-    if (kDTypeNames[index] == name) {
-      return static_cast<DType>(index);
-    }
-  }
-  return std::nullopt;
-}
-
-Bytes bytes_of(DType type) {
-  return visit_dtype(type, [](auto stored) { return static_cast<Bytes>(sizeof stored); });
-}
-
-double epsilon_of(DType type) {
-  switch (type) {
-    case DType::F64: return 0x1p-52;
-    case DType::F32: return 0x1p-23;
-    case DType::F16: return 0x1p-10;
-    case DType::BF16: return 0x1p-7;
-    default: return 0;
-  }
+  const auto* found = std::ranges::find(kDTypeTraits, name, &DTypeTraits::name);
+  return found == kDTypeTraits.end() ? std::nullopt
+                                     : std::optional(static_cast<DType>(found - kDTypeTraits.begin()));
 }
 
 Half::Half(float value) {

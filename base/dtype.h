@@ -1,6 +1,7 @@
 // Element types, and single values of them with the conversion rules that every back end follows.
 #pragma once
 
+#include <array>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
@@ -15,23 +16,50 @@ namespace tape {
 using Bytes = std::int64_t;
 
 enum class DType : std::uint8_t { F64, F32, F16, BF16, I8, I16, I32, I64, U8, U16, U32, U64, Bool };
-inline constexpr int kDTypeCount = 13;
 
-std::string_view name_of(DType type);
+enum class DTypeKind : std::uint8_t { Float, Signed, Unsigned, Bool };
+
+struct DTypeTraits {
+  std::string_view name;
+  DTypeKind kind;
+  Bytes bytes;
+  /// The type in which its values are computed.
+  DType compute;
+  /// For a float, the distance from 1 to the next value.
+  double epsilon = 0;
+};
+
+/// By DType.
+inline constexpr auto kDTypeTraits = std::to_array<DTypeTraits>({
+    {"f64", DTypeKind::Float, 8, DType::F64, 0x1p-52},
+    {"f32", DTypeKind::Float, 4, DType::F32, 0x1p-23},
+    {"f16", DTypeKind::Float, 2, DType::F32, 0x1p-10},
+    {"bf16", DTypeKind::Float, 2, DType::F32, 0x1p-7},
+    {"i8", DTypeKind::Signed, 1, DType::I8},
+    {"i16", DTypeKind::Signed, 2, DType::I16},
+    {"i32", DTypeKind::Signed, 4, DType::I32},
+    {"i64", DTypeKind::Signed, 8, DType::I64},
+    {"u8", DTypeKind::Unsigned, 1, DType::U8},
+    {"u16", DTypeKind::Unsigned, 2, DType::U16},
+    {"u32", DTypeKind::Unsigned, 4, DType::U32},
+    {"u64", DTypeKind::Unsigned, 8, DType::U64},
+    {"bool", DTypeKind::Bool, 1, DType::Bool},
+});
+inline constexpr int kDTypeCount = static_cast<int>(kDTypeTraits.size());
+
+constexpr const DTypeTraits& traits_of(DType type) { return kDTypeTraits.at(static_cast<std::size_t>(type)); }
 std::optional<DType> dtype_named(std::string_view name);
-Bytes bytes_of(DType type);
 
-constexpr bool is_float(DType type) { return type <= DType::BF16; }
-constexpr bool is_narrow_float(DType type) { return type == DType::F16 || type == DType::BF16; }
-constexpr bool is_signed_integer(DType type) { return type >= DType::I8 && type <= DType::I64; }
-constexpr bool is_unsigned_integer(DType type) { return type >= DType::U8 && type <= DType::U64; }
+constexpr std::string_view name_of(DType type) { return traits_of(type).name; }
+constexpr Bytes bytes_of(DType type) { return traits_of(type).bytes; }
+constexpr DType compute_type(DType type) { return traits_of(type).compute; }
+constexpr double epsilon_of(DType type) { return traits_of(type).epsilon; }
+
+constexpr bool is_float(DType type) { return traits_of(type).kind == DTypeKind::Float; }
+constexpr bool is_narrow_float(DType type) { return is_float(type) && compute_type(type) != type; }
+constexpr bool is_signed_integer(DType type) { return traits_of(type).kind == DTypeKind::Signed; }
+constexpr bool is_unsigned_integer(DType type) { return traits_of(type).kind == DTypeKind::Unsigned; }
 constexpr bool is_integer(DType type) { return is_signed_integer(type) || is_unsigned_integer(type); }
-
-/// The type in which values of `type` are computed.
-constexpr DType compute_type(DType type) { return is_narrow_float(type) ? DType::F32 : type; }
-
-/// The distance from 1 to the next value of a float type.
-double epsilon_of(DType type);
 
 /// Storage for the narrow floats. Narrowing rounds to nearest, with ties to even.
 struct Half {

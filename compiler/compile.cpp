@@ -55,6 +55,7 @@ class TapeBuilder {
     tape_.symbols = model.symbols;
     tape_.locations = model.locations;
     tape_.buffers = model.variables;
+    tape_.metadata = model.metadata;
     const NamedTensors weights = match_weights(tape_.buffers, options.weights);
     for (Buffer& variable : tape_.buffers) {
       variable.storage = BufferClass::Constant;

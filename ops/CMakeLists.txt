@@ -1,6 +1,7 @@
 find_package(Eigen3 3.4 REQUIRED GLOBAL)
 
-tape_library(tape_ops *.cpp codegen/*.cpp collectives/*.cpp definitions/*.cpp)
+tape_library(tape_ops *.cpp codegen/*.cpp collectives/*.cpp definitions/*.cpp definitions/composites/*.cpp)
+tape_catalog(tape_ops definitions/composites op_definitions)
 target_link_libraries(tape_ops PUBLIC tape_schema PRIVATE ${CMAKE_DL_LIBS})
 
 add_subdirectory(cpu)

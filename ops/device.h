@@ -7,6 +7,7 @@
 #include <memory>
 #include <span>
 
+#include "ops/kernel_choice.h"
 #include "schema/tape.h"
 
 namespace tape {
@@ -101,6 +102,7 @@ class Resident;
 struct ModuleCode;
 struct RingFunction;
 struct UserLaunch;
+struct WeightPacking;
 
 /// A straight run of validated commands whose views have been checked under `symbols`.
 struct Block {
@@ -138,6 +140,8 @@ struct Bindings {
   bool joined = false;
   /// A device that works inside launch() ends early once this is set.
   const std::atomic<bool>* cancelled = nullptr;
+  /// By Executable::packings(). Where this is empty or has no memory, the weight must be read as it is.
+  std::span<const Placement> packed = {};
 };
 
 /// What following a change of placements took, from least to most.
@@ -148,6 +152,8 @@ class Executable {
  public:
   virtual ~Executable() = default;
   virtual std::span<const Step> steps() const = 0;
+  /// The weights that it would rather read in a layout of its own. See ops/weight_packing.h.
+  virtual std::vector<const WeightPacking*> packings() const { return {}; }
   /// Says where everything lies. It may be called again when that changes.
   virtual Rebinding bind(const Bindings& bindings) = 0;
   /// Does ahead of time what the first launch would do.
@@ -190,9 +196,10 @@ double microseconds_of(const Work& work) {
   return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
 }
 
-class Device {
+/// supports() is asked only about a composite that agrees with its definition, in layout and requirements
+/// too. Its views may be empty.
+class Device : public KernelChooser {
  public:
-  virtual ~Device() = default;
   virtual const DeviceInfo& info() const = 0;
 
   /// Another device on the same hardware, with its own order of work. They may share memory.
@@ -220,9 +227,6 @@ class Device {
   virtual void synchronize() = 0;
 
   // A back end may lack these.
-
-  /// Whether a block may hold this composite. `block` gives the buffers and symbols.
-  virtual bool supports(const Composite& /*composite*/, const Block& /*block*/) { return false; }
 
   /// One executable for all of `flow`, whose runs are bound, that never waits for the host. It has no steps
   /// and needs no binding.

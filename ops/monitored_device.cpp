@@ -32,6 +32,10 @@ class MonitoredExecutable final : public Executable {
       : inner_(std::move(inner)), monitor_(monitor), number_(number) {}
 
   std::span<const Step> steps() const override { return inner_->steps(); }
+  /// Under a memory limit, a copy could take the room that a later tensor needs.
+  std::vector<const WeightPacking*> packings() const override {
+    return monitor_.memory_limit > 0 ? std::vector<const WeightPacking*>() : inner_->packings();
+  }
   void* native_handle() const override { return inner_->native_handle(); }
   void upload() override { inner_->upload(); }
   std::vector<double> profile() override { return inner_->profile(); }
@@ -123,9 +127,11 @@ class MonitoredDevice final : public Device {
 
   bool supports(const Composite& composite, const Block& block) override {
     const bool whole = inner_->supports(composite, block);
-    report(*monitor_, "{}: {}", name_of(composite.kind), whole ? "library" : "fallback");
+    report(*monitor_, "{}: {}", composite.name, whole ? "library" : "fallback");
     return whole;
   }
+
+  std::vector<KernelChoice> explain(const Block& block) override { return inner_->explain(block); }
 
   std::unique_ptr<Executable> prepare(const Block& block) override {
     report(*monitor_, "prepare block {}: {} commands", blocks_, block.commands.size());

@@ -41,22 +41,25 @@ std::string_view name_of(FillKind kind) {
   return kNames.at(static_cast<std::size_t>(kind));
 }
 
-std::string_view name_of(CompositeKind kind) {
-  constexpr std::array<std::string_view, 8> kNames = {"convolution",
-                                                      "convolution_input_gradient",
-                                                      "convolution_weight_gradient",
-                                                      "attention",
-                                                      "attention_gradient",
-                                                      "all_reduce",
-                                                      "broadcast",
-                                                      "all_gather"};
-  return kNames.at(static_cast<std::size_t>(kind));
-}
-
 std::string_view name_of(const Operation& operation) {
   constexpr std::array<std::string_view, std::variant_size_v<Operation>> kNames = {
       "kernel", "matmul", "if", "while", "call", "composite"};
   return kNames.at(operation.index());
+}
+
+bool is_dense(const View& view) {
+  const Sizes dense = row_major_strides(view.shape);
+  for (std::size_t axis = 0; axis < dense.size(); ++axis) {
+    if (view.shape[axis] != 1 && view.strides[axis] != dense[axis]) {
+      return false;
+    }
+  }
+  return true;
+}
+
+bool is_dense(const View& view, const SymbolValues& symbols) {
+  return is_dense(
+      {view.buffer, 0, sizes_of(evaluate(view.shape, symbols)), sizes_of(evaluate(view.strides, symbols))});
 }
 
 ValueId Kernel::add(Instruction instruction) {

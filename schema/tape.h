@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/host_tensor.h"
 #include "base/size.h"
+#include "schema/attributes.h"
 #include "schema/opcode.h"
 
 namespace tape {
@@ -38,6 +39,17 @@ struct Fill {
   std::uint64_t position = 0;
   double scale = 1;
   double shift = 0;
+  /// What a file gave as the checksum of `data`. It is compared when the data is first used.
+  std::optional<std::uint64_t> checksum = {};
+  /// Of a draw: an index along the first axis where it is 0 instead, as an embedding's padding is.
+  std::optional<std::uint64_t> zero_row = {};
+};
+
+struct TensorType {
+  DType type = DType::F32;
+  Sizes shape;
+
+  auto operator<=>(const TensorType&) const = default;
 };
 
 struct Buffer {
@@ -64,6 +76,10 @@ struct View {
   }
   auto operator<=>(const View&) const = default;
 };
+
+/// Whether the elements lie side by side in row-major order: for any values of the symbols, or for these.
+bool is_dense(const View& view);
+bool is_dense(const View& view, const SymbolValues& symbols);
 
 struct Instruction {
   Opcode opcode = Opcode::Constant;
@@ -120,26 +136,13 @@ struct Call {
   std::vector<BufferId> outputs;
 };
 
-enum class CompositeKind : std::uint8_t {
-  Convolution,
-  ConvolutionInputGradient,
-  ConvolutionWeightGradient,
-  Attention,
-  AttentionGradient,
-  AllReduce,
-  Broadcast,
-  AllGather
-};
-
-std::string_view name_of(CompositeKind kind);
-
+/// An op that a device may run whole. ops/definitions/composites says what each name means.
 struct Composite {
-  CompositeKind kind;
+  std::string name;
   std::vector<View> inputs;
   std::vector<View> outputs;
-  std::vector<std::int64_t> numbers;
-  double scale;
-  Commands fallback;
+  Attributes attributes = {};
+  Commands fallback = {};
 };
 
 using Operation = std::variant<Kernel, Matmul, If, While, Call, Composite>;
@@ -183,6 +186,8 @@ struct Tape {
   std::vector<Location> locations;
   std::vector<Buffer> buffers;
   std::vector<Function> functions;
+  /// Text for hosts and tools. Nothing that runs depends on it.
+  std::map<std::string, std::string> metadata = {};
 
   /// Those that are not internal.
   std::vector<FunctionId> exported_functions() const;

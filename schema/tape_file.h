@@ -7,7 +7,7 @@
 
 namespace tape {
 
-inline constexpr std::uint32_t kFormatVersion = 1;
+inline constexpr std::uint32_t kFormatVersion = 2;
 inline constexpr std::uint64_t kWeightAlignment = 256;
 
 bool looks_like_tape(std::span<const std::byte> file);

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "schema/tape_file.h"
+#include "schema/upgrade.h"
 #include "tape_generated.h"
 
 namespace tape {
@@ -30,8 +31,8 @@ To checked_enum(From value, std::string_view what) {
 
 class ProgramReader {
  public:
-  ProgramReader(SharedBytes weights, std::size_t program_bytes)
-      : weights_(std::move(weights)), allowance_(program_bytes * kMaxExpansion) {}
+  ProgramReader(std::uint32_t version, SharedBytes weights, std::size_t program_bytes)
+      : version_(version), weights_(std::move(weights)), allowance_(program_bytes * kMaxExpansion) {}
 
   Tape read(const format::Program& program) {
     Tape tape;
@@ -45,6 +46,11 @@ class ProgramReader {
     tape.locations = list<Location>(program.locations());
     tape.buffers = list<Buffer>(program.buffers());
     tape.functions = list<Function>(program.functions());
+    for (auto& [name, value] : list<std::pair<std::string, std::string>>(program.metadata())) {
+      if (!tape.metadata.try_emplace(name, std::move(value)).second) {
+        fail(ErrorCode::BadTape, "the metadata {} is given twice", quote(name));
+      }
+    }
     return tape;
   }
 
@@ -112,6 +118,10 @@ class ProgramReader {
     return Size::symbol(static_cast<SymbolId>(node.left()), symbols[node.left()]);
   }
 
+  std::pair<std::string, std::string> read(const format::Metadata& entry) {
+    return {text(entry.name()), text(entry.text())};
+  }
+
   Location read(const format::Location& location) {
     return {text(location.file()), location.line(), location.column(), text(location.op())};
   }
@@ -167,18 +177,41 @@ class ProgramReader {
     return kernel == nullptr ? std::nullopt : std::optional(read(*kernel));
   }
 
+  std::pair<std::string, Attribute> read(const format::Attribute& stored) {
+    std::string name = text(stored.name());
+    const Sizes integers = sizes(stored.sizes());
+    switch (checked_enum<format::AttributeKind>(stored.kind(), "kind of attribute")) {
+      case format::AttributeKind::Integers: return {name, integers};
+      case format::AttributeKind::Real: return {name, stored.real()};
+      case format::AttributeKind::Text: return {name, text(stored.text())};
+      case format::AttributeKind::Integer: break;
+    }
+    if (integers.size() != 1) {
+      fail(ErrorCode::BadTape, "the attribute {} must hold one integer", quote(name));
+    }
+    return {name, integers[0]};
+  }
+
   Composite read(const format::Composite& stored) {
-    Composite composite{checked_enum<CompositeKind>(stored.kind(), "composite"),
+    Composite composite{text(stored.name()),
                         list<View>(stored.inputs()),
                         list<View>(stored.outputs()),
                         {},
-                        stored.scale(),
                         list<Command>(stored.fallback())};
-    if (stored.numbers() != nullptr && stored.numbers()->size() > 0) {
-      spend(stored.numbers()->size());
-      composite.numbers.resize(stored.numbers()->size());
-      std::memcpy(composite.numbers.data(), stored.numbers()->Data(),
-                  composite.numbers.size() * sizeof(std::int64_t));
+    if (version_ == 1) {
+      // The verifier does not check the alignment of a vector's elements.
+      std::vector<std::int64_t> settings(stored.numbers() == nullptr ? 0 : stored.numbers()->size());
+      if (!settings.empty()) {
+        std::memcpy(settings.data(), stored.numbers()->Data(), settings.size() * sizeof(std::int64_t));
+      }
+      composite.name = version_1_name(static_cast<std::uint8_t>(stored.kind()));
+      upgrade_version_1(composite, settings, stored.scale());
+    }
+    for (auto& [name, value] : list<std::pair<std::string, Attribute>>(stored.attributes())) {
+      if (composite.attributes.has(name)) {
+        fail(ErrorCode::BadTape, "the attribute {} is given twice", quote(name));
+      }
+      composite.attributes.set(std::move(name), std::move(value));
     }
     return composite;
   }
@@ -227,6 +260,7 @@ class ProgramReader {
             function.stands_for()};
   }
 
+  std::uint32_t version_;
   SharedBytes weights_;
   std::size_t allowance_;
   Sizes sizes_;
@@ -292,7 +326,8 @@ Tape decode_tape(const SharedBytes& file) {
     fail(ErrorCode::BadTape, "the tape's program is malformed, or nested too deeply");
   }
   try {
-    ProgramReader reader({file.owner, file.bytes.subspan(root.header()->weights_offset())}, program.size());
+    ProgramReader reader(root.header()->version(),
+                         {file.owner, file.bytes.subspan(root.header()->weights_offset())}, program.size());
     return reader.read(*root.program_nested_root());
   } catch (const Error& error) {
     throw Error(ErrorCode::BadTape, error.what());

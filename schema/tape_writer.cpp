@@ -28,8 +28,9 @@ class ProgramWriter {
     const auto locations = list(tape.locations);
     const auto buffers = list(tape.buffers);
     const auto functions = list(tape.functions);
+    const auto metadata = list(tape.metadata);
     const auto sizes = builder_.CreateVectorOfStructs(sizes_);
-    builder_.Finish(format::CreateProgram(builder_, symbols, sizes, locations, buffers, functions));
+    builder_.Finish(format::CreateProgram(builder_, symbols, sizes, locations, buffers, functions, metadata));
   }
 
   std::span<const std::uint8_t> bytes() const { return {builder_.GetBufferPointer(), builder_.GetSize()}; }
@@ -82,6 +83,11 @@ class ProgramWriter {
 
   Offset<format::Symbol> write(const Symbol& symbol) {
     return format::CreateSymbol(builder_, builder_.CreateString(symbol.name), symbol.lower, symbol.upper);
+  }
+
+  Offset<format::Metadata> write(const std::pair<const std::string, std::string>& entry) {
+    const auto name = builder_.CreateString(entry.first);
+    return format::CreateMetadata(builder_, name, builder_.CreateString(entry.second));
   }
 
   Offset<format::Location> write(const Location& location) {
@@ -163,13 +169,28 @@ class ProgramWriter {
     return format::CreateCallDirect(builder_, call.function, &call.inputs, &call.outputs);
   }
 
+  Offset<format::Attribute> write(const Attributes::Entries::value_type& entry) {
+    const Attribute& value = entry.second;
+    const auto name = builder_.CreateSharedString(entry.first);
+    Offset<flatbuffers::Vector<std::uint32_t>> sizes;
+    Offset<flatbuffers::String> text;
+    double real = 0;
+    std::visit(
+        Overloaded{[&](const Size& size) { sizes = indices({size}); },
+                   [&](const Sizes& list) { sizes = indices(list); }, [&](double number) { real = number; },
+                   [&](const std::string& string) { text = builder_.CreateSharedString(string); }},
+        value);
+    return format::CreateAttribute(builder_, name, static_cast<format::AttributeKind>(value.index()), sizes,
+                                   real, text);
+  }
+
   Offset<format::Composite> write(const Composite& composite) {
     const auto inputs = list(composite.inputs);
     const auto outputs = list(composite.outputs);
-    const auto numbers = builder_.CreateVector(composite.numbers);
     const auto fallback = list(composite.fallback);
-    return format::CreateComposite(builder_, static_cast<format::CompositeKind>(composite.kind), inputs,
-                                   outputs, numbers, composite.scale, fallback);
+    const auto name = builder_.CreateSharedString(composite.name);
+    const auto attributes = list(composite.attributes.entries());
+    return format::CreateComposite(builder_, {}, inputs, outputs, {}, 0, fallback, name, attributes);
   }
 
   Offset<format::Command> write(const Command& command) {
@@ -196,11 +217,11 @@ class ProgramWriter {
                                   kernel, function.stands_for);
   }
 
-  template <typename Item>
-  auto list(const std::vector<Item>& items) -> Offset<flatbuffers::Vector<decltype(write(items[0]))>> {
-    std::vector<decltype(write(items[0]))> offsets;
+  template <typename Items>
+  auto list(const Items& items) -> Offset<flatbuffers::Vector<decltype(write(*items.begin()))>> {
+    std::vector<decltype(write(*items.begin()))> offsets;
     offsets.reserve(items.size());
-    for (const Item& item : items) {
+    for (const auto& item : items) {
       offsets.push_back(write(item));
     }
     return builder_.CreateVector(offsets);

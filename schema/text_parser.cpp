@@ -4,6 +4,7 @@
 #include "schema/tape_file.h"
 #include "schema/text_form.h"
 #include "schema/text_scanner.h"
+#include "schema/upgrade.h"
 
 namespace tape {
 namespace {
@@ -17,9 +18,10 @@ class Parser {
 
   Tape parse() {
     in_.expect("tape");
-    if (const auto version = in_.number<std::uint32_t>(); version == 0 || version > kFormatVersion) {
+    version_ = in_.number<std::uint32_t>();
+    if (version_ == 0 || version_ > kFormatVersion) {
       in_.fail(
-          fmt::format("the format version is {}, and this Tape reads up to {}", version, kFormatVersion));
+          fmt::format("the format version is {}, and this Tape reads up to {}", version_, kFormatVersion));
     }
     try {
       while (!in_.at_end()) {
@@ -51,8 +53,13 @@ class Parser {
       tape_.buffers.push_back(buffer());
     } else if (in_.accept("function")) {
       tape_.functions.push_back(function());
+    } else if (in_.accept("metadata")) {
+      const std::string name = in_.string();
+      if (!tape_.metadata.try_emplace(name, in_.string()).second) {
+        in_.fail(fmt::format("the metadata {} is given twice", quote(name)));
+      }
     } else {
-      in_.unexpected("symbol, location, buffer or function");
+      in_.unexpected("metadata, symbol, location, buffer or function");
     }
   }
 
@@ -287,13 +294,36 @@ class Parser {
     return call;
   }
 
+  std::string word_or_string() { return in_.at_string() ? in_.string() : std::string(in_.take()); }
+
+  Attribute attribute() {
+    if (in_.at_string()) {
+      return in_.string();
+    }
+    if (in_.accept("f64")) {
+      return in_.number<double>();
+    }
+    return in_.peek() == "[" ? Attribute(sizes()) : Attribute(size());
+  }
+
   Composite composite(int depth) {
     const auto views = [&] { return list("(", ")", [&] { return view(); }); };
-    Composite result{one_of(CompositeKind::AllGather, "a kind of composite"), views(), {}, {}, 1, {}};
+    Composite result{word_or_string(), views(), {}};
     in_.expect("->");
     result.outputs = views();
-    result.numbers = list("[", "]", [&] { return in_.number<std::int64_t>(); });
-    result.scale = in_.accept("scale") ? in_.number<double>() : 1;
+    if (version_ == 1) {
+      const std::vector<std::int64_t> numbers = list("[", "]", [&] { return in_.number<std::int64_t>(); });
+      upgrade_version_1(result, numbers, in_.accept("scale") ? in_.number<double>() : 1);
+    } else {
+      list("[", "]", [&] {
+        std::string name = word_or_string();
+        if (result.attributes.has(name)) {
+          in_.fail(fmt::format("the attribute {} is given twice", quote(name)));
+        }
+        in_.expect("=");
+        return &result.attributes.set(std::move(name), attribute());
+      });
+    }
     result.fallback = block(depth + 1);
     return result;
   }
@@ -358,6 +388,7 @@ class Parser {
   }
 
   TextScanner in_;
+  std::uint32_t version_ = 0;
   Tape tape_;
   Labels symbols_;
   Labels locations_;

@@ -24,12 +24,29 @@ std::string number_text(DType type, std::uint64_t bits) {
   return to_string(is_float(type) && value.cast(DType::F32).bits != bits ? Scalar{DType::F64, bits} : value);
 }
 
+/// A name needs quotes only if it is not one word.
+std::string name_text(const std::string& name) {
+  const bool is_word = name.find_first_not_of("abcdefghijklmnopqrstuvwxyz_0123456789") == std::string::npos;
+  return is_word && !name.empty() && name[0] > '9' ? name : quote(name);
+}
+
+std::string attribute_text(const Attribute& attribute) {
+  return std::visit(Overloaded{[](const Size& size) { return text_of(size); },
+                               [](const Sizes& sizes) { return to_string(sizes, true); },
+                               [](double real) { return fmt::format("f64 {}", real); },
+                               [](const std::string& text) { return quote(text); }},
+                    attribute);
+}
+
 class Printer {
  public:
   explicit Printer(const Tape& tape) : tape_(tape) {}
 
   std::string print() {
     line(fmt::format("tape {}", kFormatVersion));
+    for (const auto& [name, value] : tape_.metadata) {
+      line(fmt::format("metadata {} {}", quote(name), quote(value)));
+    }
     for (std::size_t id = 0; const Symbol& symbol : tape_.symbols) {
       line(fmt::format("symbol s{} {} {} {}", id++, quote(symbol.name), symbol.lower, symbol.upper));
     }
@@ -162,9 +179,11 @@ class Printer {
     const auto views = [](const std::vector<View>& list) {
       return join(list, ", ", [](const View& view) { return text_of(view); });
     };
-    print(fmt::format("{} {} ({}) -> ({}) [{}] scale {}", heading, name_of(composite.kind),
-                      views(composite.inputs), views(composite.outputs), join(composite.numbers),
-                      composite.scale),
+    const std::string attributes = join(composite.attributes.entries(), ", ", [](const auto& entry) {
+      return name_text(entry.first) + " = " + attribute_text(entry.second);
+    });
+    print(fmt::format("{} {} ({}) -> ({}) [{}]", heading, name_text(composite.name), views(composite.inputs),
+                      views(composite.outputs), attributes),
           composite.fallback);
   }
 

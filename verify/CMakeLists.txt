@@ -1,6 +1,7 @@
 find_package(xtensor REQUIRED GLOBAL)
 
-tape_library(tape_reference reference/*.cpp)
+tape_library(tape_reference reference/*.cpp reference/composites/*.cpp)
+tape_catalog(tape_reference reference/composites composite_references)
 target_link_libraries(tape_reference PUBLIC tape_compiler PRIVATE Eigen3::Eigen xtensor)
 target_compile_definitions(tape_reference PRIVATE EIGEN_MPL2_ONLY)
 

@@ -164,7 +164,7 @@ class Stepper {
     };
     const auto* composite = std::get_if<Composite>(&command.operation);
     return fmt::format("{} ({}) -> ({})",
-                       composite != nullptr ? name_of(composite->kind) : name_of(command.operation),
+                       composite != nullptr ? std::string_view(composite->name) : name_of(command.operation),
                        types(accesses.reads), types(accesses.writes));
   }
 

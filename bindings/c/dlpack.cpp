@@ -143,6 +143,7 @@ tape_status tape_tensor_export(tape_engine engine, const char* name, DLManagedTe
   return on_engine(__func__, engine, [&](Host& host) {
     required(tensor, "tensor");
     const DeviceTensor& stored = host.engine->store().get(required(name, "name"));
+    stored.packed->stop_tracking();
     auto* exported = new Exported{{}, stored, evaluate(row_major_strides(sizes_of(stored.shape)))};
     exported->managed = {{stored.memory->handle(), dlpack_device(host.engine->device().info()),
                           static_cast<int>(stored.shape.size()), dlpack_type(stored.type),

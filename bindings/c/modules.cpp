@@ -77,7 +77,7 @@ tape_status tape_kernel_launch(tape_module module, const char* entry, const tape
     std::vector<KernelArgument> passed;
     for (const tape_argument& argument : items_of(arguments, count, "arguments")) {
       if (argument.tensor != nullptr) {
-        const DeviceTensor& tensor = host.engine->store().get(argument.tensor);
+        const DeviceTensor& tensor = host.engine->store().get_for_writing(argument.tensor);
         passed.push_back({tensor.at(), {}, tensor.bytes()});
       } else {
         const std::span<const std::byte> value = bytes_at(argument.value, argument.value_bytes);

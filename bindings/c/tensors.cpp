@@ -14,6 +14,10 @@ const DeviceTensor& named(Host& host, const char* name) {
   return host.engine->store().get(required(name, "name"));
 }
 
+const DeviceTensor& written(Host& host, const char* name) {
+  return host.engine->store().get_for_writing(required(name, "name"));
+}
+
 void check_flags(std::uint32_t flags, std::uint32_t allowed, DType type) {
   if ((flags & ~allowed) != 0 || flags == (TAPE_ACCUMULATE | TAPE_ASYNC)) {
     fail(ErrorCode::BadInput, "the flags {:#x} cannot be used here", flags);
@@ -52,7 +56,7 @@ void add_on_host(std::byte* totals, const HostTensor& addends) {
 tape_status fill_randomly(const char* call, tape_engine engine, const char* name, const Fill& fill,
                           std::uint64_t seed) {
   return on_engine(call, engine, [&](Host& host) {
-    const DeviceTensor& tensor = named(host, name);
+    const DeviceTensor& tensor = written(host, name);
     if (!is_float(tensor.type) || !(fill.scale >= 0) || !std::isfinite(fill.scale + fill.shift)) {
       fail(ErrorCode::BadInput,
            "a random fill needs floats and a finite range that is not reversed; '{}' is {}", name,
@@ -111,7 +115,7 @@ tape_status tape_tensor_write(tape_engine engine, const char* name, int64_t offs
                               size_t bytes, uint32_t flags) {
   return on_engine(__func__, engine, [&](Host& host) {
     Device& device = host.engine->device();
-    const DeviceTensor& tensor = named(host, name);
+    const DeviceTensor& tensor = written(host, name);
     const std::span<const std::byte> from = bytes_at(data, bytes);
     const Placement place = checked_range(host, tensor, offset, from, flags);
     if (flags == TAPE_ACCUMULATE) {
@@ -160,7 +164,7 @@ tape_status tape_tensor_copy(tape_engine engine, const char* to, const char* fro
           source.bytes());
       return;
     }
-    const DeviceTensor& target = named(host, to);
+    const DeviceTensor& target = written(host, to);
     if (target.type != source.type || target.shape != source.shape) {
       fail(ErrorCode::BadInput, "cannot add '{}', {}, to '{}', {}", from,
            to_string(source.type, source.shape), to, to_string(target.type, target.shape));

@@ -62,6 +62,14 @@ Value unsqueeze(Value value, std::int64_t axis);
 Value stack(Values parts);
 /// `count` elements from `start` along one axis.
 Value narrow(Value value, std::int64_t axis, const Size& start, const Size& count);
+/// Reversed along one axis, which is not negative.
+inline Value flip(Value value, std::int64_t axis) {
+  Sizes starts(value.rank(), 0);
+  Axes steps(value.rank(), 1);
+  starts[axis] = value.shape()[axis] - 1;
+  steps[axis] = -1;
+  return slice(value, starts, steps, value.shape());
+}
 Value zeros(Graph& graph, const TensorType& type);
 /// 0, 1, 2, ... along one axis of `rank`.
 Value iota_along(Graph& graph, const Size& count, std::int64_t axis, std::int64_t rank);
@@ -75,7 +83,9 @@ inline Sizes with_size(Sizes shape, std::int64_t axis, const Size& size) {
 Value gather(Value table, Value indices, std::int64_t axis);
 /// The indices must be distinct. With no base they must name every place.
 Value scatter(std::optional<Value> base, Value values, Value indices, std::int64_t axis);
-Value scatter_add(Value values, Value indices, std::int64_t axis, const Size& size);
+/// The sums start from `base`, or else from zeros.
+Value scatter_add(Value values, Value indices, std::int64_t axis, const Size& size,
+                  std::optional<Value> base = {});
 /// Of equal indices, the last one wins.
 Value scatter_last(Value base, Value values, Value indices, std::int64_t axis);
 
@@ -88,7 +98,6 @@ struct Windows {
 Value window(Value value, const Size& size, Windows windows);
 /// `length` is that of the axis that the windows came from.
 Value fold(Value value, const Size& length, Windows windows);
-Value cumsum(Value value, std::int64_t axis);
 /// These two work along the last axis.
 Value argsort(Value value, bool descending);
 Value search_sorted(Value sorted, Value values, bool right);
@@ -101,7 +110,7 @@ inline Value sum(Value value, Axes axes) { return reduce(Opcode::ReduceSum, valu
 Value mean(Value value, const Axes& axes);
 Value matmul(Value left, Value right);
 
-// Composites
+// Derived ops
 
 Value softmax(Value value, std::int64_t axis, bool logarithm);
 Value normalize(Value value, double epsilon, bool centred);
@@ -110,18 +119,13 @@ Value cross_entropy(Value logits, Value labels);
 Value arg_extreme(Opcode reduction, Value value, std::int64_t axis);
 Value einsum(std::string_view equation, const Values& operands);
 
-// The shapes and numbers of these are the tape's.
+// Composites
 
-/// `shape` is the result's, which only the gradients need.
-Value convolution(CompositeKind kind, Value first, Value second, const Axes& numbers, Sizes shape = {});
-
-struct AttentionOptions {
-  double scale = 1;
-  bool causal = false;
-  std::optional<Value> bias = {};
-  std::optional<Value> lengths = {};
-};
-
-Value attention(Value queries, Value keys, Value values, const AttentionOptions& options);
+/// The op `name` of ops/definitions/composites. The inputs must be just as its shape rule asks.
+Values composite(std::string_view name, const Values& inputs, Attributes attributes = {});
+/// A new Result of a node that has results.
+Value result_of(Value whole, std::size_t number);
+/// The type that all promote to. Throws unless it is a float.
+DType promoted_float(const Values& values);
 
 }  // namespace tape::compiler

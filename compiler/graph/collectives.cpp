@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ops/definitions/composites.h"
+#include "ops/definitions/composites/collectives.h"
 
 namespace tape::compiler {
 namespace {
@@ -18,32 +18,30 @@ std::vector<bool> already_shared(const Graph& graph) {
   std::vector<bool> shared(graph.nodes.size());
   for (NodeId id = 0; id < graph.nodes.size(); ++id) {
     const Node& node = graph.nodes[id];
-    const bool joins = node.op == Op::Library && is_collective(node.kind);
+    const bool joins = is_collective(node);
     const bool is_own = node.op == Op::Input || node.op == Op::Random || node.op == Op::Placeholder;
     differs[id] =
         !joins && (is_own || std::ranges::any_of(node.inputs, [&](NodeId input) { return differs[input]; }));
     shared[id] =
-        !differs[id] && ((joins && node.kind == CompositeKind::AllReduce && !node.numbers.empty()) ||
-                         std::ranges::any_of(node.inputs, [&](NodeId input) { return shared[input]; }));
+        !differs[id] &&
+        (is_average(node) || std::ranges::any_of(node.inputs, [&](NodeId input) { return shared[input]; }));
   }
   return shared;
 }
 
 }  // namespace
 
-Values collective(CompositeKind kind, const Values& values, Axes numbers, const Size& ranks) {
-  Node node{.op = Op::Library,
+bool is_collective(const Node& node) { return node.op == Op::Composite && tape::is_collective(node.name); }
+
+bool is_average(const Node& node) { return is_collective(node) && node.attributes.flag("average"); }
+
+Values average(const Values& values) {
+  Node node{.op = Op::Composite,
             .shape = {},
             .inputs = ids_of(values),
-            .numbers = std::move(numbers),
-            .value = Scalar::of(DType::F64, 1),
-            .kind = kind};
-  for (const Value value : values) {
-    Sizes& shape = node.results.emplace_back(value.tensor_type()).shape;
-    if (kind == CompositeKind::AllGather) {
-      shape.insert(shape.begin(), ranks);
-    }
-  }
+            .name = kAllReduce,
+            .attributes = Attributes().set_flag("average", true)};
+  std::ranges::transform(values, std::back_inserter(node.results), &Value::tensor_type);
   return add_with_results(values[0].graph(), std::move(node));
 }
 
@@ -54,21 +52,15 @@ Value all_reduce(Value value) {
   const DType carried = bytes_of(value.type()) >= 4 ? value.type()
                         : is_float(value.type())    ? DType::F32
                                                     : DType::I32;
-  return cast(collective(CompositeKind::AllReduce, {cast(value, carried)})[0], value.type());
+  return cast(composite(kAllReduce, {cast(value, carried)})[0], value.type());
 }
 
 Value broadcast_from(Value value, std::int64_t root) {
-  if (root < 0) {
-    fail(ErrorCode::BadInput, "the root is a rank, not {}", root);
-  }
-  return collective(CompositeKind::Broadcast, {value}, {root})[0];
+  return composite(kBroadcast, {value}, Attributes().set("root", Size(root)))[0];
 }
 
 Value all_gather(Value value, const Size& ranks) {
-  if (value.shape().size() >= kMaxRank) {
-    fail(ErrorCode::BadInput, "{} has no room for another axis", describe(value));
-  }
-  return collective(CompositeKind::AllGather, {value}, {}, ranks)[0];
+  return composite(kAllGather, {value}, Attributes().set("ranks", ranks))[0];
 }
 
 Values averaged(Values gradients) {
@@ -95,7 +87,7 @@ Values averaged(Values gradients) {
       elements += std::min(next.node().count().range().upper, kBucketElements);
       bucket.push_back(next);
     }
-    for (const Value mean : collective(CompositeKind::AllReduce, bucket, {1})) {
+    for (const Value mean : average(bucket)) {
       gradients[rest.front()] = mean;
       rest = rest.subspan(1);
     }

@@ -1,4 +1,4 @@
-// Ops among the ranks. Each is a Library node, whose value on one rank is its input.
+// Ops among the ranks. Each is a Composite node, whose value on one rank is its input.
 #pragma once
 
 #include "compiler/graph/builder.h"
@@ -11,10 +11,13 @@ Value broadcast_from(Value value, std::int64_t root);
 Value all_gather(Value value, const Size& ranks);
 
 /// Each gradient's mean over the global batch, in buckets. One that is already the same on every rank is left
-/// as it is. Until passes/ranks weighs them, these nodes are sums whose `numbers` are {1}.
+/// as it is.
 Values averaged(Values gradients);
 
-/// One collective of these tensors, which have one type.
-Values collective(CompositeKind kind, const Values& values, Axes numbers = {}, const Size& ranks = 1);
+/// One bucket of those. Until passes/ranks weighs it, it is a marked all_reduce, whose types may differ.
+Values average(const Values& values);
+
+bool is_collective(const Node& node);
+bool is_average(const Node& node);
 
 }  // namespace tape::compiler

@@ -44,20 +44,21 @@ enum class Op : std::uint8_t {
   Call,    // the one output of the model's function numbers[0], for inputs of any shapes
 
   // These have `results`, and no value of their own. Each of their bodies takes the node's inputs.
-  Result,   // the input's result numbers[0]
-  Library,  // the tape's Composite of the kind `kind`, with these `numbers` and the scale `value`
-  If,       // (condition, carried..., captured...): the first body or the second gives the new carried values
-  While,    // likewise, for as long as the condition holds. In both, the condition is carried too
-  Scan,  // (carried..., sequences..., captured...), where `numbers` are the first two counts and whether it
-         // runs
-         //   backwards. The body takes one item of each sequence, and gives the new carried values, items to
-         //   stack, and the old carried values, which are stacked too
+  Result,     // the input's result numbers[0]
+  Composite,  // the op `name` of ops/definitions/composites, with these `attributes`
+  // (condition, carried..., captured...): the first body or the second gives the new carried values.
+  If,
+  // Likewise, for as long as the condition holds. In both, the condition is carried too.
+  While,
+  // (carried..., sequences..., captured...), where `numbers` are the first two counts and whether it runs
+  // backwards. The body takes one item of each sequence, and gives the new carried values, items to stack,
+  // and the old carried values, which are stacked too.
+  Scan,
 
-  // Composites, which decompose() replaces. Those with no axis given work along the last.
+  // Derived ops, which decompose() replaces by those above. Those with no axis given work along the last.
   External,      // (definition, arguments...): a Call with the value of its first input
   Random,        // (seed, position): f32 draws, normal if numbers[0] and else uniform. Element i takes word
-                 // position + i,
-                 //   where the position is a scalar or has the node's shape
+                 // position + i, where the position is a scalar or has the node's shape
   Softmax,       // along axis numbers[0]
   LogSoftmax,    // likewise
   Normalize,     // to a mean square of 1, with `value` added to it; centred first if numbers[0]
@@ -67,18 +68,58 @@ enum class Op : std::uint8_t {
            // value's
   Window,  // along axis numbers[0], runs numbers[1] apart of elements numbers[2] apart, on a new last axis
   Fold,    // the transpose of that Window: it sums the runs back into place
-  ScatterAdd,  // (values, indices that broadcast to them), summed into zeros along axis numbers[0]
-  Cumsum,      // along axis numbers[0]
-  Argsort,     // stable, and descending if numbers[0]. NaN is the largest
-  Search,      // (sorted, values): how many of the first are below each value, or at most it if numbers[0]
+  Search,  // (sorted, values): how many of the first are below each value, or at most it if numbers[0]
 };
 
-struct TensorType {
-  DType type;
-  Sizes shape;
-
-  auto operator<=>(const TensorType&) const = default;
+enum class OpKind : std::uint8_t {
+  Stored,       // its elements are in memory when the function starts
+  Generated,    // it has no inputs, and needs no memory
+  ElementWise,  // each element comes from the same position of its inputs
+  View,         // it only rearranges or repeats its input's elements
+  Assembling,   // each element comes from one of several places, chosen as it runs
+  Buffered,     // it always has a buffer of its own
+  MultiResult,  // it has `results`, and no value of its own
+  Derived,      // decompose() replaces it
 };
+
+constexpr OpKind kind_of(Op op) {
+  using enum Op;
+  switch (op) {
+    case Input:
+    case Variable:
+    case Data: return OpKind::Stored;
+    case Literal:
+    case Dimension:
+    case Iota:
+    case Placeholder: return OpKind::Generated;
+    case Map:
+    case Cast:
+    case Check:
+    case Copy:
+    case Detach: return OpKind::ElementWise;
+    case Broadcast:
+    case Reshape:
+    case Permute:
+    case Reindex:
+    case Slice: return OpKind::View;
+    case Pad:
+    case Concat:
+    case Gather: return OpKind::Assembling;
+    case Scatter:
+    case SegmentSum:
+    case Reduce:
+    case Matmul:
+    case Call:
+    case Result: return OpKind::Buffered;
+    case Composite:
+    case If:
+    case While:
+    case Scan: return OpKind::MultiResult;
+    default: return OpKind::Derived;
+  }
+}
+
+using tape::TensorType;
 
 struct GraphFunction;
 
@@ -92,16 +133,17 @@ struct Node {
   Sizes sizes = {};
   Scalar value = {};
   LocationId location = 0;
-  CompositeKind kind = CompositeKind::Convolution;
+  /// It points into the op's definition.
+  std::string_view name = {};
+  Attributes attributes = {};
   std::vector<TensorType> results = {};
   std::vector<std::shared_ptr<const GraphFunction>> bodies = {};
 
-  bool has_results() const { return op >= Op::Library && op <= Op::Scan; }
+  OpKind kind() const { return kind_of(op); }
+  bool has_results() const { return kind() == OpKind::MultiResult; }
+  bool is_view() const { return kind() == OpKind::View; }
+  bool is_stored() const { return kind() == OpKind::Stored; }
   Size count() const { return product_of(shape); }
-  /// Whether it only rearranges or repeats its input's elements.
-  bool is_view() const { return op >= Op::Broadcast && op <= Op::Slice; }
-  /// Whether its elements are in memory when the function starts.
-  bool is_stored() const { return op <= Op::Data; }
 };
 
 class Value;
@@ -142,6 +184,8 @@ class Value {
 };
 
 using Values = std::vector<Value>;
+/// Nothing stands for zero.
+using Gradients = std::vector<std::optional<Value>>;
 
 std::vector<NodeId> ids_of(const Values& values);
 
@@ -180,6 +224,8 @@ struct Model {
   /// Named weights and state, with their first values.
   std::vector<Buffer> variables;
   std::vector<GraphFunction> functions;
+  /// As in a Tape.
+  std::map<std::string, std::string> metadata = {};
 };
 
 /// For each node, whether one of `roots` depends on it.

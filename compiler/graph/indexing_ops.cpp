@@ -1,4 +1,8 @@
+#include <algorithm>
+
 #include "compiler/graph/builder.h"
+#include "ops/definitions/composites/scatter_add.h"
+#include "ops/definitions/composites/sort.h"
 #include "ops/definitions/signatures.h"
 
 namespace tape::compiler {
@@ -60,17 +64,40 @@ Value scatter(std::optional<Value> base, Value values, Value indices, std::int64
   return whole.graph().add(std::move(node));
 }
 
-Value scatter_add(Value values, Value indices, std::int64_t axis, const Size& size) {
+Value scatter_add(Value values, Value indices, std::int64_t axis, const Size& size,
+                  std::optional<Value> base) {
   axis = checked_axis(axis, values.rank());
-  if (values.type() == DType::Bool) {
-    fail(ErrorCode::BadInput, "values of bool cannot be added up");
+  const Size count = indices.shape()[checked_axis(axis, indices.rank())];
+  const Sizes shape = across(values, indices, axis);
+  // The axes along which the indices vary become the batch, and the others the columns. Indices that vary
+  // along none serve any batch, so nothing need move.
+  const bool is_one_row = std::ranges::count(with_size(indices.shape(), axis, 1), 1) == indices.rank();
+  Axes order = all_axes(values);
+  if (!is_one_row) {
+    std::ranges::stable_sort(order, {}, [&](std::int64_t each) {
+      return each == axis ? 1 : indices.shape()[each] == 1 ? 2 : 0;
+    });
   }
-  values = broadcast_to(values, with_size(across(values, indices, axis), axis, indices.shape()[axis]));
-  return values.graph().add({.op = Op::ScatterAdd,
-                             .type = values.type(),
-                             .shape = with_size(values.shape(), axis, size),
-                             .inputs = {values.id(), cast(indices, DType::I64).id()},
-                             .numbers = {axis}});
+  const auto place = std::ranges::find(order, axis) - order.begin();
+  const auto arranged = [&](Value value, const Size& length) {
+    return permute(broadcast_to(value, with_size(shape, axis, length)), order);
+  };
+  const auto in_three_axes = [&](Value value) {
+    const std::span<const Size> sizes = value.shape();
+    return reshape(value,
+                   {product_of(sizes.first(place)), sizes[place], product_of(sizes.subspan(place + 1))});
+  };
+  const Value terms = arranged(values, count);
+  Values inputs = {in_three_axes(terms)};
+  inputs.push_back(
+      reshape(permute(cast(indices, DType::I64), order), {is_one_row ? 1 : inputs[0].shape()[0], count}));
+  if (base) {
+    inputs.push_back(in_three_axes(arranged(*base, size)));
+  }
+  const Value sums = composite(kScatterAdd, inputs, Attributes().set("places", size))[0];
+  Axes back = all_axes(values);
+  std::ranges::sort(back, {}, [&](std::int64_t each) { return order[each]; });
+  return permute(reshape(sums, with_size(terms.shape(), place, size)), back);
 }
 
 Value scatter_last(Value base, Value values, Value indices, std::int64_t axis) {
@@ -117,22 +144,8 @@ Value fold(Value value, const Size& length, Windows windows) {
        .numbers = {axis, windows.step, windows.dilation}});
 }
 
-Value cumsum(Value value, std::int64_t axis) {
-  value = is_float(value.type()) || value.type() == DType::U64 ? value : cast(value, DType::I64);
-  return value.graph().add({.op = Op::Cumsum,
-                            .type = value.type(),
-                            .shape = value.shape(),
-                            .inputs = {value.id()},
-                            .numbers = {checked_axis(axis, value.rank())}});
-}
-
 Value argsort(Value value, bool descending) {
-  checked_axis(-1, value.rank());
-  return value.graph().add({.op = Op::Argsort,
-                            .type = DType::I64,
-                            .shape = value.shape(),
-                            .inputs = {value.id()},
-                            .numbers = {descending ? 1 : 0}});
+  return composite(kSort, {value}, SortSettings{descending}.attributes())[0];
 }
 
 Value search_sorted(Value sorted, Value values, bool right) {

@@ -59,7 +59,8 @@ class Region {
     for (Values pending = outputs; !pending.empty();) {
       const Value next = pending.back();
       pending.pop_back();
-      const bool is_constant = next.node().op >= Op::Data && next.node().op <= Op::Iota;
+      const bool is_constant = next.node().op == Op::Data ||
+                               (next.node().kind() == OpKind::Generated && next.node().op != Op::Placeholder);
       if (slots_.contains(next.id())) {
         continue;
       }

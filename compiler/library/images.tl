@@ -20,6 +20,13 @@ fn _as_image(x) {
   return x[:, :, none]
 }
 
+# With channels last. `numbers` are two strides, two paddings, two dilations and the groups.
+fn _convolve(x, weight, numbers, transposed_shape = none) {
+  return _composite("convolution" if transposed_shape == none else "convolution_input_gradient", [x, weight],
+                    ["strides", numbers[:2]], ["paddings", numbers[2:4]], ["dilations", numbers[4:-1]],
+                    ["groups", numbers[-1]], ["shape", transposed_shape])[0]
+}
+
 # `padding` may also be "same" or "valid".
 fn conv2d(x, weight, bias = none, stride = 1, padding = 0, dilation = 1, groups = 1) {
   x, weight = _channels_last(_autocast(x)), _channels_last(_autocast(weight))

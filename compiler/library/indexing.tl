@@ -58,18 +58,20 @@ fn repeat_interleave(x, repeats, axis) {
 
 # ---------------------------------------------------------------------------------------- Sorting
 
-fn cumsum(x, axis = none) { return _cumsum(flatten(x), 0) if axis == none else _cumsum(x, axis) }
-fn argsort(x, axis = -1, descending = false) { return swapaxes(_argsort(swapaxes(x, axis, -1), descending), axis, -1) }
-
-fn sort(x, axis = -1, descending = false) {
-  order = argsort(x, axis, descending)
-  return _gather(x, axis, order), order
+fn cumsum(x, axis = none) {
+  if axis == none { x, axis = flatten(x), 0 }
+  return _composite("prefix_sum", [x], ["axis", axis])[0]
 }
 
-fn topk(x, k, axis = -1, largest = true) {
-  order = narrow(argsort(x, axis, largest), axis, 0, k)
-  return _gather(x, axis, order), order
+# The values and their positions, from a composite that sorts along the last axis.
+fn _sorted(op, x, axis, descending, count = none) {
+  order, values = _composite(op, [swapaxes(x, axis, -1)], ["descending", descending], ["count", count])
+  return swapaxes(values, axis, -1), swapaxes(order, axis, -1)
 }
+
+fn sort(x, axis = -1, descending = false) { return _sorted("sort", x, axis, descending) }
+fn argsort(x, axis = -1, descending = false) { return sort(x, axis, descending)[1] }
+fn topk(x, k, axis = -1, largest = true) { return _sorted("top_k", x, axis, largest, k) }
 
 fn searchsorted(sorted, values, right = false) {
   if sorted.ndim > 1 { return _search(sorted, values, right) }

@@ -84,6 +84,12 @@ fn _visible(queries, keys, is_causal, length) {
   return arange(keys) < seen
 }
 
+# The tensors are [batch, positions, heads, size].
+fn _attend(q, k, v, scale, causal, bias, lengths) {
+  return _composite("attention", [q, k, v, bias, lengths], ["scale", scale], ["causal", causal],
+                    ["has_bias", bias != none], ["has_lengths", lengths != none])[0]
+}
+
 # The tensors are [..., heads, positions, size], and keys and values may have fewer heads than queries. `length`
 # counts the valid keys, for all sequences or for each; a causal mask then ends at the last of them.
 fn scaled_dot_product_attention(query, key, value, attn_mask = none, dropout_p = 0.0, is_causal = false, scale = none,

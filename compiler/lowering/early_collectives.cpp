@@ -6,14 +6,14 @@
 
 #include "ops/codegen/dependencies.h"
 #include "ops/codegen/kernel_analysis.h"
-#include "ops/definitions/composites.h"
+#include "ops/definitions/op_definition.h"
 
 namespace tape::compiler {
 
 Commands with_early_collectives(Commands commands, const std::vector<Buffer>& buffers) {
   std::set<BufferId> sent;
   for (const Command& command : commands) {
-    if (is_collective(command.operation)) {
+    if (tape::is_collective(command.operation)) {
       sent.insert(command.accesses.reads.begin(), command.accesses.reads.end());
     }
   }
@@ -25,7 +25,7 @@ Commands with_early_collectives(Commands commands, const std::vector<Buffer>& bu
   std::vector<std::int64_t> anchors;
   std::int64_t last_collective = -1;
   for (const Command& command : commands) {
-    const bool travels = is_collective(command.operation);
+    const bool travels = tape::is_collective(command.operation);
     const bool feeds =
         std::holds_alternative<Kernel>(command.operation) &&
         std::ranges::all_of(command.accesses.writes, [&](BufferId id) { return sent.contains(id); });

@@ -62,7 +62,8 @@ class Chooser {
     }
     for (NodeId id = 0; id < graph_.nodes.size(); ++id) {
       const Node& node = graph_.nodes[id];
-      roots_.is_root[id] = roots_.is_root[id] || node.op >= Op::Scatter || node.op == Op::Copy;
+      roots_.is_root[id] =
+          roots_.is_root[id] || node.kind() == OpKind::Buffered || node.has_results() || node.op == Op::Copy;
       add_whole_command(graph_, id, roots_);
     }
     weigh();
@@ -75,7 +76,7 @@ class Chooser {
     NodeId id = under_reshapes(graph_, result);
     const Node& node = graph_.nodes[id];
     const bool by_library =
-        node.op == Op::Matmul || (node.op == Op::Result && graph_.nodes[node.inputs[0]].op == Op::Library);
+        node.op == Op::Matmul || (node.op == Op::Result && graph_.nodes[node.inputs[0]].op == Op::Composite);
     // Other users of a literal are better off with the number than with a load.
     if (node.inputs.empty() || claimed_.contains(id) || (is_state && by_library) ||
         (node.op == Op::Call && (is_state || id != result))) {
@@ -135,7 +136,7 @@ class Chooser {
 
   static Cost cost_of(const Node& node, NodeId id, const std::vector<Cost>& costs) {
     Cost cost{own_work(node), {}, node.op == Op::Check};
-    const bool moves = node.op > Op::Detach && node.op != Op::Reshape;
+    const bool moves = node.kind() != OpKind::ElementWise && node.op != Op::Reshape;
     for (const NodeId input : std::set(node.inputs.begin(), node.inputs.end())) {
       cost.work += costs[input].work;
       cost.checks = cost.checks || costs[input].checks;

@@ -2,18 +2,16 @@
 
 #include <algorithm>
 #include <numeric>
-#include <set>
 
-#include "compiler/graph/builder.h"
+#include "compiler/composites/rules.h"
 #include "compiler/lowering/position.h"
-#include "compiler/passes/layer_composites.h"
-#include "ops/definitions/composites.h"
+#include "ops/definitions/composites/convolution.h"
 
 namespace tape::compiler {
 namespace {
 
 /// Whether a library can read a view where it lies.
-using Suits = bool (*)(const View&);
+using Suits = std::function<bool(const View&)>;
 
 bool suits_blas(const View& view) {
   const auto lines_along = [&](std::size_t fast, std::size_t slow) {
@@ -21,20 +19,6 @@ bool suits_blas(const View& view) {
            (view.shape[slow] == 1 || known_at_most(view.shape[fast], view.strides[slow]));
   };
   return known_at_most(0, view.strides[0]) && (lines_along(2, 1) || lines_along(1, 2));
-}
-
-bool suits_attention(const View& view) {
-  return std::ranges::all_of(view.strides, [](const Size& stride) { return known_at_most(0, stride); }) &&
-         (view.shape.size() == 1 || view.shape.back() == 1 || view.strides.back() == 1);
-}
-
-bool is_packed(const View& view) {
-  const Sizes dense = row_major_strides(view.shape);
-  bool packed = true;
-  for (std::size_t axis = 0; axis < dense.size(); ++axis) {
-    packed = packed && (view.shape[axis] == 1 || view.strides[axis] == dense[axis]);
-  }
-  return packed;
 }
 
 Sizes as_batch(const Sizes& shape) {
@@ -60,7 +44,7 @@ class CommandMaker {
       roots_.commands.emplace(id_, Matmul{matrices(node_.inputs[0]), matrices(node_.inputs[1]),
                                           View::dense(id_, as_batch(node_.shape))});
     } else if (node_.has_results()) {
-      roots_.commands.emplace(id_, node_.op == Op::Library ? composite() : control());
+      roots_.commands.emplace(id_, node_.op == Op::Composite ? composite() : control());
     }
   }
 
@@ -72,7 +56,7 @@ class CommandMaker {
 
   NodeId whole(NodeId id) { return in_memory(under_reshapes(graph_, id)); }
 
-  View operand(NodeId id, const Sizes& shape, Suits suits) {
+  View operand(NodeId id, const Sizes& shape, const Suits& suits) {
     Position position{shape, {}};
     for (std::uint32_t axis = 0; axis < shape.size(); ++axis) {
       position.axes.push_back(Affine::of({false, axis, shape[axis]}));
@@ -115,20 +99,21 @@ class CommandMaker {
   }
 
   Operation composite() {
-    Composite result{node_.kind, {}, {}, node_.numbers, node_.value.as<double>(), {}};
+    Composite result{std::string(node_.name), {}, {}, node_.attributes};
+    const InputLayout layout = find_definition(node_.name)->layout;
     GraphFunction fallback{.name = ""};
     fallback.graph.location = node_.location;
     std::vector<BufferId> buffers;
     Values inputs;
     for (const NodeId input : node_.inputs) {
-      result.inputs.push_back(
-          operand(input, graph_.nodes[input].shape, is_attention(node_.kind) ? suits_attention : is_packed));
+      result.inputs.push_back(operand(input, graph_.nodes[input].shape,
+                                      [&](const View& view) { return has_layout(view, layout); }));
       const Node& stored = graph_.nodes[result.inputs.back().buffer];
       const Value parameter = fallback.graph.add(
           {.op = Op::Input, .type = stored.type, .shape = stored.shape, .numbers = {std::ssize(buffers)}});
       inputs.push_back(shown(input, buffers.emplace_back(result.inputs.back().buffer), parameter));
     }
-    const Values outputs = decomposed_layer(node_, inputs);
+    const Values outputs = decomposed_composite(node_, inputs);
     for (std::size_t index = 0; index < results_.size(); ++index) {
       result.outputs.push_back(View::dense(results_[index], node_.results[index].shape));
       fallback.outputs.push_back({"", outputs[index].id()});
@@ -160,18 +145,19 @@ class CommandMaker {
   std::vector<BufferId> results_;
 };
 
-/// An attention that is not differentiated need not write its totals.
-void drop_unused_totals(Graph& graph) {
-  std::set<NodeId> with_totals;
+/// For example, an attention that is not differentiated need not write its logsumexp.
+void drop_unused_results(Graph& graph) {
+  std::map<NodeId, std::size_t> needed;
   for (const Node& node : graph.nodes) {
-    if (node.op == Op::Result && node.numbers[0] == 1) {
-      with_totals.insert(node.inputs[0]);
+    if (node.op == Op::Result) {
+      needed[node.inputs[0]] = std::max<std::size_t>(needed[node.inputs[0]], node.numbers[0] + 1);
     }
   }
-  for (NodeId id = 0; id < graph.nodes.size(); ++id) {
+  for (const auto& [id, count] : needed) {
     Node& node = graph.nodes[id];
-    if (node.op == Op::Library && node.kind == CompositeKind::Attention && !with_totals.contains(id)) {
-      node.results.resize(1);
+    if (node.op == Op::Composite) {
+      node.results.resize(
+          std::max(count, node.results.size() - find_definition(node.name)->optional_results));
     }
   }
 }
@@ -183,7 +169,7 @@ void even_out_channels(Graph& graph, Node& convolution) {
     const Value value = graph.at(input);
     const Size& channels = value.shape()[3];
     if (is_narrow_float(value.type()) && channels.is_constant() && channels.constant() % 2 == 1 &&
-        ConvolutionSettings::of(convolution.numbers).groups == 1) {
+        ConvolutionSettings::of(convolution.attributes).groups == 1) {
       input = pad(value, Sizes(4, 0), Axes(4, 1), with_size(value.shape(), 3, channels + 1),
                   Scalar::of(value.type(), 0))
                   .id();
@@ -201,12 +187,12 @@ NodeId under_reshapes(const Graph& graph, NodeId id) {
 }
 
 GraphFunction with_command_buffers(GraphFunction function) {
-  drop_unused_totals(function.graph);
+  drop_unused_results(function.graph);
   return rewritten(function, [](Graph& graph, Node node) {
     if (node.op == Op::Result) {
       return graph.at(node.inputs[0] + 1 + node.numbers[0]);
     }
-    if (node.op == Op::Library && node.kind == CompositeKind::Convolution) {
+    if (node.op == Op::Composite && node.name == kConvolution) {
       even_out_channels(graph, node);
     }
     for (std::size_t index = 0; index < node.inputs.size(); ++index) {

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <numbers>
 
-#include "compiler/graph/builder.h"
+#include "compiler/composites/rules.h"
+#include "compiler/graph/collectives.h"
 #include "compiler/passes/indexing_composites.h"
 #include "compiler/passes/loops.h"
 #include "ops/definitions/philox.h"
@@ -107,7 +108,10 @@ Value primitives_of(Value y) {
     case Op::Concat:
       return node.inputs.size() > kMaxConcatParts ? concat_tree(y.inputs(), node.numbers[0]) : y;
     case Op::Custom: return y.input();
-    default: return node.op >= Op::Window ? decomposed_indexing(y) : y;
+    case Op::Window:
+    case Op::Fold:
+    case Op::Search: return decomposed_indexing(y);
+    default: return y;
   }
 }
 
@@ -126,24 +130,46 @@ Value wide_gradient(Value y, Value g) {
   }
 }
 
-}  // namespace
+/// Whether a composite gives way to its decomposition, and so never reaches the tape.
+bool is_inlined(Value whole) {
+  const CompositeRules& rules = rules_of(whole.node().name);
+  return rules.is_inlined != nullptr && rules.is_inlined(whole);
+}
 
-GraphFunction decompose(const GraphFunction& function) {
-  std::map<NodeId, Values> scans;
+GraphFunction decomposed(const GraphFunction& function, bool keep_composites) {
+  const auto is_replaced = [&](Value value) {
+    const Node& node = value.node();
+    return node.op == Op::Composite && (keep_composites ? is_inlined(value) : !is_collective(node));
+  };
+  // The results of the nodes that are replaced, which nothing needs in the end.
+  std::map<NodeId, Values> replaced;
   GraphFunction result = pruned(rewritten(function, [&](Graph& graph, Node node) {
-    if (node.op == Op::Result && scans.contains(node.inputs[0])) {
-      return scans.at(node.inputs[0])[node.numbers[0]];
+    if (node.op == Op::Result && replaced.contains(node.inputs[0])) {
+      return replaced.at(node.inputs[0])[node.numbers[0]];
     }
     const Value whole = graph.add(std::move(node));
     if (whole.node().op == Op::Scan) {
-      scans.emplace(whole.id(), scan_as_while(whole));
+      replaced.emplace(whole.id(), scan_as_while(whole));
+    } else if (is_replaced(whole)) {
+      replaced.emplace(whole.id(), decomposed_composite(whole.node(), whole.inputs()));
     }
     return cast(primitives_of(whole), whole.type());
   }));
-  return std::ranges::any_of(result.graph.nodes, [](const Node& node) { return node.op >= Op::External; })
-             ? decompose(result)
-             : result;
+  // A decomposition may itself hold ops that must go.
+  for (NodeId id = 0; id < result.graph.nodes.size(); ++id) {
+    const Node& node = result.graph.nodes[id];
+    if (node.op == Op::Scan || node.kind() == OpKind::Derived || is_replaced(result.graph.at(id))) {
+      return decomposed(result, keep_composites);
+    }
+  }
+  return result;
 }
+
+}  // namespace
+
+GraphFunction decompose(const GraphFunction& function) { return decomposed(function, true); }
+
+GraphFunction decompose_fully(const GraphFunction& function) { return decomposed(function, false); }
 
 Value composite_gradient(Value y, Value g) { return cast(wide_gradient(y, widened(g)), y.type()); }
 

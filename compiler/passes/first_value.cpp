@@ -83,7 +83,7 @@ Fill first_value(Value value) {
   if (const std::optional<Fill> draw = scaled_draw(function.graph.at(function.outputs[0].node))) {
     return *draw;
   }
-  function = simplify(decompose(function), true);
+  function = simplify(decompose_fully(function), true);
   const Node& node = function.graph.nodes[function.outputs[0].node];
   if (node.op == Op::Literal) {
     return {.kind = FillKind::Value, .value = node.value.cast(node.type).bits};

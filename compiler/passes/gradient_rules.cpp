@@ -130,12 +130,6 @@ Value matmul_gradient(Value y, Value g, std::size_t which) {
   return matmul(left, right);
 }
 
-Value reversed_along(Value value, std::int64_t axis) {
-  Axes steps(value.rank(), 1);
-  steps[axis] = -1;
-  return slice(value, with_size(Sizes(value.rank(), 0), axis, value.shape()[axis] - 1), steps, value.shape());
-}
-
 Value indexing_gradient(Value y, Value g, std::size_t which) {
   const Node& node = y.node();
   const std::int64_t axis = node.numbers[0];
@@ -148,10 +142,8 @@ Value indexing_gradient(Value y, Value g, std::size_t which) {
       return scatter_add(g, repeated ? indices.input() : indices, axis, y.input().shape()[axis]);
     }
     case Op::Scatter: return which == 0 ? gather(g, y.input(1), axis) : scatter(g, zero(g), y.input(1), axis);
-    case Op::ScatterAdd: return gather(g, y.input(1), axis);
     case Op::Window: return fold(g, y.input().shape()[axis], {axis, node.numbers[1], node.numbers[2]});
-    case Op::Fold: return window(g, y.input().shape().back(), {axis, node.numbers[1], node.numbers[2]});
-    default: return reversed_along(cumsum(reversed_along(g, axis), axis), axis);
+    default: return window(g, y.input().shape().back(), {axis, node.numbers[1], node.numbers[2]});
   }
 }
 
@@ -174,10 +166,8 @@ Value input_gradient(Value y, Value g, std::size_t which) {
     case Op::Matmul: return matmul_gradient(y, g, which);
     case Op::Gather:
     case Op::Scatter:
-    case Op::ScatterAdd:
     case Op::Window:
-    case Op::Fold:
-    case Op::Cumsum: return indexing_gradient(y, g, which);
+    case Op::Fold: return indexing_gradient(y, g, which);
     default: return composite_gradient(y, g);
   }
 }

@@ -5,9 +5,6 @@
 
 namespace tape::compiler {
 
-/// Nothing stands for zero.
-using Gradients = std::vector<std::optional<Value>>;
-
 /// The gradient for input `which` of `y`, given `g` for its value. It may still need broadcasting.
 Value input_gradient(Value y, Value g, std::size_t which);
 

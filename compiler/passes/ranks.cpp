@@ -1,13 +1,12 @@
 #include "compiler/passes/ranks.h"
 
+#include "compiler/composites/rules.h"
 #include "compiler/graph/collectives.h"
 #include "ops/collectives/rank_symbols.h"
-#include "ops/definitions/composites.h"
+#include "ops/definitions/composites/collectives.h"
 
 namespace tape::compiler {
 namespace {
-
-bool is_collective_node(const Node& node) { return node.op == Op::Library && is_collective(node.kind); }
 
 using Replacement = std::function<Values(const Node& collective, const Values& inputs)>;
 
@@ -24,7 +23,7 @@ GraphFunction with_collectives_replaced(const GraphFunction& function, const Rep
                  : body;
     }
     const Value whole = graph.add(std::move(node));
-    if (is_collective_node(whole.node())) {
+    if (is_collective(whole.node())) {
       results.emplace(whole.id(), replacement(whole.node(), whole.inputs()));
     }
     return whole;
@@ -35,23 +34,18 @@ GraphFunction with_collectives_replaced(const GraphFunction& function, const Rep
 
 bool has_collectives(const GraphFunction& function) {
   return std::ranges::any_of(function.graph.nodes, [](const Node& node) {
-    return is_collective_node(node) ||
+    return is_collective(node) ||
            std::ranges::any_of(node.bodies, [](const auto& body) { return has_collectives(*body); });
   });
 }
 
-Values collective_alone(const Node& node, const Values& inputs) {
-  return node.kind == CompositeKind::AllGather ? Values{broadcast_to(inputs[0], node.results[0].shape)}
-                                               : inputs;
-}
-
 GraphFunction on_one_rank(const GraphFunction& function) {
-  return with_collectives_replaced(function, collective_alone);
+  return with_collectives_replaced(function, decomposed_composite);
 }
 
 GraphFunction across_ranks(const GraphFunction& function, std::vector<Symbol>& symbols) {
   return with_collectives_replaced(function, [&](const Node& node, const Values& inputs) {
-    if (node.kind != CompositeKind::AllReduce || node.numbers.empty()) {
+    if (!is_average(node)) {
       return add_with_results(inputs[0].graph(), node);
     }
     Graph& graph = inputs[0].graph();
@@ -64,7 +58,7 @@ GraphFunction across_ranks(const GraphFunction& function, std::vector<Symbol>& s
       shares.push_back(where(less(number(own, 0), own),
                              wide * (cast(own, wide.type()) / cast(all, wide.type())), number(wide, 0)));
     }
-    Values sums = collective(CompositeKind::AllReduce, shares);
+    Values sums = composite(kAllReduce, shares);
     std::ranges::transform(sums, inputs, sums.begin(),
                            [](Value sum, Value input) { return cast(sum, input.type()); });
     return sums;

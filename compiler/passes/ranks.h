@@ -13,7 +13,4 @@ GraphFunction on_one_rank(const GraphFunction& function);
 /// Each average becomes a sum, weighted by the ranks' samples. This adds the symbols that it needs.
 GraphFunction across_ranks(const GraphFunction& function, std::vector<Symbol>& symbols);
 
-/// The results of a collective on one rank.
-Values collective_alone(const Node& node, const Values& inputs);
-
 }  // namespace tape::compiler

@@ -1,23 +1,12 @@
 // The gradients of the nodes that have bodies or several results.
 #include <algorithm>
 
-#include "compiler/graph/collectives.h"
+#include "compiler/composites/rules.h"
 #include "compiler/graph/regions.h"
 #include "compiler/passes/autodiff.h"
-#include "compiler/passes/layer_composites.h"
-#include "ops/definitions/composites.h"
 
 namespace tape::compiler {
 namespace {
-
-Value result_of(Value whole, std::size_t number) {
-  const TensorType& type = whole.node().results[number];
-  return whole.graph().add({.op = Op::Result,
-                            .type = type.type,
-                            .shape = type.shape,
-                            .inputs = {whole.id()},
-                            .numbers = {static_cast<std::int64_t>(number)}});
-}
 
 /// The gradients of the wanted arguments through `function`. Each is first made a node of its own, so that
 /// arguments that are equal or related stay apart.
@@ -50,56 +39,23 @@ Body calling(Value whole, std::size_t body) {
   };
 }
 
-/// A sum over the ranks is its own transpose. The library gives the other collectives their gradients.
-Gradients collective_gradients(Value whole, const Gradients& incoming) {
-  Gradients all = incoming;
-  for (std::optional<Value>& gradient : all) {
-    gradient = gradient
-                   ? std::optional(collective(CompositeKind::AllReduce, {*gradient}, whole.node().numbers)[0])
-                   : gradient;
-  }
-  return all;
-}
-
-/// A convolution is linear in each input, and its three kinds are one another's gradients.
-Gradients convolution_gradients(Value whole, Value g, const std::vector<bool>& wanted) {
-  const ConvolutionRoles roles = ConvolutionRoles::of(whole.node().kind);
-  const Values tensors = {whole.input(0), whole.input(1), g};
-  const Axes& numbers = whole.node().numbers;
-  Gradients all(2);
-  for (std::size_t which = 0; which < 2; ++which) {
-    if (wanted[which] && which == roles.result) {
-      all[which] =
-          convolution(CompositeKind::Convolution, tensors[roles.images], tensors[roles.weights], numbers);
-    } else if (wanted[which]) {
-      const bool of_images = which == roles.images;
-      all[which] = convolution(
-          of_images ? CompositeKind::ConvolutionInputGradient : CompositeKind::ConvolutionWeightGradient,
-          tensors[roles.result], tensors[of_images ? roles.weights : roles.images], numbers,
-          tensors[which].shape());
+/// By the op's own rule if that applies, and otherwise through its decomposition.
+Gradients composite_gradients(Value whole, const Gradients& incoming, const std::vector<bool>& wanted) {
+  const Node& node = whole.node();
+  const CompositeRules& rules = rules_of(node.name);
+  if (rules.gradient != nullptr) {
+    if (std::optional<Gradients> own = rules.gradient(whole, incoming, wanted)) {
+      return std::move(*own);
     }
   }
-  return all;
-}
-
-Gradients attention_gradients(Value whole, const Gradients& incoming, std::vector<bool> wanted) {
-  Node node = whole.node();
-  const AttentionSettings settings = AttentionSettings::of(node.numbers);
-  if (node.kind == CompositeKind::AttentionGradient) {
-    wanted[settings.inputs] = wanted[settings.inputs + 1] = false;
+  const Body decomposition = [&](const Values& inputs) { return decomposed_composite(node, inputs); };
+  Gradients all = at_wanted(through(decomposition, whole.inputs(), incoming, wanted), wanted);
+  // An input that the decomposition ignores gets no gradient. Zeros would cost a backward pass of their own.
+  for (std::optional<Value>& gradient : all) {
+    if (gradient && gradient->node().op == Op::Literal && gradient->node().value.bits == 0) {
+      gradient.reset();
+    }
   }
-  if (node.kind == CompositeKind::AttentionGradient || (settings.bias && wanted[*settings.bias])) {
-    return at_wanted(through([&](const Values& inputs) { return decomposed_layer(node, inputs); },
-                             whole.inputs(), incoming, wanted),
-                     wanted);
-  }
-  node.kind = CompositeKind::AttentionGradient;
-  node.inputs.insert(node.inputs.end(),
-                     {result_of(whole, 0).id(), result_of(whole, 1).id(), incoming[0]->id()});
-  node.results = {whole.input(0).tensor_type(), whole.input(1).tensor_type(), whole.input(2).tensor_type()};
-  const Values results = add_with_results(whole.graph(), std::move(node));
-  Gradients all(results.begin(), results.end());
-  all.resize(wanted.size());
   return all;
 }
 
@@ -204,12 +160,7 @@ Gradients input_gradients(Value whole, const Gradients& incoming, const std::vec
       return at_wanted(branch(whole.input(), [&] { return std::pair{taken(0), taken(1)}; }), wanted);
     }
     case Op::Scan: return ScanGradient(whole, incoming, wanted).run();
-    case Op::Library:
-      if (is_collective(node.kind)) {
-        return collective_gradients(whole, incoming);
-      }
-      return is_attention(node.kind) ? attention_gradients(whole, incoming, wanted)
-                                     : convolution_gradients(whole, *incoming[0], wanted);
+    case Op::Composite: return composite_gradients(whole, incoming, wanted);
     default:
       fail(ErrorCode::BadInput,
            "a gradient cannot pass through `while`; use scan, or detach the loop's results");

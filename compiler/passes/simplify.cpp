@@ -12,7 +12,7 @@ namespace {
 struct SameValue {
   static auto key(const Node& node) {
     return std::tie(node.op, node.inputs, node.type, node.function, node.value, node.numbers, node.shape,
-                    node.sizes, node.kind, node.results, node.bodies);
+                    node.sizes, node.name, node.attributes, node.results, node.bodies);
   }
   bool operator()(const Node* left, const Node* right) const { return key(*left) < key(*right); }
 };

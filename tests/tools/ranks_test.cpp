@@ -1,4 +1,4 @@
-#include "ops/definitions/composites.h"
+#include "ops/definitions/op_definition.h"
 #include "tests/tools/tool.h"
 #include "verify/compare.h"
 

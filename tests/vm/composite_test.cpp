@@ -18,17 +18,22 @@ TEST(Composite, SurvivesTheTextForm) {
 }
 
 /// A library trusts its shapes, so each view must be what the others imply.
-TEST(Composite, AnyViewOrNumberThatDisagreesIsRefused) {
+TEST(Composite, AnyViewOrAttributeThatDisagreesIsRefused) {
   const std::vector<std::function<void(Composite&)>> damages = {
       [](Composite& each) { each.inputs.pop_back(); },
       [](Composite& each) { each.outputs.clear(); },
-      [](Composite& each) { each.numbers.pop_back(); },
-      [](Composite& each) { each.numbers[2] = each.numbers[2] == 0 ? -1 : 0; },
+      [](Composite& each) { each.attributes = {}; },
+      [](Composite& each) {
+        each.attributes.set(each.name == "attention" ? "has_lengths" : "groups", Size(0));
+      },
       [](Composite& each) { each.inputs[1].shape[3] = 1; },
       [](Composite& each) { each.outputs[0].shape[1] = 1; },
       [](Composite& each) { each.inputs[0].buffer = each.outputs[0].buffer; },
       [](Composite& each) { each.inputs[0] = View::dense(each.inputs[0].buffer, {}); },
-      [](Composite& each) { each.kind = CompositeKind::AttentionGradient; },
+      [](Composite& each) {
+        each.name = "attention_gradient";
+        each.attributes = Attributes().set("scale", 1.0);
+      },
   };
   int composites = 0;
   for (std::size_t index = 0; index < with_composites().functions[0].commands.size(); ++index) {

@@ -27,26 +27,26 @@ std::string operations_of(const Kernel& kernel) {
 }
 
 std::string summary_of(const Tape& tape, const Command& command) {
-  return std::visit(Overloaded{
-                        [](const Kernel& kernel) {
-                          return fmt::format("kernel {}{}: {}", to_string(kernel.outer),
-                                             kernel.inner.empty() ? "" : " x " + to_string(kernel.inner),
-                                             operations_of(kernel));
-                        },
-                        [](const Matmul& matmul) {
-                          return fmt::format(
-                              "matmul {} @ {}{}", to_string(matmul.left.shape), to_string(matmul.right.shape),
-                              matmul.epilogue ? ", then " + operations_of(*matmul.epilogue) : "");
-                        },
-                        [](const Composite& composite) {
-                          return fmt::format("{} {}, or else:", name_of(composite.kind),
-                                             to_string(composite.outputs[0].shape));
-                        },
-                        [&](const If& branch) { return "if " + buffer_name(tape, branch.condition); },
-                        [&](const While& loop) { return "while " + buffer_name(tape, loop.condition); },
-                        [&](const Call& call) { return "call " + tape.functions[call.function].name; },
-                    },
-                    command.operation);
+  return std::visit(
+      Overloaded{
+          [](const Kernel& kernel) {
+            return fmt::format("kernel {}{}: {}", to_string(kernel.outer),
+                               kernel.inner.empty() ? "" : " x " + to_string(kernel.inner),
+                               operations_of(kernel));
+          },
+          [](const Matmul& matmul) {
+            return fmt::format("matmul {} @ {}{}", to_string(matmul.left.shape),
+                               to_string(matmul.right.shape),
+                               matmul.epilogue ? ", then " + operations_of(*matmul.epilogue) : "");
+          },
+          [](const Composite& composite) {
+            return fmt::format("{} {}, or else:", composite.name, to_string(composite.outputs[0].shape));
+          },
+          [&](const If& branch) { return "if " + buffer_name(tape, branch.condition); },
+          [&](const While& loop) { return "while " + buffer_name(tape, loop.condition); },
+          [&](const Call& call) { return "call " + tape.functions[call.function].name; },
+      },
+      command.operation);
 }
 
 void list_commands(const Tape& tape, const Commands& commands, const std::string& indent,

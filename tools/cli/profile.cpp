@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "ops/definitions/composites.h"
+#include "ops/definitions/op_definition.h"
 
 namespace tape::cli {
 namespace {
@@ -51,11 +51,14 @@ class Costs {
       cost.flops = 2 * count(matmul->product.shape) * count({matmul->left.shape[2]});
       cost.summary += fmt::format(" {} @ {}", text(matmul->left.shape), text(matmul->right.shape));
     } else if (is_collective(command.operation)) {
-      cost.summary = name_of(std::get<Composite>(command.operation).kind);
+      cost.summary = std::get<Composite>(command.operation).name;
     } else if (const auto* composite = std::get_if<Composite>(&command.operation)) {
       cost.flops = flops_of(*composite);
-      cost.summary = fmt::format("{} {} {}", name_of(composite->kind), text(composite->inputs[0].shape),
-                                 text(composite->inputs[1].shape));
+      cost.summary = composite->name;
+      for (const View& input :
+           std::span(composite->inputs).first(std::min<std::size_t>(composite->inputs.size(), 2))) {
+        cost.summary += " " + text(input.shape);
+      }
     }
     return cost;
   }
@@ -65,16 +68,8 @@ class Costs {
   std::string text(const Sizes& sizes) const { return to_string(evaluate(sizes, symbols_)); }
 
   double flops_of(const Composite& composite) const {
-    if (is_attention(composite.kind)) {
-      const double products = (composite.kind == CompositeKind::Attention ? 2 : 5) *
-                              (AttentionSettings::of(composite.numbers).causal ? 0.5 : 1);
-      return 2 * products * count(composite.inputs[0].shape) * count({composite.inputs[1].shape[1]});
-    }
-    const ConvolutionRoles roles = ConvolutionRoles::of(composite.kind);
-    const std::array shapes = {composite.inputs[0].shape, composite.inputs[1].shape,
-                               composite.outputs[0].shape};
-    return 2 * count(shapes[roles.result]) *
-           count({shapes[roles.weights].begin() + 1, shapes[roles.weights].end()});
+    const OpDefinition* definition = find_definition(composite);
+    return definition != nullptr && definition->flops != nullptr ? definition->flops(composite, symbols_) : 0;
   }
 
   const std::vector<Buffer>& buffers_;

@@ -8,7 +8,7 @@
 
 #include "ops/definitions/philox.h"
 #include "ops/definitions/signatures.h"
-#include "verify/reference/reference_loops.h"
+#include "verify/reference/reference_composites.h"
 
 namespace tape::compiler {
 namespace {
@@ -211,7 +211,10 @@ class Evaluator {
     if (node.op == Op::Scan) {
       scan(node, std::move(arguments), results);
     } else {
-      reference_layer(node, cells_of(node), cells);
+      std::vector<DType> types;
+      std::ranges::transform(node.inputs, std::back_inserter(types),
+                             [&](NodeId id) { return graph_.nodes[id].type; });
+      evaluate_composite({node, symbols_, types, cells_of(node), cells});
     }
     return results;
   }
@@ -414,9 +417,6 @@ class Evaluator {
       case Op::Scatter:
       case Op::Window:
       case Op::Fold:
-      case Op::ScatterAdd:
-      case Op::Cumsum:
-      case Op::Argsort:
       case Op::Search: return indexed(node, shape);
       default: fail(ErrorCode::Internal, "the reference has no rule for op {}", static_cast<int>(node.op));
     }

@@ -26,27 +26,6 @@ Shape reindexed(Shape starts, const Shape& matrix, const Shape& position) {
   return starts;
 }
 
-bool is_ordered(DType type, Cell first, Cell second) {
-  const auto is_nan = [&](Cell cell) {
-    return reference_function(Opcode::NotEqual, type, std::array{cell, cell}) != 0;
-  };
-  return is_nan(second) ? !is_nan(first)
-                        : reference_function(Opcode::Less, type, std::array{first, second}) != 0;
-}
-
-void sort_rows(const Node& node, DType type, const Dense<const Cell>& keys, const Dense<Cell>& result) {
-  const std::int64_t length = keys.shape.back();
-  for (std::int64_t start = 0; start < count_of(keys.shape); start += length) {
-    const std::span<Cell> order(result.cells + start, length);
-    const Cell* row = keys.cells + start;
-    std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, [&](Cell first, Cell second) {
-      return node.numbers[0] != 0 ? is_ordered(type, row[second], row[first])
-                                  : is_ordered(type, row[first], row[second]);
-    });
-  }
-}
-
 void search_rows(const Node& node, DType type, const CellInputs& inputs, const Dense<Cell>& result) {
   const std::int64_t length = inputs[0].shape.back();
   for (std::int64_t index = 0; index < count_of(result.shape); ++index) {
@@ -62,6 +41,14 @@ void search_rows(const Node& node, DType type, const CellInputs& inputs, const D
 }
 
 }  // namespace
+
+bool is_ordered(DType type, Cell first, Cell second) {
+  const auto is_nan = [&](Cell cell) {
+    return reference_function(Opcode::NotEqual, type, std::array{cell, cell}) != 0;
+  };
+  return is_nan(second) ? !is_nan(first)
+                        : reference_function(Opcode::Less, type, std::array{first, second}) != 0;
+}
 
 void reference_indexing(const Node& node, const Shape& sizes, DType type, const CellInputs& inputs,
                         const Dense<Cell>& result) {
@@ -97,22 +84,12 @@ void reference_indexing(const Node& node, const Shape& sizes, DType type, const 
         }
       });
       break;
-    case Op::ScatterAdd:
-      for_each_position(first.shape, [&](const Shape& at) { add_to(result.at(indexed(at)), first.at(at)); });
-      break;
     case Op::Window:
       for_each_position(result.shape, [&](const Shape& at) { result.at(at) = first.at(unwound(at)); });
       break;
     case Op::Fold:
       for_each_position(first.shape, [&](const Shape& at) { add_to(result.at(unwound(at)), first.at(at)); });
       break;
-    case Op::Cumsum:
-      for_each_position(result.shape, [&](const Shape& at) {
-        result.at(at) = at[axis] == 0 ? 0 : result.at(with_index(at, axis, at[axis] - 1));
-        add_to(result.at(at), first.at(at));
-      });
-      break;
-    case Op::Argsort: sort_rows(node, type, first, result); break;
     default: search_rows(node, type, inputs, result);
   }
 }

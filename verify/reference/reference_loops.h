@@ -1,4 +1,4 @@
-// The reference's indexing, convolution and attention, as the loops that define them.
+// The reference's indexing ops, as the loops that define them.
 #pragma once
 
 #include "compiler/graph/graph.h"
@@ -24,12 +24,12 @@ struct Dense {
 
 using CellInputs = std::vector<Dense<const Cell>>;
 
-/// For an op that indexes, sorts or sums a prefix, whose last input has `type`. `sizes` are the node's.
+/// The order of a sort, in which NaN is the largest.
+bool is_ordered(DType type, Cell first, Cell second);
+
+/// For an op that indexes or searches, whose last input has `type`. `sizes` are the node's.
 /// `result` starts as zeros.
 void reference_indexing(const Node& node, const Shape& sizes, DType type, const CellInputs& inputs,
                         const Dense<Cell>& result);
-
-/// For a Library node. The results start as zeros.
-void reference_layer(const Node& node, const CellInputs& inputs, const std::vector<Dense<Cell>>& results);
 
 }  // namespace tape::compiler

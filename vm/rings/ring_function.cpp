@@ -25,7 +25,7 @@ void fix_commands(Commands& commands, const Tape& tape, const SymbolValues& symb
     }
     if (const auto* collective = std::get_if<Composite>(&command.operation)) {
       fail(ErrorCode::BadInput, "{}: {} cannot be a step of a ring",
-           to_string(tape.locations[command.location]), name_of(collective->kind));
+           to_string(tape.locations[command.location]), collective->name);
     }
     const auto* matmul = std::get_if<Matmul>(&command.operation);
     if (matmul != nullptr &&

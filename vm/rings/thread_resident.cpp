@@ -38,7 +38,8 @@ class ThreadResident final : public Resident {
     for (const BufferId id : prepared_.external_buffers()) {
       external.push_back(messages.contains(id) ? messages.at(id) : places[id]);
     }
-    prepared_.place(external, *engine_.arena(prepared_.arena_bytes()));
+    prepared_.place(external, std::vector<Placement>(prepared_.packings().size()),
+                    *engine_.arena(prepared_.arena_bytes()));
     prepared_.bind();
     thread_ = std::thread([this] { serve(); });
   }

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "ops/codegen/kernel_analysis.h"
-#include "ops/definitions/composites.h"
+#include "ops/definitions/composites/collectives.h"
 #include "vm/planning/symbols.h"
 #include "vm/validation/validator.h"
 
@@ -61,19 +61,24 @@ class Expander {
   }
 
   bool stays(const Composite& composite, const Command& command) {
-    if (!is_collective(composite.kind)) {
-      return rules_.stays(composite);
+    const OpDefinition* definition = find_definition(composite);
+    if (definition == nullptr) {
+      return false;
+    }
+    if (!definition->collective) {
+      const auto holds = [&](const Requirement& each) { return each.size.evaluate(symbols_) >= 0; };
+      return has_layout(composite, *definition) &&
+             std::ranges::all_of(results_of(composite, *definition, tape_.buffers).requirements, holds) &&
+             rules_.stays(composite);
     }
     if (!engine_.communicator()) {
       return false;
     }
     const int ranks = engine_.communicator()->ranks();
-    if ((composite.kind == CompositeKind::Broadcast &&
-         (composite.numbers[0] < 0 || composite.numbers[0] >= ranks)) ||
-        (composite.kind == CompositeKind::AllGather &&
-         composite.outputs[0].shape[0].evaluate(symbols_) != ranks)) {
+    if (CollectiveSettings::of(composite).root >= ranks ||
+        (composite.name == kAllGather && composite.outputs[0].shape[0].evaluate(symbols_) != ranks)) {
       fail(ErrorCode::BadInput, "{}: this {} does not suit {} ranks",
-           to_string(tape_.locations[command.location]), name_of(composite.kind), ranks);
+           to_string(tape_.locations[command.location]), composite.name, ranks);
     }
     result_.has_collectives = true;
     return true;

@@ -1,15 +1,19 @@
 #include "vm/running/host_collective.h"
 
+#include "ops/definitions/composites/collectives.h"
+
 namespace tape {
 namespace {
 
 class HostCollective final : public Executable {
+  using Kind = CollectiveSettings::Kind;
+
  public:
   HostCollective(const Block& block, Device& device, std::shared_ptr<Communicator> ranks)
       : device_(device), ranks_(std::move(ranks)), step_{block.commands[0].accesses} {
     const auto& collective = std::get<Composite>(block.commands[0].operation);
-    kind_ = collective.kind;
-    root_ = kind_ == CompositeKind::Broadcast ? static_cast<int>(collective.numbers[0]) : 0;
+    kind_ = CollectiveSettings::of(collective).kind;
+    root_ = CollectiveSettings::of(collective).root;
     type_ = block.buffers[collective.inputs[0].buffer].type;
     for (const auto& [views, side] :
          {std::pair(&collective.inputs, &inputs_), {&collective.outputs, &outputs_}}) {
@@ -20,7 +24,7 @@ class HostCollective final : public Executable {
       }
     }
     packed_.resize(inputs_.bytes);
-    gathered_.resize(kind_ == CompositeKind::AllGather ? outputs_.bytes : 0);
+    gathered_.resize(kind_ == Kind::AllGather ? outputs_.bytes : 0);
   }
 
   std::span<const Step> steps() const override { return {&step_, 1}; }
@@ -40,16 +44,17 @@ class HostCollective final : public Executable {
       device_.start_download(std::span(packed_).subspan(piece.start, piece.bytes), piece.place);
     }
     device_.synchronize();
-    if (kind_ == CompositeKind::AllGather) {
+    if (kind_ == Kind::AllGather) {
       ranks_->gather(gathered_, packed_);
-    } else if (kind_ == CompositeKind::Broadcast) {
+    } else if (kind_ == Kind::Broadcast) {
       ranks_->broadcast(packed_, root_);
     } else {
       ranks_->sum(packed_, type_);
     }
     for (const Piece& piece : outputs_.pieces) {
-      device_.upload(piece.place, std::span(kind_ == CompositeKind::AllGather ? gathered_ : packed_)
-                                      .subspan(piece.start, piece.bytes));
+      device_.upload(
+          piece.place,
+          std::span(kind_ == Kind::AllGather ? gathered_ : packed_).subspan(piece.start, piece.bytes));
     }
   }
 
@@ -74,7 +79,7 @@ class HostCollective final : public Executable {
   Device& device_;
   std::shared_ptr<Communicator> ranks_;
   Step step_;
-  CompositeKind kind_;
+  Kind kind_;
   int root_ = 0;
   DType type_;
   Side inputs_;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "ops/definitions/composites.h"
+#include "ops/definitions/op_definition.h"
 #include "vm/running/expansion.h"
 #include "vm/running/host_collective.h"
 
@@ -74,6 +74,8 @@ class PreparedFunction::Builder {
                         ? host_collective(block, engine.device(), engine.communicator())
                         : engine.device().prepare(block),
                     static_cast<std::uint32_t>(steps.size()), std::move(block.commands)};
+    segment.first_packing = result_.packings_.size();
+    std::ranges::copy(segment.executable->packings(), std::back_inserter(result_.packings_));
     for (Step step : segment.executable->steps()) {
       for (std::uint32_t& wait : step.waits) {
         wait += segment.first_step;
@@ -180,7 +182,9 @@ PreparedFunction::PreparedFunction(Engine& engine, const Tape& tape, FunctionId 
   Builder(*this, tape, symbols).build(function);
 }
 
-void PreparedFunction::place(std::span<const Placement> places, Memory& arena) {
+void PreparedFunction::place(std::span<const Placement> places, std::vector<Placement> packed,
+                             Memory& arena) {
+  packed_ = std::move(packed);
   places_.assign(buffers_.size(), {});
   for (std::size_t index = 0; index < external_.size(); ++index) {
     places_[external_[index]] = places[index];
@@ -217,8 +221,9 @@ Rebinding PreparedFunction::bind_runs(bool joined) {
   Rebinding most = Rebinding::InPlace;
   for_each_run(segments_, [&](Segment& run) {
     const auto own = std::span(workspaces_).subspan(run.first_step, run.executable->steps().size());
-    most = std::max(most, run.executable->bind(
-                              {places_, own, engine_.fault_record(), joined, engine_.cancel_flag().get()}));
+    most = std::max(
+        most, run.executable->bind({places_, own, engine_.fault_record(), joined, engine_.cancel_flag().get(),
+                                    std::span(packed_).subspan(run.first_packing)}));
   });
   return most;
 }

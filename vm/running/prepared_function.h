@@ -18,8 +18,11 @@ class PreparedFunction {
   /// Every step, in an order in which they may run. Buffers past the tape's are callees' temporaries.
   const std::vector<Step>& steps() const { return steps_; }
 
-  /// `places` has one for each external buffer.
-  void place(std::span<const Placement> places, Memory& arena);
+  /// What the device would rather read in a layout of its own.
+  const std::vector<const WeightPacking*>& packings() const { return packings_; }
+
+  /// `places` has one for each external buffer, and `packed` one for each packing, which may be empty.
+  void place(std::span<const Placement> places, std::vector<Placement> packed, Memory& arena);
   /// Tells the device. This is needed only if an address has changed.
   Rebinding bind();
   void upload();
@@ -48,6 +51,7 @@ class PreparedFunction {
     bool loops = false;
     Segments body = {};
     Segments alternative = {};
+    std::size_t first_packing = 0;
   };
 
   class Builder;
@@ -71,6 +75,8 @@ class PreparedFunction {
   MemoryPlan memory_;
   std::vector<Placement> places_;
   std::vector<Placement> workspaces_;
+  std::vector<const WeightPacking*> packings_;
+  std::vector<Placement> packed_;
   bool can_fault_ = false;
   bool has_collectives_ = false;
 };

@@ -1,6 +1,7 @@
 #include "vm/running/program.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "ops/weights.h"
@@ -12,6 +13,8 @@ namespace tape {
 namespace {
 
 constexpr std::size_t kMaxPlans = 32;
+/// A packed copy lies beside its weight, so a function has them only if they fit in this part of the memory.
+constexpr Bytes kPackedShare = 16;
 
 void check_matches(const DeviceTensor& tensor, const Buffer& buffer, const SymbolValues& symbols) {
   const Shape shape = evaluate(buffer.shape, symbols);
@@ -32,6 +35,9 @@ const DeviceTensor& persistent_tensor(Engine& engine, const LoadedTape& loaded, 
   const Buffer& buffer = loaded.tape.buffers[id];
   const DeviceTensor& tensor = buffer.name.empty() ? loaded.literals.at(id) : engine.store().get(buffer.name);
   check_matches(tensor, buffer, {});
+  if (buffer.storage == BufferClass::State) {
+    tensor.packed->stop_tracking();
+  }
   return tensor;
 }
 
@@ -76,10 +82,33 @@ void Plan::check_overlaps() const {
   }
 }
 
+std::vector<Placement> Plan::pack_weights() {
+  const std::vector<const WeightPacking*>& packings = prepared_.packings();
+  std::set<std::pair<BufferId, std::string_view>> different;
+  Bytes total = 0;
+  for (const WeightPacking* packing : packings) {
+    total += different.emplace(packing->weight, packing->layout).second ? packing->bytes : 0;
+  }
+  std::vector<Placement> places(packings.size());
+  std::vector<PackedWeight> packed;
+  for (std::size_t index = 0;
+       total <= engine_.device().info().memory / kPackedShare && index < packings.size(); ++index) {
+    const DeviceTensor& weight = tensor_for(packings[index]->weight);
+    packed.push_back({weight.packed, weight.packed->version(),
+                      weight.packed->copy_for(*packings[index], weight.at(), engine_.device())});
+    places[index].memory = packed.back().copy.get();
+  }
+  packed_ = std::move(packed);
+  return places;
+}
+
 Rebinding Plan::refresh() {
-  if (layout_version_ == engine_.layout_version()) {
+  const auto is_current = [](const PackedWeight& each) { return each.copies->version() == each.version; };
+  if (layout_version_ == engine_.layout_version() && std::ranges::all_of(packed_, is_current)) {
     return Rebinding::Unchanged;
   }
+  // If this fails halfway, the next call starts again.
+  layout_version_ = 0;
   const Tape& tape = loaded_->tape;
   std::ranges::for_each(tape.functions[function_].inputs, [&](BufferId id) { tensor_for(id); });
   for (const BufferId id : tape.functions[function_].outputs) {
@@ -88,7 +117,9 @@ Rebinding Plan::refresh() {
     if (const DeviceTensor* given = engine_.store().find(output.name); given != nullptr && given->borrowed) {
       check_matches(*given, output, symbols_);
     }
-    engine_.store().allocate(output.name, output.type, evaluate(output.shape, symbols_));
+    engine_.store()
+        .allocate(output.name, output.type, evaluate(output.shape, symbols_))
+        .packed->stop_tracking();
   }
   check_overlaps();
   std::vector<void*> addresses;
@@ -98,9 +129,13 @@ Rebinding Plan::refresh() {
     addresses.push_back(places.back().memory->address());
   }
   Memory& arena = *engine_.arena(prepared_.arena_bytes());
+  std::vector<Placement> packed = pack_weights();
+  for (const Placement& copy : packed) {
+    addresses.push_back(copy.memory == nullptr ? nullptr : copy.memory->address());
+  }
   addresses.push_back(arena.address());
   Rebinding result = Rebinding::Unchanged;
-  prepared_.place(places, arena);
+  prepared_.place(places, std::move(packed), arena);
   if (addresses != bound_) {
     bound_.clear();
     result = prepared_.bind();

@@ -32,14 +32,21 @@ class Plan {
   Rebinding refresh();
   void upload();
 
-  /// Starts a run. Unless the engine's tensors have been replaced, this allocates nothing and looks up
-  /// no name. Engine::synchronize() reports faults.
+  /// Starts a run. Unless a tensor was replaced or a packed weight written, this allocates nothing and looks
+  /// up no name. Engine::synchronize() reports faults.
   void launch();
   std::vector<PreparedFunction::Timing> profile();
 
  private:
   const DeviceTensor& tensor_for(BufferId id) const;
   void check_overlaps() const;
+  std::vector<Placement> pack_weights();
+
+  struct PackedWeight {
+    std::shared_ptr<PackedCopies> copies;
+    std::uint64_t version = 0;
+    std::shared_ptr<Memory> copy = {};
+  };
 
   Engine& engine_;
   std::shared_ptr<const LoadedTape> loaded_;
@@ -47,7 +54,8 @@ class Plan {
   SymbolValues symbols_;
   PreparedFunction prepared_;
   std::uint64_t layout_version_ = 0;
-  /// The address of each external buffer, then the arena's.
+  std::vector<PackedWeight> packed_;
+  /// The address of each external buffer and packed weight, then the arena's.
   std::vector<void*> bound_;
 };
 

@@ -19,9 +19,16 @@ const DeviceTensor& TensorStore::get(std::string_view name) const {
   return *tensor;
 }
 
+const DeviceTensor& TensorStore::get_for_writing(std::string_view name) {
+  const DeviceTensor& tensor = get(name);
+  tensor.packed->note_write();
+  return tensor;
+}
+
 const DeviceTensor& TensorStore::allocate(std::string_view name, DType type, const Shape& shape) {
   const DeviceTensor* old = find(name);
   if (old != nullptr && old->type == type && old->shape == shape) {
+    old->packed->note_write();
     return *old;
   }
   // Keeping the memory keeps what was prepared for it valid, as when a last batch is short.
@@ -48,6 +55,9 @@ void TensorStore::release(std::string_view name) {
 
 void TensorStore::insert(std::string_view name, DeviceTensor tensor) {
   release(name);
+  if (tensor.borrowed) {
+    tensor.packed->stop_tracking();
+  }
   tensors_.insert_or_assign(std::string(name), std::move(tensor));
   ++version_;
 }

@@ -1,7 +1,7 @@
 // Named tensors on one device.
 #pragma once
 
-#include "ops/device.h"
+#include "vm/tensors/packed_copies.h"
 
 namespace tape {
 
@@ -11,6 +11,8 @@ struct DeviceTensor {
   std::shared_ptr<Memory> memory;
   /// Whether the memory is the host program's.
   bool borrowed = false;
+  /// Whoever writes the memory, or gives its address away, must tell this.
+  std::shared_ptr<PackedCopies> packed = std::make_shared<PackedCopies>();
 
   Bytes bytes() const { return bytes_of(type, shape); }
   Placement at(Bytes offset = 0) const { return {memory.get(), offset}; }
@@ -26,6 +28,8 @@ class TensorStore {
   const DeviceTensor* find(std::string_view name) const;
   /// Throws if there is none.
   const DeviceTensor& get(std::string_view name) const;
+  /// The same, for a caller that changes its contents before the next run.
+  const DeviceTensor& get_for_writing(std::string_view name);
 
   /// Makes `name` a tensor of this type and shape. Its contents are kept if it already is one, and are
   /// otherwise undefined. If this fails, the store is as it was.

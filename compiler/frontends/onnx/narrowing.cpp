@@ -4,8 +4,8 @@
 #include <cmath>
 #include <set>
 
-#include "compiler/graph/builder.h"
-#include "ops/definitions/composites.h"
+#include "compiler/composites/rules.h"
+#include "ops/definitions/composites/attention.h"
 
 namespace tape::compiler {
 namespace {
@@ -29,8 +29,8 @@ class Narrower {
     const DType wanted = node.type;
     if (node.op == Op::Result) {
       node.type = inputs[0].node().results[node.numbers[0]].type;
-    } else if (node.op == Op::Library && node.results[0].type == DType::F32) {
-      narrow_layer(node, inputs);
+    } else if (node.op == Op::Composite && composite_gains(node, inputs)) {
+      narrow_composite(node, inputs);
     } else if (node.type == DType::F32 && gains(node, inputs)) {
       std::ranges::transform(inputs, node.inputs.begin(), [&](Value input) { return narrowed(input).id(); });
       node.type = type_;
@@ -68,6 +68,12 @@ class Narrower {
            });
   }
 
+  bool composite_gains(const Node& node, const Values& inputs) const {
+    const Narrowing narrowing = rules_of(node.name).narrowing;
+    return inputs[0].type() == DType::F32 &&
+           (narrowing == Narrowing::Always || (narrowing == Narrowing::WithInputs && was_narrow(inputs[0])));
+  }
+
   /// A mask's "lowest float" must stay finite.
   Value clamped(Value bias) const {
     const Value finite =
@@ -75,8 +81,9 @@ class Narrower {
     return where(finite, map(Opcode::Maximum, {bias, number(bias, -largest_)}), bias);
   }
 
-  void narrow_layer(Node& node, Values inputs) {
-    if (const auto bias = is_attention(node.kind) ? AttentionSettings::of(node.numbers).bias : std::nullopt) {
+  void narrow_composite(Node& node, Values inputs) {
+    if (const auto bias =
+            is_attention(node.name) ? AttentionSettings::of(node.attributes).bias : std::nullopt) {
       const Value whole = inputs[*bias];
       inputs[*bias] =
           broadcast_to(clamped(whole.node().op == Op::Broadcast ? whole.input() : whole), whole.shape());
@@ -84,7 +91,11 @@ class Narrower {
     std::ranges::transform(inputs, node.inputs.begin(), [&](Value input) {
       return (input.type() == DType::F32 ? narrowed(input) : input).id();
     });
-    node.results[0].type = type_;
+    TensorTypes types;
+    for (const NodeId input : node.inputs) {
+      types.push_back(inputs[0].graph().at(input).tensor_type());
+    }
+    node.results = find_definition(node.name)->results(types, node.attributes).types;
   }
 
   /// The cast goes under views, where it can meet a weight.

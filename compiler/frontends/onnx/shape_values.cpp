@@ -255,7 +255,7 @@ struct Operands {
       // Sums of floats are left to the passes, which keep more digits.
       return is_float(value.type()) && inputs[0]->size() > kMaxRank ? std::nullopt : reduced();
     }
-    if (op >= Op::Broadcast && op <= Op::Concat && op != Op::Reshape) {
+    if ((kind_of(op) == OpKind::View && op != Op::Reshape) || op == Op::Pad || op == Op::Concat) {
       return rearranged();
     }
     KnownElements result;

@@ -1,9 +1,9 @@
-// The builtins behind the library's indexing, convolution and attention.
+// The builtins behind the library's indexing, collectives and composites.
 #include <algorithm>
 
+#include "compiler/composites/rules.h"
 #include "compiler/frontends/tl/builtins.h"
 #include "compiler/frontends/tl/operators.h"
-#include "compiler/graph/builder.h"
 #include "compiler/graph/collectives.h"
 
 namespace tape::compiler {
@@ -28,7 +28,7 @@ Builtin writing(const char* name, Write write) {
 Value added_to(Value x, Value values, Value places, std::int64_t axis) {
   values = broadcast_to(cast(values, x.type()),
                         with_size(x.shape(), axis, places.rank() == x.rank() ? places.shape()[axis] : 0));
-  return x + scatter_add(values, places, axis, x.shape()[axis]);
+  return scatter_add(values, places, axis, x.shape()[axis], x);
 }
 
 Object contraction(const Arguments& in) {
@@ -46,21 +46,42 @@ Object contraction(const Arguments& in) {
   return make_tensor(einsum(to_string(in[0]), operands));
 }
 
-Object convolved(const Arguments& in) {
-  const Value x = in.tensor(0);
-  const bool transposed = !in[3].is<None>();
-  return make_tensor(
-      convolution(transposed ? CompositeKind::ConvolutionInputGradient : CompositeKind::Convolution, x,
-                  in.tensor(1), in[2].to_integers(), transposed ? in[3].to_sizes() : Sizes()));
+Attribute attribute_from(const Object& object) {
+  if (const auto* flag = object.as<bool>()) {
+    return Size(*flag ? 1 : 0);
+  }
+  if (object.is<std::string>() || object.is<DType>()) {
+    return to_string(object);
+  }
+  if (object.is<List>()) {
+    return object.to_sizes();
+  }
+  return object.is<Size>() ? Attribute(object.to_size()) : Attribute(object.to_real());
 }
 
-Object attended(const Arguments& in) {
-  const auto optional = [&](std::size_t index) {
-    return in[index].is<None>() ? std::nullopt : std::optional(in.tensor(index));
-  };
-  const Values tensors = {in.tensor(0), in.tensor(1), in.tensor(2)};
-  return make_tensor(attention(tensors[0], tensors[1], tensors[2],
-                               {in[3].to_real(), in[4].to_bool(), optional(5), optional(6)}));
+/// `_composite(name, [tensors], [attribute, value], ...)` gives the list of the op's results. A tensor or a
+/// value that is `none` is left out.
+Object composite_call(const Arguments& in) {
+  Values inputs;
+  for (const Object& input : in[1].to_list()) {
+    if (!input.is<None>()) {
+      inputs.push_back(in.tracer.to_value(input));
+    }
+  }
+  Attributes attributes;
+  for (const Object& entry : in[2].to_list()) {
+    const Objects& pair = entry.to_list();
+    if (pair.size() != 2) {
+      fail_expected("a name and a value", entry);
+    }
+    if (!pair[1].is<None>()) {
+      attributes.set(to_string(pair[0]), attribute_from(pair[1]));
+    }
+  }
+  Objects results;
+  std::ranges::transform(build_composite(to_string(in[0]), inputs, attributes), std::back_inserter(results),
+                         make_tensor);
+  return make_list(std::move(results));
 }
 
 Object averaged_list(const Arguments& in) {
@@ -106,10 +127,6 @@ std::vector<Builtin> indexing_and_layer_builtins() {
        [](const Arguments& in) {
          return make_tensor(fold(in.tensor(0), in[2].to_size(), windows_from(in)));
        }},
-      {"_cumsum", "x, axis",
-       [](const Arguments& in) { return make_tensor(cumsum(in.tensor(0), in[1].to_integer())); }},
-      {"_argsort", "x, descending",
-       [](const Arguments& in) { return make_tensor(argsort(in.tensor(0), in[1].to_bool())); }},
       {"_search", "sorted, values, right",
        [](const Arguments& in) {
          const Value sorted = in.tensor(0);
@@ -128,9 +145,8 @@ std::vector<Builtin> indexing_and_layer_builtins() {
        }},
       {"_averaged", "gradients", averaged_list},
       {"einsum", "equation, *operands", contraction},
-      {"_convolve", "x, weight, numbers, transposed_shape = none", convolved},
       {"_slice", "x, axis, start, stop, step", sliced_along},
-      {"_attend", "queries, keys, values, scale, causal, bias, lengths", attended},
+      {"_composite", "name, inputs, *attributes", composite_call},
   };
 }
 

@@ -4,7 +4,7 @@
 
 #include "ops/cuda/graphs/user_module.h"
 #include "ops/cuda/planning/step_plan.h"
-#include "ops/definitions/composites.h"
+#include "ops/definitions/op_definition.h"
 
 namespace tape::cuda {
 namespace {
@@ -17,7 +17,7 @@ class CudaExecutable final : public Executable {
                                 return resources.blas.prepare(matmul, epilogue, block);
                               },
                               [&](const Composite& composite) {
-                                return resources.nccl && is_collective(composite.kind)
+                                return resources.nccl && is_collective(composite)
                                            ? resources.nccl->prepare(composite, block)
                                            : resources.cudnn.prepare(composite, block);
                               },

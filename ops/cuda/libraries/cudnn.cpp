@@ -4,7 +4,8 @@
 #include <utility>
 
 #include "ops/cuda/libraries/cudnn_graph.h"
-#include "ops/definitions/composites.h"
+#include "ops/definitions/composites/attention.h"
+#include "ops/definitions/composites/convolution.h"
 
 namespace tape::cuda {
 
@@ -38,7 +39,7 @@ class CudnnLauncher final : public Launcher {
                              view.offset.evaluate(block.symbols) * bytes_of(block.buffers[view.buffer].type));
       }
     }
-    lengths_ = is_attention(composite.kind) ? AttentionSettings::of(composite.numbers).lengths : std::nullopt;
+    lengths_ = is_attention(composite.name) ? AttentionSettings::of(composite).lengths : std::nullopt;
     if (lengths_) {
       const Sizes sizes = {composite.inputs[*lengths_].strides[0], composite.inputs[0].shape[0],
                            composite.inputs[0].shape[1], composite.inputs[1].shape[1]};
@@ -89,17 +90,19 @@ class CudnnLauncher final : public Launcher {
 
 /// Generated kernels do better with one query, and cuDNN leaves the gradients of unseen keys unwritten.
 bool suits_the_library(const CudnnProblem& problem) {
-  if (!is_attention(problem.kind)) {
+  if (!is_attention(problem.name)) {
     return true;
   }
-  const bool has_lengths = AttentionSettings::of(problem.numbers).lengths.has_value();
+  const bool has_lengths = AttentionSettings::of(problem.attributes).lengths.has_value();
   return is_narrow_float(problem.tensors[0].type) && problem.tensors[0].shape[1] > 1 &&
-         !(has_lengths && problem.kind == CompositeKind::AttentionGradient);
+         !(has_lengths && problem.name == kAttentionGradient);
 }
 
 std::optional<CudnnProblem> problem_of(const Composite& composite, const Block& block) {
-  CudnnProblem problem{
-      composite.kind, composite.numbers, std::bit_cast<std::uint64_t>(composite.scale), {}, false};
+  if (!is_attention(composite.name) && !is_convolution(composite.name)) {
+    return std::nullopt;
+  }
+  CudnnProblem problem{composite.name, composite.attributes, {}, false};
   for (const std::vector<View>* list : {&composite.inputs, &composite.outputs}) {
     for (const View& view : *list) {
       const DType type = block.buffers[view.buffer].type;

@@ -3,7 +3,8 @@
 #include <cudnn_frontend.h>
 
 #include "ops/cuda/runtime/toolkit.h"
-#include "ops/definitions/composites.h"
+#include "ops/definitions/composites/attention.h"
+#include "ops/definitions/composites/convolution.h"
 
 void* cudnn_frontend::cudnn_dlhandle = nullptr;
 
@@ -63,9 +64,9 @@ class Graph final : public CudnnGraph {
     graph_.set_io_data_type(data_type(type))
         .set_intermediate_data_type(data_type(compute_type(type)))
         .set_compute_data_type(data_type(compute_type(type)));
-    if (!is_attention(problem_.kind)) {
+    if (!is_attention(problem_.name)) {
       add_convolution();
-    } else if (problem_.kind == CompositeKind::Attention) {
+    } else if (problem_.name == kAttention) {
       add_attention();
     } else {
       add_attention_gradient();
@@ -87,7 +88,7 @@ class Graph final : public CudnnGraph {
     if (problem_.tensors[0].type == DType::F32 && !tf32) {
       graph_.deselect_numeric_notes({Note::TENSOR_CORE});
     }
-    if (!is_attention(problem_.kind)) {
+    if (!is_attention(problem_.name)) {
       graph_.deselect_behavior_notes({fe::BehaviorNote_t::RUNTIME_COMPILATION});
     }
     graph_.deselect_workspace_greater_than(kMaxWorkspace);
@@ -150,7 +151,7 @@ class Graph final : public CudnnGraph {
 
   template <typename Attributes>
   Attributes sliding() const {
-    const ConvolutionSettings settings = ConvolutionSettings::of(problem_.numbers);
+    const ConvolutionSettings settings = ConvolutionSettings::of(problem_.attributes);
     const auto pair = [](const std::array<std::int64_t, 2>& values) { return Shape{values[0], values[1]}; };
     return Attributes()
         .set_stride(pair(settings.strides))
@@ -161,9 +162,9 @@ class Graph final : public CudnnGraph {
   void add_convolution() {
     const Tensor first = input(0, kChannelsSecond);
     const Tensor second = input(1, kChannelsSecond);
-    output(problem_.kind == CompositeKind::Convolution
+    output(problem_.name == kConvolution
                ? graph_.conv_fprop(first, second, sliding<fe::graph::Conv_fprop_attributes>())
-           : problem_.kind == CompositeKind::ConvolutionInputGradient
+           : problem_.name == kConvolutionInputGradient
                ? graph_.conv_dgrad(first, second, sliding<fe::graph::Conv_dgrad_attributes>())
                : graph_.conv_wgrad(first, second, sliding<fe::graph::Conv_wgrad_attributes>()),
            2, kChannelsSecond);
@@ -172,7 +173,7 @@ class Graph final : public CudnnGraph {
   template <typename Attributes>
   Attributes attending(const AttentionSettings& settings) {
     Attributes attributes;
-    attributes.set_attn_scale(static_cast<float>(std::bit_cast<double>(problem_.scale_bits)));
+    attributes.set_attn_scale(static_cast<float>(settings.scale));
     if (settings.bias) {
       attributes.set_bias(input(*settings.bias, kAsGiven));
     }
@@ -191,7 +192,7 @@ class Graph final : public CudnnGraph {
   }
 
   void add_attention() {
-    const AttentionSettings settings = AttentionSettings::of(problem_.numbers);
+    const AttentionSettings settings = AttentionSettings::of(problem_.attributes);
     const bool has_totals = problem_.tensors.size() == settings.inputs + 2;
     const auto [result, totals] =
         graph_.sdpa(input(0, kHeadsSecond), input(1, kHeadsSecond), input(2, kHeadsSecond),
@@ -203,7 +204,7 @@ class Graph final : public CudnnGraph {
   }
 
   void add_attention_gradient() {
-    const AttentionSettings settings = AttentionSettings::of(problem_.numbers);
+    const AttentionSettings settings = AttentionSettings::of(problem_.attributes);
     const std::size_t own = settings.inputs;
     const std::array gradients = graph_.sdpa_backward(
         input(0, kHeadsSecond), input(1, kHeadsSecond), input(2, kHeadsSecond), input(own, kHeadsSecond),
@@ -225,7 +226,7 @@ class Graph final : public CudnnGraph {
 bool gets_gradient_wrong(const CudnnProblem& attention) {
   const std::int64_t queries = attention.tensors[0].shape[1];
   const std::int64_t keys = attention.tensors[1].shape[1];
-  const auto bias = AttentionSettings::of(attention.numbers).bias;
+  const auto bias = AttentionSettings::of(attention.attributes).bias;
   return (bias && (attention.tensors[*bias].strides[2] == 0 || attention.tensors[*bias].strides[3] == 0)) ||
          (cudnn().cudnnGetVersion() < 91900 && (queries % 128 != 0 || keys % 128 != 0));
 }
@@ -238,12 +239,12 @@ class Library final : public CudnnLibrary {
   std::string version() const override { return version_text(cudnn().cudnnGetVersion()); }
 
   std::shared_ptr<CudnnGraph> plan(const CudnnProblem& problem) override {
-    if (!is_attention(problem.kind)) {
+    if (!is_attention(problem.name)) {
       return built(problem, nullptr);
     }
     const Shape& queries = problem.tensors[0].shape;
     const std::int64_t keys = problem.tensors[1].shape[1];
-    if (problem.kind == CompositeKind::AttentionGradient && gets_gradient_wrong(problem)) {
+    if (problem.name == kAttentionGradient && gets_gradient_wrong(problem)) {
       return nullptr;
     }
     if (problem.sizes_vary) {

@@ -15,9 +15,8 @@ struct CudnnTensor {
 
 /// A composite with its sizes known.
 struct CudnnProblem {
-  CompositeKind kind;
-  std::vector<std::int64_t> numbers;
-  std::uint64_t scale_bits;
+  std::string name;
+  Attributes attributes;
   /// The inputs, and then the outputs.
   std::vector<CudnnTensor> tensors;
   /// Whether others like it will follow, which should share its kernels.

@@ -1,6 +1,7 @@
 #include "ops/cuda/libraries/nccl.h"
 
 #include "ops/cuda/runtime/toolkit.h"
+#include "ops/definitions/composites/collectives.h"
 
 namespace tape::cuda {
 namespace {
@@ -43,8 +44,8 @@ void check_nccl(int result) {
 class NcclLauncher final : public Launcher {
  public:
   NcclLauncher(std::shared_ptr<void> communicator, const Composite& collective, const Block& block)
-      : communicator_(std::move(communicator)), kind_(collective.kind) {
-    root_ = kind_ == CompositeKind::Broadcast ? static_cast<int>(collective.numbers[0]) : 0;
+      : communicator_(std::move(communicator)), kind_(CollectiveSettings::of(collective).kind) {
+    root_ = CollectiveSettings::of(collective).root;
     for (std::size_t index = 0; index < collective.inputs.size(); ++index) {
       const View& input = collective.inputs[index];
       const DType type = block.buffers[input.buffer].type;
@@ -91,11 +92,11 @@ class NcclLauncher final : public Launcher {
 
   int start(const Tensor& tensor, CUstream stream) const {
     const auto bytes = static_cast<std::size_t>(tensor.count * bytes_of(tensor.type));
-    if (kind_ == CompositeKind::Broadcast) {
+    if (kind_ == CollectiveSettings::Kind::Broadcast) {
       return nccl().broadcast(tensor.from, tensor.to, bytes, NcclLibrary::U8, root_, communicator_.get(),
                               stream);
     }
-    if (kind_ == CompositeKind::AllGather) {
+    if (kind_ == CollectiveSettings::Kind::AllGather) {
       return nccl().all_gather(tensor.from, tensor.to, bytes, NcclLibrary::U8, communicator_.get(), stream);
     }
     const bool wide = bytes_of(tensor.type) == 8;
@@ -106,7 +107,7 @@ class NcclLauncher final : public Launcher {
   }
 
   std::shared_ptr<void> communicator_;
-  CompositeKind kind_;
+  CollectiveSettings::Kind kind_;
   int root_ = 0;
   std::vector<Tensor> tensors_;
 };

@@ -9,7 +9,7 @@
 #include "ops/cuda/kernels/gemm/tiled_product.h"
 #include "ops/cuda/kernels/gemv/matrix_vector.h"
 #include "ops/cuda/kernels/kernel_launcher.h"
-#include "ops/definitions/composites.h"
+#include "ops/definitions/op_definition.h"
 
 namespace tape::cuda {
 namespace {
@@ -130,7 +130,7 @@ class StepPlanner {
   }
 
   void add_composite(const Composite& composite, std::size_t index) {
-    const Work work{commands_[index].accesses, false, number_, is_collective(composite.kind)};
+    const Work work{commands_[index].accesses, false, number_, is_collective(composite)};
     if (const std::optional<TiledProduct> tiled = unpaired_product_at(index)) {
       add_tiled(*tiled, nullptr, true);
     } else if (std::optional<Part> part = attention_part(composite, block_, target_)) {

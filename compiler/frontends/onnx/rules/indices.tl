@@ -119,8 +119,7 @@ fn TopK(X, k, axis = -1) { return TopK_10(X, [k], axis) }
 fn TopK_10(X, K, axis = -1, largest = 1, sorted = 1) {
   k = _number(K)
   for spare in [k, X.shape[axis] - k] { _require(spare, "axis " + axis + " of " + X + " does not have " + k + " elements to pick") }
-  order = _part(argsort(X, axis, largest != 0), axis, 0, k)
-  return _gather(X, axis, order), order
+  return topk(X, k, axis, largest != 0)
 }
 
 # The shapes of these two depend on values, which must therefore be known when compiling.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "ops/definitions/composites.h"
+#include "ops/definitions/composites/attention.h"
 
 namespace tape::cuda {
 namespace {
@@ -31,7 +31,7 @@ bool holds_whole_vectors(const View& view, std::int64_t size, const Block& block
 
 /// Defines the device's Problem, and problem_of(words).
 void write_problem(PartWriter& writer, const Composite& composite, const Block& block) {
-  const AttentionSettings settings = AttentionSettings::of(composite.numbers);
+  const AttentionSettings settings = AttentionSettings::of(composite);
   const std::vector<View>& inputs = composite.inputs;
   std::vector<std::string> fields;
   const auto add_number = [&](std::int64_t number, std::string_view type) {
@@ -53,7 +53,7 @@ void write_problem(PartWriter& writer, const Composite& composite, const Block& 
   for (const std::int64_t number : {queries[1], keys[1], queries[2], queries[2] / keys[2]}) {
     add_number(number, "i32");
   }
-  const auto scale = std::bit_cast<std::uint32_t>(static_cast<float>(composite.scale));
+  const auto scale = std::bit_cast<std::uint32_t>(static_cast<float>(settings.scale));
   fields.push_back(fmt::format("__uint_as_float({})", writer.word({KernelParameter::Kind::Number, scale})));
   writer.add(fmt::format("typedef {} Stored;\n", writer.stored_type(inputs[0].buffer)));
   writer.constants({{"kSize", queries[3]},
@@ -69,10 +69,10 @@ void write_problem(PartWriter& writer, const Composite& composite, const Block& 
 }  // namespace
 
 std::optional<Part> attention_part(const Composite& composite, const Block& block, const Target& target) {
-  if (composite.kind != CompositeKind::Attention || composite.outputs.size() != 1) {
+  if (composite.name != kAttention || composite.outputs.size() != 1) {
     return std::nullopt;
   }
-  const AttentionSettings settings = AttentionSettings::of(composite.numbers);
+  const AttentionSettings settings = AttentionSettings::of(composite);
   const DType type = block.buffers[composite.inputs[0].buffer].type;
   const Shape queries = evaluate(composite.inputs[0].shape, block.symbols);
   const std::int64_t keys = composite.inputs[1].shape[1].evaluate(block.symbols);

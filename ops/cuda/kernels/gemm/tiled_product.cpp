@@ -6,7 +6,7 @@
 
 #include "ops/codegen/dependencies.h"
 #include "ops/cuda/kernels/gemm/tiling.h"
-#include "ops/definitions/composites.h"
+#include "ops/definitions/composites/convolution.h"
 
 namespace tape::cuda {
 namespace {
@@ -159,11 +159,10 @@ std::optional<TiledProduct> TiledProduct::of(const Matmul& matmul, const Block& 
 
 std::optional<TiledProduct> TiledProduct::of(const Composite& composite, const Block& block,
                                              const Target& target) {
-  if (composite.kind != CompositeKind::Convolution ||
-      !is_narrow_float(block.buffers[composite.outputs[0].buffer].type)) {
+  if (composite.name != kConvolution || !is_narrow_float(block.buffers[composite.outputs[0].buffer].type)) {
     return std::nullopt;
   }
-  const ConvolutionSettings settings = ConvolutionSettings::of(composite.numbers);
+  const ConvolutionSettings settings = ConvolutionSettings::of(composite);
   const auto& [images, weights, result] =
       std::tie(composite.inputs[0], composite.inputs[1], composite.outputs[0]);
   const Size& channels = images.shape[3];
