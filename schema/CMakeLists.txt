@@ -10,6 +10,9 @@ else()
   find_package(FlatBuffers REQUIRED NAMES FlatBuffers Flatbuffers flatbuffers GLOBAL)
 endif()
 
+# Only its header is used, which holds the whole library.
+find_path(TAPE_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
 add_custom_command(
   OUTPUT ${generated}/tape_generated.h
@@ -18,5 +21,5 @@ add_custom_command(
 
 tape_library(tape_schema *.cpp)
 target_sources(tape_schema PRIVATE ${generated}/tape_generated.h)
-target_include_directories(tape_schema SYSTEM PRIVATE ${generated})
+target_include_directories(tape_schema SYSTEM PRIVATE ${generated} ${TAPE_XXHASH_INCLUDE_DIR})
 target_link_libraries(tape_schema PUBLIC tape_base PRIVATE flatbuffers::flatbuffers ZLIB::ZLIB)

@@ -135,6 +135,7 @@ class ProgramReader {
       fill.position = stored.offset();
       return fill;
     }
+    fill.checksum = stored.checksum();
     const Shape shape = evaluate(buffer.shape);
     const auto bytes = static_cast<std::size_t>(bytes_of(buffer.type, shape));
     if (stored.offset() > weights_.bytes.size() || bytes > weights_.bytes.size() - stored.offset()) {

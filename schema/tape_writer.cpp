@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "schema/checksum.h"
 #include "schema/tape_file.h"
 #include "tape_generated.h"
 
@@ -96,23 +97,26 @@ class ProgramWriter {
     return format::CreateLocation(builder_, file, location.line, location.column, op);
   }
 
-  Offset<format::Fill> write(const Fill& fill) {
+  Offset<format::Fill> write_fill(const Buffer& buffer) {
+    const Fill& fill = buffer.fill;
     if (fill.kind == FillKind::None) {
       return {};
     }
     std::uint64_t offset = fill.position;
+    std::optional<std::uint64_t> checksum;
     if (fill.kind == FillKind::Data) {
+      checksum = verified_checksum(buffer);
       offset = weight_bytes_;
       weight_bytes_ += aligned(fill.data.bytes().size());
     }
     return format::CreateFill(builder_, static_cast<format::FillKind>(fill.kind), offset, fill.value,
-                              fill.scale, fill.shift);
+                              fill.scale, fill.shift, checksum);
   }
 
   Offset<format::Buffer> write(const Buffer& buffer) {
     const auto name = builder_.CreateSharedString(buffer.name);
     const auto shape = indices(buffer.shape);
-    const auto fill = write(buffer.fill);
+    const auto fill = write_fill(buffer);
     const int limit = buffer.index_limit ? static_cast<int>(index(*buffer.index_limit)) : -1;
     return format::CreateBuffer(builder_, name, static_cast<format::BufferClass>(buffer.storage),
                                 static_cast<format::DType>(buffer.type), shape, fill, limit,

@@ -1,3 +1,4 @@
+#include "schema/checksum.h"
 #include "schema/tape_file.h"
 #include "schema/text_form.h"
 
@@ -103,6 +104,8 @@ class Printer {
     } else if (fill.kind == FillKind::Uniform || fill.kind == FillKind::Normal) {
       text += fmt::format(" position {} scale {} shift {}", fill.position, fill.scale, fill.shift);
     } else if (fill.kind == FillKind::Data) {
+      // The text has no checksums, so it would hide the damage.
+      verified_checksum(buffer);
       text += " \"";
       for (const std::byte byte : fill.data.bytes()) {
         text += kHexDigits[std::to_integer<unsigned>(byte) / 16];

@@ -170,6 +170,7 @@ IsolatedCommand IsolatedCommand::widened(double jitter, std::uint64_t seed) cons
   for (Buffer& buffer : wide.tape_.buffers) {
     buffer.type = is_float(buffer.type) ? DType::F64 : buffer.type;
     buffer.fill.data = buffer.fill.data.converted(buffer.type);
+    buffer.fill.checksum.reset();
   }
   std::uint64_t position = 0;
   for (Function& function : wide.tape_.functions) {

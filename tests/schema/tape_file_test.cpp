@@ -46,6 +46,35 @@ TEST(TapeFile, AChangedByteIsRefusedOrLeavesTheCommandsAlone) {
   EXPECT_GT(refused, 400);
 }
 
+TEST(TapeFile, ADamagedWeightIsFoundWhereverItIsUsed) {
+  // A large weight is compared on a thread of its own.
+  for (const std::int64_t count : {3, 1 << 19}) {
+    const Tape tape =
+        compile_source(fmt::format("w = param(zeros({}))\nexport fn f() -> y {{ y = sum(w) }}", count),
+                       {.weights = {{"w", HostTensor::full({count}, Scalar::of(DType::F32, 1))}}});
+    std::string file(encode_tape(tape).text());
+    file[file.rfind('\x3f')] ^= 1;
+    const Tape damaged = decode_tape(SharedBytes::from(file));
+    Engine engine(open_back_end("cpu"));
+    const std::vector<std::function<void()>> uses = {[&] { const Program program(engine, damaged); },
+                                                     [&] { encode_tape(damaged); },
+                                                     [&] { print_tape(damaged); }};
+    for (const auto& use : uses) {
+      EXPECT_TRUE(fails_with(ErrorCode::BadTape, {"damaged", "'w'"}, use));
+    }
+    EXPECT_EQ(engine.store().find("w"), nullptr);
+    Program replaced(engine, damaged, {{"w", HostTensor::full({count}, Scalar::of(DType::F32, 2))}});
+    EXPECT_EQ(replaced.run(0, {}).at("y").values()[0], 2 * count);
+  }
+}
+
+TEST(TapeFile, MetadataSurvivesBothForms) {
+  Tape tape = small_tape();
+  tape.metadata = {{"classes", "[\"cat\", \"d\xc3\xb6g\"]\n"}, {"", std::string("\0\xff", 2)}};
+  EXPECT_EQ(decode_tape(encode_tape(tape)).metadata, tape.metadata);
+  EXPECT_EQ(parse_tape(print_tape(tape)).metadata, tape.metadata);
+}
+
 TEST(Files, AFailedWriteLeavesTheOldFileAndNoOther) {
   const TemporaryFolder folder;
   const std::string path = folder.write("out", "old");

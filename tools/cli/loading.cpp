@@ -46,6 +46,7 @@ Tape load_tape(const Options& options) {
   for (Buffer& buffer : tape.buffers) {
     if (defaults.contains(buffer.name)) {
       buffer.fill.data = defaults.at(buffer.name);
+      buffer.fill.checksum.reset();
     }
   }
   if (is_disabled(options, "fusion")) {

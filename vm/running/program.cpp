@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ops/weights.h"
+#include "schema/checksum.h"
 #include "vm/planning/symbols.h"
 #include "vm/tensors/fills.h"
 #include "vm/validation/validator.h"
@@ -27,6 +28,22 @@ void check_matches(const DeviceTensor& tensor, const Buffer& buffer, const Symbo
 [[noreturn]] void fail_missing_input(const Tape& tape, const Function& function, const std::string& name) {
   fail(ErrorCode::BadInput, "the input '{}' is missing; the function is {}", name,
        signature_of(tape, function));
+}
+
+/// Compares checksums on another thread, while this one copies the same bytes to the device.
+std::future<void> start_verifying(const std::vector<Buffer>& buffers, const std::vector<BufferId>& used) {
+  constexpr std::size_t kWorthAThread = 1 << 20;
+  std::vector<const Buffer*> summed;
+  std::size_t bytes = 0;
+  for (const BufferId id : used) {
+    if (buffers[id].fill.checksum) {
+      summed.push_back(&buffers[id]);
+      bytes += buffers[id].fill.data.bytes().size();
+    }
+  }
+  return std::async(
+      bytes < kWorthAThread ? std::launch::deferred : std::launch::async | std::launch::deferred,
+      [summed] { std::ranges::for_each(summed, [](const Buffer* buffer) { verified_checksum(*buffer); }); });
 }
 
 }  // namespace
@@ -186,6 +203,7 @@ Program::Program(Engine& engine, Tape tape, const NamedTensors& weights)
          join(missing));
   }
   // The store changes only once everything has worked.
+  std::future<void> verified = start_verifying(buffers, to_fill);
   std::vector<DeviceTensor> filled;
   for (const BufferId id : to_fill) {
     const Shape shape = evaluate(buffers[id].shape);
@@ -193,9 +211,11 @@ Program::Program(Engine& engine, Tape tape, const NamedTensors& weights)
     fill_tensor(engine_.device(), filled.back(), buffers[id].fill, engine_.seed());
   }
   engine_.device().synchronize();
+  verified.get();
   for (std::size_t index = 0; index < to_fill.size(); ++index) {
     // The data may be the caller's, and is not needed again.
     buffers[to_fill[index]].fill.data = HostTensor();
+    buffers[to_fill[index]].fill.checksum.reset();
     const std::string& name = buffers[to_fill[index]].name;
     if (name.empty()) {
       loaded_->literals.emplace(to_fill[index], std::move(filled[index]));
