@@ -60,14 +60,14 @@ fn conv_transpose1d(x, weight, bias = none, stride = 1, padding = 0, output_padd
 }
 
 # [batch, rows, columns, channels, kernel height, kernel width]. With `ceil_mode`, a last window may overhang.
-fn _patches(x, kernel_size, stride, padding, dilation, ceil_mode, value, overhang_value) {
-  x = pad(_channels_last(x), [(0, 0)] + [(margin, margin) for margin in _pair(padding)] + [(0, 0)], value)
+fn _patches(x, kernel_size, stride, padding, dilation, ceil_mode) {
+  x = pad(_channels_last(x), [(0, 0)] + [(margin, margin) for margin in _pair(padding)] + [(0, 0)])
   for axis, size, step, margin, gap in zip([1, 2], _pair(kernel_size), _pair(stride), _pair(padding), _pair(dilation)) {
     length, span = x.shape[axis] - 2 * margin, gap * (size - 1) + 1
     assert length != 0, "an image must have a height and a width of 1 or more"
     if ceil_mode {
       last = minimum((length + 2 * margin - span + step - 1) // step, (length + margin - 1) // step)
-      x = pad(x, _resized([(0, 0)] * x.ndim, axis, (0, maximum(last * step + span - length - 2 * margin, 0))), overhang_value)
+      x = pad(x, _resized([(0, 0)] * x.ndim, axis, (0, maximum(last * step + span - length - 2 * margin, 0))))
     }
     x = _window(x, axis, size, step, gap)
   }
@@ -76,7 +76,7 @@ fn _patches(x, kernel_size, stride, padding, dilation, ceil_mode, value, overhan
 
 # PyTorch's unfold and fold: [batch, channels * kernel height * kernel width, patches].
 fn im2col(x, kernel_size, dilation = 1, padding = 0, stride = 1) {
-  return flatten(flatten(_patches(x, kernel_size, stride, padding, dilation, false, 0, 0), 3), 1, 2).mT
+  return flatten(flatten(_patches(x, kernel_size, stride, padding, dilation, false), 3), 1, 2).mT
 }
 
 fn col2im(x, output_size, kernel_size, dilation = 1, padding = 0, stride = 1) {
@@ -88,20 +88,29 @@ fn col2im(x, output_size, kernel_size, dilation = 1, padding = 0, stride = 1) {
   return _channels_first(y[:, margin[0]:padded[0] - margin[0], margin[1]:padded[1] - margin[1]])
 }
 
-# As in PyTorch, the first of equal elements takes all of the gradient.
+# With channels last. `axes` give a window's size, step and dilation, and the padding before and after, for the height and
+# the width. `windows` are how many there are along each. `counts_padding` is for an average.
+fn _pool(op, x, axes, windows, counts_padding = false) {
+  size, step, gap, before, after = zip(axes[0], axes[1])
+  return _composite(op, [x], ["length", x.shape[1:3]], ["windows", windows], ["window", size], ["stride", step], ["dilation", gap],
+                    ["padding", before], ["counted_before", before if counts_padding else none],
+                    ["counted_after", after if counts_padding else none])[0]
+}
+
+fn _pool2d(op, x, kernel_size, stride, padding, dilation, ceil_mode, counts_padding = false) {
+  stride = kernel_size if stride == none else stride
+  windows = _patches(x, kernel_size, stride, padding, dilation, ceil_mode).shape[1:3]
+  axes = zip(_pair(kernel_size), _pair(stride), _pair(dilation), _pair(padding), _pair(padding))
+  return _channels_first(_pool(op, _channels_last(x), axes, windows, counts_padding))
+}
+
 fn max_pool2d(x, kernel_size, stride = none, padding = 0, dilation = 1, ceil_mode = false) {
-  patches = _patches(x, kernel_size, kernel_size if stride == none else stride, padding, dilation, ceil_mode, -inf, -inf)
-  fn to_the_first(g, y, runs) { return where(arange(runs.shape[-1]) == argmax(runs, -1, true), g[..., none], false) }
-  return _channels_first(custom_gradient(fn(runs) { return amax(runs, -1) }, to_the_first, flatten(patches, -2)))
+  return _pool2d("max_pool", x, kernel_size, stride, padding, dilation, ceil_mode)
 }
 
 fn avg_pool2d(x, kernel_size, stride = none, padding = 0, ceil_mode = false, count_include_pad = true) {
-  fn total(y, margin) {
-    return sum(_patches(y, kernel_size, kernel_size if stride == none else stride, padding, 1, ceil_mode, margin, 0), [4, 5])
-  }
-  counts = _pair(kernel_size)[0] * _pair(kernel_size)[1]
-  if ceil_mode or not count_include_pad { counts = total(ones([1, 1] + x.shape[2:]), 1 if count_include_pad else 0) }
-  return _channels_first(tensor(total(_wide(x), 0) / counts, x.dtype))
+  floats = x if is_floating_point(x) else f32(x)
+  return tensor(_pool2d("average_pool", floats, kernel_size, stride, padding, 1, ceil_mode, count_include_pad), x.dtype)
 }
 
 fn max_pool1d(x, kernel_size, stride = none, padding = 0, dilation = 1, ceil_mode = false) {

@@ -78,14 +78,28 @@ fn searchsorted(sorted, values, right = false) {
   return reshape(_search(sorted, flatten(tensor(values)), right), tensor(values).shape)
 }
 
-# Draws a class for each row of `logits`. A temperature of 0 gives the likeliest, and a top_k of 0 allows all.
-# Either may be a scalar tensor.
-fn sample(logits, temperature = 1.0, top_k = 0) {
+# The element of each row at which the running weight, from the largest element down, reaches the amount.
+fn _threshold(x, amounts, weights = none) {
+  count = zeros(x.shape[:-1] + [1]).size
+  fn rows(y) { return reshape(y, count, y.shape[-1]) }
+  amounts = reshape(broadcast_to(i64(amounts), x.shape[:-1] + [1]), count)
+  return reshape(_composite("threshold", [rows(x), amounts, none if weights == none else rows(weights)])[0], x.shape[:-1] + [1])
+}
+
+# Draws a class for each row of `logits`. A temperature of 0 gives the likeliest. Only the top_k likeliest classes are
+# allowed, unless it is 0, and of those only the fewest whose probabilities reach top_p. A class that ties with an
+# allowed one is allowed. Each of the three may be a scalar tensor.
+fn sample(logits, temperature = 1.0, top_k = 0, top_p = 1.0) {
   if temperature <= 0 { return argmax(logits, -1) }
-  scores = _wide(logits) / temperature
+  scores = detach(_wide(logits) / temperature)
   if top_k > 0 {
-    least = narrow(sort(scores, descending = true)[0], -1, minimum(top_k, scores.shape[-1]) - 1, 1)
+    least = _threshold(scores, top_k) if is_tensor(top_k) else topk(scores, minimum(top_k, scores.shape[-1]))[0][..., -1:]
     scores = where(scores >= least, scores, -inf)
+  }
+  if top_p < 1 {
+    # In fixed point, the sums are exact in any order.
+    weights = i32(round(exp(scores - amax(scores, -1, true)) * 2.0 ** 30))
+    scores = where(scores >= _threshold(scores, ceil(f32(sum(weights, -1, true)) * top_p), weights), scores, -inf)
   }
   # Each class races an exponential clock, and the first to ring wins.
   return argmax(scores - log(-log1p(-rand(scores.shape) * (1 - 2.0 ** -24))), -1)

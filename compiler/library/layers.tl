@@ -182,3 +182,13 @@ fn all_gather(x) {
   fn backward(g, result, own) { return all_reduce(g)[tensor(rank())] }
   return custom_gradient(_all_gather, backward, x) if is_floating_point(x) else _all_gather(x)
 }
+
+# One direction of a recurrent layer, given the inputs' share of its gates and a list of first states. The cell is "tanh",
+# "relu", "gru" or "lstm". It gives the list of last states, and the outputs.
+fn _recur(cell, from_inputs, weight, bias, start, reverse, lengths = none) {
+  if bias == none { bias = zeros(len(weight), dtype = weight.dtype) }
+  start = stack([broadcast_to(part, [from_inputs.shape[1], weight.shape[1]]) for part in start])
+  outputs, end = _composite("recurrent", [from_inputs, _autocast(weight), _autocast(bias), start, lengths], ["cell", cell],
+                            ["reverse", reverse])[:2]
+  return [end[part] for part in range(len(end))], outputs
+}

@@ -100,7 +100,6 @@ module GroupNorm(num_groups, num_channels, eps = 1e-5, affine = true, dtype = f3
 
 # -------------------------------------------------------------------------------------- Recurrent
 
-# `cell` takes the input's and the hidden state's share of the gates, and the list of states. It gives the new list.
 module _Recurrent(cell, gates, states, input_size, hidden_size, num_layers, bias, batch_first, dropout_p, bidirectional, dtype) {
   directions = ["", "_reverse"] if bidirectional else [""]
 
@@ -114,13 +113,9 @@ module _Recurrent(cell, gates, states, input_size, hidden_size, num_layers, bias
 
   fn _sweep(x, tensors, start, reverse) {
     weight_ih, weight_hh, bias_ih, bias_hh = tensors
-    fn step(old, from_input) {
-      new = cell(from_input, linear(old[0], weight_hh, bias_hh), old)
-      return new, new[0]
-    }
     from_inputs = linear(x, weight_ih, bias_ih)
     if start == none { start = [zeros(x.shape[1], hidden_size, dtype = from_inputs.dtype)] * states }
-    return scan(step, start, from_inputs, reverse)
+    return _recur(cell, from_inputs, weight_hh, bias_hh, start, reverse)
   }
 
   # Gives (outputs, last states), in PyTorch's shapes.
@@ -143,31 +138,18 @@ module _Recurrent(cell, gates, states, input_size, hidden_size, num_layers, bias
   }
 }
 
-fn _lstm_cell(from_input, from_hidden, old) {
-  i, f, g, o = chunk(from_input + from_hidden, 4, 1)
-  c = sigmoid(f) * old[1] + sigmoid(i) * tanh(g)
-  return sigmoid(o) * tanh(c), c
-}
-
-fn _gru_cell(from_input, from_hidden, old) {
-  (input_r, input_z, input_n), (hidden_r, hidden_z, hidden_n) = chunk(from_input, 3, 1), chunk(from_hidden, 3, 1)
-  z = sigmoid(input_z + hidden_z)
-  return [(1 - z) * tanh(input_n + sigmoid(input_r + hidden_r) * hidden_n) + z * old[0]]
-}
-
 fn RNN(input_size, hidden_size, num_layers = 1, nonlinearity = "tanh", bias = true, batch_first = false, dropout = 0.0,
        bidirectional = false, dtype = f32) {
   assert nonlinearity in ["tanh", "relu"], "nonlinearity is \"tanh\" or \"relu\", not " + nonlinearity
-  fn cell(from_input, from_hidden, old) { return [(tanh if nonlinearity == "tanh" else relu)(from_input + from_hidden)] }
-  return _Recurrent(cell, 1, 1, input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional, dtype)
+  return _Recurrent(nonlinearity, 1, 1, input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional, dtype)
 }
 
 fn GRU(input_size, hidden_size, num_layers = 1, bias = true, batch_first = false, dropout = 0.0, bidirectional = false, dtype = f32) {
-  return _Recurrent(_gru_cell, 3, 1, input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional, dtype)
+  return _Recurrent("gru", 3, 1, input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional, dtype)
 }
 
 fn LSTM(input_size, hidden_size, num_layers = 1, bias = true, batch_first = false, dropout = 0.0, bidirectional = false, dtype = f32) {
-  return _Recurrent(_lstm_cell, 4, 2, input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional, dtype)
+  return _Recurrent("lstm", 4, 2, input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional, dtype)
 }
 
 # An LSTM over [time, batch, channels, height, width], whose gates are convolutions.
@@ -177,8 +159,10 @@ module ConvLSTM(in_channels, hidden_channels, kernel_size, bias = true, dtype = 
 
   fn forward(x, hx = none) {
     fn step(old, from_input) {
-      new = _lstm_cell(from_input, conv_hh(old[0]), old)
-      return new, new[0]
+      i, f, g, o = chunk(from_input + conv_hh(old[0]), 4, 1)
+      c = sigmoid(f) * old[1] + sigmoid(i) * tanh(g)
+      h = sigmoid(o) * tanh(c)
+      return (h, c), h
     }
     from_inputs = reshape(conv_ih(flatten(x, 0, 1)), _resized(x.shape, 2, 4 * hidden_channels))
     if hx == none { hx = [zeros(_resized(x.shape[1:], 1, hidden_channels), dtype = from_inputs.dtype)] * 2 }

@@ -93,11 +93,13 @@ TEST_P(Control, AnIndexOutOfRangeNamesItsOpAndChangesNothing) {
 }
 
 TEST_P(Control, SamplesFollowTheirProbabilities) {
-  const std::string source = R"(export fn f(t: f32, k: i64) -> (y) {
-    y = mean(f32(one_hot(sample(broadcast_to(log([0.1, 0.0, 0.6, 0.3]), [20000, 4]), t, k), 4)), 0) })";
-  const auto expect_shares = [&](double temperature, double top, const std::vector<double>& shares) {
+  const std::string source = R"(export fn f(t: f32, k: i64, p: f32) -> (y) {
+    y = mean(f32(one_hot(sample(broadcast_to(log([0.1, 0.0, 0.6, 0.3]), [20000, 4]), t, k, p), 4)), 0) })";
+  const auto expect_shares = [&](double temperature, double top, double mass,
+                                 const std::vector<double>& shares) {
     const std::vector<double> found =
-        run_source(engine(), source, {{"t", floats({}, {temperature})}, {"k", integer(top)}})
+        run_source(engine(), source,
+                   {{"t", floats({}, {temperature})}, {"k", integer(top)}, {"p", floats({}, {mass})}})
             .at("y")
             .values();
     for (std::size_t index = 0; index < shares.size(); ++index) {
@@ -105,9 +107,13 @@ TEST_P(Control, SamplesFollowTheirProbabilities) {
       EXPECT_NEAR(found[index], shares[index], 4 * std::sqrt(shares[index] * (1 - shares[index]) / 20000));
     }
   };
-  expect_shares(1, 0, {0.1, 0, 0.6, 0.3});
-  expect_shares(0.5, 2, {0, 0, 0.8, 0.2});
-  expect_shares(0, 9, {0, 0, 1, 0});
+  expect_shares(1, 0, 1, {0.1, 0, 0.6, 0.3});
+  expect_shares(0.5, 2, 1, {0, 0, 0.8, 0.2});
+  expect_shares(0, 9, 1, {0, 0, 1, 0});
+  expect_shares(1, 0, 0.65, {0, 0, 2.0 / 3, 1.0 / 3});
+  // Among the first two, the likeliest has two thirds.
+  expect_shares(1, 2, 0.65, {0, 0, 1, 0});
+  expect_shares(1, 9, 0, {0, 0, 1, 0});
 }
 
 TEST_P(Control, AutocastKeepsTheWeightsAndTheirGradientsWide) {

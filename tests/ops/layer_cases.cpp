@@ -31,6 +31,10 @@ std::vector<OpCase> indexing_cases() {
       {"long_argsort", "x: T[3, 1000]", "argsort(x, descending = true)", NoGradient},
       {"integer_argsort", "x: T[n, m]", "argsort(flatten(x))", Integers, 1, -20, 70},
       {"topk", "x: T[n, 100]", "topk(x, 3)[0]"},
+      {"cumsum_kernel", "x: T[n, 70, 3]", "cumsum(x, 1)", Floats, 70},
+      {"threshold", "x: T[n, m], i: i64[n, 1]", "_threshold(x, i * 4 - 2)", NoGradient},
+      {"weighted_threshold", "x: T[n, m], i: i64[n, 1], j: i32[n, m]", "_threshold(x, i * 3, j - 2)",
+       NoGradient},
       {"searchsorted", "x: T[m], y: T[n, 5]",
        "searchsorted(sort(x)[0], y) - 20 * searchsorted(sort(x)[0], y, true)", Integers, 1, 0, 12},
       {"unfold", "x: T[n, 12]", "unfold(x, 1, 5, 2)", Floats, 3},
@@ -64,6 +68,10 @@ std::vector<OpCase> image_cases() {
        Large, 288},
       {"max_pool2d", "x: T[n, 4, 7, 8]", "max_pool2d(x, 3, 2, 1, ceil_mode = true)", Floats, 4},
       {"avg_pool2d", "x: T[2, 3, m, 7]", "avg_pool2d(x, (3, 2), 2, 1, count_include_pad = false)", Floats, 6},
+      {"dilated_max_pool2d", "x: T[n, 3, 9, 7]", "max_pool2d(x, (2, 3), (3, 1), (0, 1), 2)", Floats, 3},
+      {"overhanging_avg_pool2d", "x: T[2, 8, n, 6]", "avg_pool2d(x, 3, 2, 1, ceil_mode = true)", Floats, 9},
+      {"second_gradient_of_pools", "x: T[1, 2, 5, 4]", "grad(sum(max_pool2d(x, 2) * avg_pool2d(x, 2)), x)",
+       Floats, 4},
       {"pool1d", "x: T[2, 3, m]", "max_pool1d(x, 2) + avg_pool1d(x, 2)", Floats, 2},
       {"global_pools", "x: T[n, 3, 4, 5]", "global_avg_pool(x) + global_max_pool(x)", Floats, 20},
       {"im2col_and_back", "x: T[2, 3, 6, 5]",
@@ -123,7 +131,20 @@ std::vector<OpCase> attention_cases() {
 std::vector<OpCase> control_cases() {
   const std::string cell = "fn(h, item) { h = tanh(h @ y + item); return h, h * item }";
   const std::string recurrent = "x: T[n, 2, 4], y: T[4, 4], z: T[2, 4]";
+  // The result has the outputs and every last state.
+  const auto layer = [](std::string_view name, std::string_view rest) {
+    return fmt::format("fn(r) {{ return concat([stack(r[0]), r[1]]) }}(_recur('{}', x, y, z, {}))", name,
+                       rest);
+  };
   return {
+      {"lstm", "x: T[3, 2, 20], y: T[20, 5], z: T[20], s: T[2, 2, 5]", layer("lstm", "[s[0], s[1]], false"),
+       Floats, 20, -0.5, 0.5},
+      {"gru", "x: T[n, 3, 12], y: T[12, 4], z: T[12], s: T[3, 4], i: i32[3]",
+       layer("gru", "[s], true, i + 3"), Floats, 21, -0.5, 0.5},
+      {"rnn", "x: T[n, 2, 4], y: T[4, 4], z: T[4]",
+       layer("tanh", "[x[0]], true") + " + " + layer("relu", "[z], false"), Floats, 14, -0.25, 0.25},
+      {"second_gradient_of_lstm", "x: T[2, 1, 8], y: T[8, 2], z: T[8]",
+       "grad(sum(_recur('lstm', x, y, z, [z[:2], z[2:4]], true)[1]), y)", Floats, 8, -0.5, 0.5},
       {"branches", "x: T[n, 4], y: T[4, 4], i: i64",
        "(tanh(x @ y) if i < 5 else x) * (x + y[0] if i >= 5 else 2)", Floats, 7},
       {"early_return", "x: T[n], i: i64",

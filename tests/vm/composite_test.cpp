@@ -1,3 +1,4 @@
+#include "schema/tape_file.h"
 #include "schema/text_form.h"
 #include "tests/support/harness.h"
 #include "vm/validation/validator.h"
@@ -49,6 +50,21 @@ TEST(Composite, AnyViewOrAttributeThatDisagreesIsRefused) {
     }
   }
   EXPECT_EQ(composites, 2 * damages.size());
+}
+
+/// What a newer Tape writes still runs, through its fallback.
+TEST(Composite, AnUnknownNameOrAttributeRunsTheFallback) {
+  const Tape known = compile_source("export fn f(x: f32[3]) -> y { y = argsort(x) }");
+  const std::vector<std::function<void(Composite&)>> changes = {
+      [](Composite& each) { each.name = "a_later_sort"; },
+      [](Composite& each) { each.attributes.set("later", "text").set_flag("descending", true); }};
+  for (const auto& change : changes) {
+    Tape tape = known;
+    change(std::get<Composite>(tape.functions[0].commands.at(0).operation));
+    Engine engine(open_back_end("cpu"));
+    Program program(engine, decode_tape(encode_tape(tape)));
+    EXPECT_EQ(text_of(program.run(0, {{"x", floats({3}, {5, 3, 4})}}).at("y")), "[1, 2, 0]");
+  }
 }
 
 }  // namespace

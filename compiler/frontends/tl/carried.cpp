@@ -4,13 +4,10 @@
 #include <utility>
 
 #include "compiler/graph/builder.h"
-#include "compiler/graph/regions.h"
+#include "compiler/graph/unrolling.h"
 
 namespace tape::compiler {
 namespace {
-
-/// A scan of up to this many items is unrolled, unless it is told otherwise.
-constexpr std::int64_t kMaxUnrolled = 128;
 
 bool is_leaf(const Object& object) { return object.is<Tensor>() || object.is_number(); }
 
@@ -87,9 +84,8 @@ class Scanner {
 
   Object run() {
     const Size& length = sequences_[0].shape()[0];
-    const bool unroll =
-        in_[4].is<None>() ? length.is_constant() && length.constant() <= kMaxUnrolled : in_[4].to_bool();
-    const Values results = unroll && length != 0 ? unrolled(Object{length}.to_integer()) : looped();
+    const bool unroll = in_[4].is<None>() ? is_worth_unrolling(length) : in_[4].to_bool();
+    const Values results = unroll && length != 0 ? unrolled(length) : looped();
     std::span<const Value> rest = results;
     const Object carry = with_leaves(in_[1], rest);
     return make_list({carry, with_leaves(item_form_, rest)});
@@ -110,25 +106,11 @@ class Scanner {
     return leaves;
   }
 
-  Values unrolled(std::int64_t length) {
-    Values carry = start_;
-    std::vector<Values> stacks;
-    for (std::int64_t count = 0; count < length; ++count) {
-      for (const Value sequence : sequences_) {
-        carry.push_back(reshape(narrow(sequence, 0, in_[3].to_bool() ? length - 1 - count : count, 1),
-                                {sequence.shape().begin() + 1, sequence.shape().end()}));
-      }
-      const Values results = turn(carry);
-      carry.assign(results.begin(), results.begin() + std::ssize(start_));
-      stacks.resize(results.size() - carry.size());
-      for (std::size_t index = 0; index < stacks.size(); ++index) {
-        stacks[index].push_back(results[carry.size() + index]);
-      }
-    }
-    for (Values& items : stacks) {
-      carry.push_back(stack(in_[3].to_bool() ? Values(items.rbegin(), items.rend()) : items));
-    }
-    return carry;
+  Values unrolled(const Size& length) {
+    // This throws unless the length is a constant.
+    Object{length}.to_integer();
+    return unrolled_scan(start_, sequences_, in_[3].to_bool(),
+                         [&](const Values& given) { return turn(given); });
   }
 
   Values looped() {

@@ -25,7 +25,8 @@ fn _clipped(x, limit) { return x if limit == none else clamp(x, -limit, limit) }
 
 # step(state, projected input, recurrent weight, recurrent bias, activations, number of the direction) gives the next state,
 # whose first part is the output. This gives the outputs, and then each part of the last state.
-fn _recurrence(step, x, weights, lengths, starts, usual, names, alphas, betas, direction, layout) {
+# `whole` is none, or the library's cell that does the same with the usual activations, and its gates' places among ONNX's.
+fn _recurrence(step, whole, x, weights, lengths, starts, usual, names, alphas, betas, direction, layout) {
   _one_of(direction, ["forward", "reverse", "bidirectional"], "the direction")
   count = 2 if direction == "bidirectional" else 1
   functions = _activations(_or(names, usual * count), alphas, betas)
@@ -48,8 +49,15 @@ fn _recurrence(step, x, weights, lengths, starts, usual, names, alphas, betas, d
       going = item[1] < _fit(lengths, [batch])[:, none]
       return [where(going, part, old) for part, old in zip(after, state)], where(going, after[0], 0)
     }
-    projected = MatMul(x, w[number].T) + b[number, :rows]
-    end, output = scan(turn, [start[number] for start in starts], [projected, _numbers(steps)], direction == "reverse" or number == 1)
+    first, backwards = [start[number] for start in starts], direction == "reverse" or number == 1
+    if whole != none and _or(names, usual * count)[number * len(usual):(number + 1) * len(usual)] == usual {
+      fn ordered(gates) { return concat([gates[place * hidden:(place + 1) * hidden] for place in whole[1]]) }
+      projected = MatMul(x, ordered(w[number]).T) + ordered(b[number, :rows])
+      end, output = _recur(whole[0], projected, ordered(r[number]), ordered(bias), first, backwards,
+                           none if lengths == none else _fit(lengths, [batch]))
+    } else {
+      end, output = scan(turn, first, [MatMul(x, w[number].T) + b[number, :rows], _numbers(steps)], backwards)
+    }
     outputs += [output]
     ends += [end]
   }
@@ -66,7 +74,7 @@ fn RNN(X, W, R, B = none, Lengths = none, H = none, activation_alpha = none, act
        direction = "forward", hidden_size = none, layout = 0) {
   _check_hidden(R, hidden_size, 1)
   fn step(state, projected, recurrent, bias, functions, number) { return [functions[0](_clipped(projected + state[0] @ recurrent + bias, clip))] }
-  return _recurrence(step, X, [W, R, B], Lengths, [H], ["Tanh"], activations, activation_alpha, activation_beta, direction, layout)
+  return _recurrence(step, ("tanh", [0]) if clip == none else none, X, [W, R, B], Lengths, [H], ["Tanh"], activations, activation_alpha, activation_beta, direction, layout)
 }
 
 fn GRU(X, W, R, B = none, Lengths = none, H = none, activation_alpha = none, activation_beta = none, activations = none, clip = none,
@@ -80,7 +88,8 @@ fn GRU(X, W, R, B = none, Lengths = none, H = none, activation_alpha = none, act
     remembered = reset * mixed[:, edge:] if linear_before_reset != 0 else (reset * h) @ recurrent[:, edge:] + bias[edge:]
     return [(1 - update) * functions[1](_clipped(projected[:, edge:] + remembered, clip)) + update * h]
   }
-  return _recurrence(step, X, [W, R, B], Lengths, [H], ["Sigmoid", "Tanh"], activations, activation_alpha, activation_beta, direction, layout)
+  whole = ("gru", [1, 0, 2]) if clip == none and linear_before_reset != 0 else none
+  return _recurrence(step, whole, X, [W, R, B], Lengths, [H], ["Sigmoid", "Tanh"], activations, activation_alpha, activation_beta, direction, layout)
 }
 
 fn LSTM(X, W, R, B = none, Lengths = none, H = none, C = none, P = none, activation_alpha = none, activation_beta = none,
@@ -94,6 +103,7 @@ fn LSTM(X, W, R, B = none, Lengths = none, H = none, C = none, P = none, activat
     c = (1 - admitted if input_forget != 0 else gate(2, c)) * c + admitted * functions[1](_clipped(sums[3], clip))
     return gate(1, c) * functions[2](c), c
   }
-  return _recurrence(step, X, [W, R, B], Lengths, [H, C], ["Sigmoid", "Tanh", "Tanh"], activations, activation_alpha, activation_beta,
+  whole = ("lstm", [0, 2, 3, 1]) if clip == none and P == none and input_forget == 0 else none
+  return _recurrence(step, whole, X, [W, R, B], Lengths, [H, C], ["Sigmoid", "Tanh", "Tanh"], activations, activation_alpha, activation_beta,
                      direction, layout)
 }

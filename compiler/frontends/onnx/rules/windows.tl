@@ -116,6 +116,14 @@ fn _pooled(x, axes, ceil_mode, margin_value, overhang_value) {
   return reshape(x, x.shape[:-len(axes)] + [_product(x.shape[-len(axes):])])
 }
 
+# Along one axis or two, pooling reaches the tape whole.
+fn _pools_whole(axes) { return len(axes) <= 2 and [axis for axis in axes if _is_fixed(axis[3]) and _is_fixed(axis[4]) and minimum(axis[3], axis[4]) < 0] == [] }
+
+fn _pooled_whole(op, x, axes, ceil_mode, counts_padding = false) {
+  if len(axes) == 1 { return _pooled_whole(op, x[:, :, none], [(1, 1, 1, 0, 0)] + axes, ceil_mode, counts_padding)[:, 0] }
+  return _pool(op, _to_last(x), axes, _pooled(x, axes, ceil_mode, 0, 0).shape[1:3], counts_padding)
+}
+
 # As in PyTorch, the first of equal elements takes all of the gradient.
 fn _largest(runs) {
   fn to_the_first(g, y, runs) { return where(_numbers(runs.shape[-1]) == argmax(runs, -1, true), g[..., none], false) }
@@ -125,7 +133,7 @@ fn _largest(runs) {
 fn MaxPool(X, kernel_shape, auto_pad = "NOTSET", ceil_mode = 0, dilations = none, pads = none, storage_order = 0, strides = none, outputs) {
   axes = _geometry(X.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
   runs = _pooled(X, axes, ceil_mode, -inf, -inf)
-  y = _largest(runs)
+  y = _pooled_whole("max_pool", X, axes, ceil_mode) if _pools_whole(axes) else _largest(runs)
   if outputs == 1 { return _from_last(y) }
   order = range(X.ndim) if storage_order == 0 else [0, 1] + range(X.ndim - 1, 1, -1)
   places = _pooled(permute(reshape(_numbers(X.size), permute(X, order).shape), order), axes, ceil_mode, -1, -1)
@@ -135,6 +143,7 @@ fn MaxPool(X, kernel_shape, auto_pad = "NOTSET", ceil_mode = 0, dilations = none
 
 fn AveragePool(X, kernel_shape, auto_pad = "NOTSET", ceil_mode = 0, count_include_pad = 0, dilations = none, pads = none, strides = none) {
   axes = _geometry(X.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
+  if _pools_whole(axes) { return _from_last(_pooled_whole("average_pool", X, axes, ceil_mode, count_include_pad != 0)) }
   counts = _product(kernel_shape)
   if ceil_mode != 0 or (count_include_pad == 0 and [axis for axis in axes if axis[3:] != [0, 0]] != []) {
     counts = sum(_pooled(ones([1, 1] + X.shape[2:]), axes, ceil_mode, 1 if count_include_pad != 0 else 0, 0), -1)
