@@ -2,7 +2,7 @@ set(avx2_flags -mavx2 -mfma -mf16c)
 # GCC 12 takes the undefined vectors of its own AVX-512 header for uninitialised ones.
 set(avx512_flags ${avx2_flags} -mavx512f -mavx512dq -Wno-uninitialized $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 
-tape_library(tape_cpu cpu_device.cpp kernel_routine.cpp matmul_routine.cpp thread_pool.cpp tile_program.cpp)
+tape_library(tape_cpu cpu_device.cpp registry.cpp *_routine.cpp thread_pool.cpp tile_program.cpp)
 target_link_libraries(tape_cpu PUBLIC tape_ops PRIVATE Threads::Threads)
 
 function(tape_instruction_set set)

@@ -54,21 +54,21 @@ std::shared_ptr<void> allocate_bytes(Bytes size) {
   return {start, std::free};
 }
 
-std::byte* address_of(Placement place) {
-  return place.memory == nullptr ? nullptr : static_cast<std::byte*>(place.memory->address()) + place.offset;
-}
-
 class CpuExecutable final : public Executable {
  public:
   CpuExecutable(const Block& block, const TileMath& math, ThreadPool& pool) : pool_(pool) {
     for (const Command& command : block.commands) {
       for (const Command& part : parts_of(command)) {
-        const auto* kernel = std::get_if<Kernel>(&part.operation);
-        routines_.push_back(kernel != nullptr ? prepare_routine(*kernel, block, math)
-                                              : prepare_routine(std::get<Matmul>(part.operation), block, math,
-                                                                pool.threads()));
+        KernelChoice choice;
+        routines_.push_back(choose_routine({part.operation, block, math, pool.threads()}, choice));
+        if (!routines_.back()) {
+          fail(ErrorCode::Internal, "cpu has no kernel for this {}", name_of(part.operation));
+        }
+        if (const WeightPacking* packing = routines_.back()->packing()) {
+          packings_.push_back(packing);
+        }
         steps_.push_back({part.accesses,
-                          routines_.back()->scratch_bytes() * pool.threads(),
+                          routines_.back()->workspace(pool.threads()),
                           0,
                           {},
                           static_cast<std::uint32_t>(&command - block.commands.data())});
@@ -78,7 +78,13 @@ class CpuExecutable final : public Executable {
 
   std::span<const Step> steps() const override { return steps_; }
 
+  std::vector<const WeightPacking*> packings() const override { return packings_; }
+
   Rebinding bind(const Bindings& bindings) override {
+    packed_.assign(routines_.size(), nullptr);
+    for (std::size_t step = 0, next = 0; step < routines_.size() && next < bindings.packed.size(); ++step) {
+      packed_[step] = routines_[step]->packing() != nullptr ? address_of(bindings.packed[next++]) : nullptr;
+    }
     buffers_.resize(bindings.buffers.size());
     workspaces_.resize(bindings.workspaces.size());
     std::ranges::transform(bindings.buffers, buffers_.begin(), address_of);
@@ -106,7 +112,7 @@ class CpuExecutable final : public Executable {
   static inline const std::atomic<bool> kNever = false;
 
   void run(std::size_t step) {
-    routines_[step]->run({pool_, buffers_, workspaces_[step], fault_, *cancelled_});
+    routines_[step]->run({pool_, buffers_, workspaces_[step], fault_, *cancelled_, packed_[step]});
     if (*cancelled_ && fault_->site == 0) {
       fault_->site = kCancelledSite;
     }
@@ -117,6 +123,9 @@ class CpuExecutable final : public Executable {
   std::vector<Step> steps_;
   std::vector<std::byte*> buffers_;
   std::vector<std::byte*> workspaces_;
+  std::vector<const WeightPacking*> packings_;
+  /// By step.
+  std::vector<const std::byte*> packed_;
   FaultRecord* fault_ = nullptr;
   const std::atomic<bool>* cancelled_ = &kNever;
 };
@@ -161,6 +170,22 @@ class CpuDevice final : public Device {
         values[index] = one_draw(draw.seed, draw.position + index);
       }
     });
+  }
+
+  bool supports(const Composite& composite, const Block& block) override {
+    KernelChoice choice;
+    return choose_routine({composite, block, math_, pool_.threads()}, choice) != nullptr;
+  }
+
+  std::vector<KernelChoice> explain(const Block& block) override {
+    std::vector<KernelChoice> choices;
+    for (std::uint32_t number = 0; number < block.commands.size(); ++number) {
+      for (const Command& part : parts_of(block.commands[number])) {
+        choose_routine({part.operation, block, math_, pool_.threads()},
+                       choices.emplace_back(KernelChoice{number, ""}));
+      }
+    }
+    return choices;
   }
 
   std::unique_ptr<Executable> prepare(const Block& block) override {

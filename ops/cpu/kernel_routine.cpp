@@ -174,7 +174,8 @@ class KernelRoutine final : public Routine {
     task_rows_ = program_.tile_rows * divide_rounding_up(kTaskElements, tile_elements);
   }
 
-  Bytes scratch_bytes() const override { return program_.slots * kTileBytes; }
+  Bytes workspace(int threads) const override { return scratch_bytes() * threads; }
+  Bytes scratch_bytes() const { return program_.slots * kTileBytes; }
 
   void run(const RunContext& context) const override {
     const bool healthy = context.fault->site == 0;
@@ -191,8 +192,9 @@ class KernelRoutine final : public Routine {
 
 }  // namespace
 
-std::unique_ptr<Routine> prepare_routine(const Kernel& kernel, const Block& block, const TileMath& math) {
-  return std::make_unique<KernelRoutine>(kernel, block, math);
+Proposal propose_tiles(const Request& request) {
+  const auto* kernel = std::get_if<Kernel>(&request.operation);
+  return kernel != nullptr ? proposed<KernelRoutine>(*kernel, request.block, request.math) : Declined();
 }
 
 }  // namespace tape::cpu

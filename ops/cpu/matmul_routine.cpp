@@ -8,6 +8,9 @@ namespace {
 
 using Index = std::int64_t;
 
+/// Up to this many rows, a weight that was packed ahead saved a tenth to a quarter of the time on an EPYC.
+constexpr Index kMostRowsForPackedWeights = 32;
+
 struct Operand {
   BufferId buffer;
   Index offset;
@@ -54,15 +57,38 @@ class MatmulRoutine final : public Routine {
     }
   }
 
-  Bytes scratch_bytes() const override { return 4 * kPanelBytes; }
+  /// Asks for the right operand, one matrix of f32 or f64, as strips of kPackedLineBytes.
+  void ask_for_packing() {
+    packing_ = {right_.buffer,
+                fmt::format("cpu strips of {} x {} at {} by {}", depth_, shape_[2], right_.offset,
+                            to_string(right_.strides)),
+                padded(shape_[2]) * depth_ * width_,
+                [this](Placement copy, Placement weight) { pack(address_of(copy), address_of(weight)); }};
+  }
+
+  Bytes workspace(int threads) const override { return kScratchBytes * threads; }
+  const WeightPacking* packing() const override { return packing_ ? &*packing_ : nullptr; }
 
   void run(const RunContext& context) const override {
     context.run_tasks(tasks(), [&](Index task, int thread) {
-      run_task(context, task, context.scratch + thread * scratch_bytes());
+      run_task(context, task, context.scratch + thread * kScratchBytes);
     });
   }
 
  private:
+  static constexpr Bytes kScratchBytes = 4 * kPanelBytes;
+
+  void pack(std::byte* to, const std::byte* weight) const {
+    const Index line = kPackedLineBytes / width_;
+    std::memset(to, 0, padded(shape_[2]) * depth_ * width_);
+    for (Index column = 0; column < shape_[2]; column += line) {
+      for (Index step = 0; step < depth_; ++step, to += kPackedLineBytes) {
+        const Index first = right_.offset + step * right_.strides[1] + column * right_.strides[2];
+        load_(to, weight + first * width_, right_.strides[2], std::min(line, shape_[2] - column));
+      }
+    }
+  }
+
   static Index padded(Index columns) { return divide_rounding_up(columns, kColumnUnit) * kColumnUnit; }
 
   bool lies_ready(const Operand& operand) const {
@@ -111,9 +137,16 @@ class MatmulRoutine final : public Routine {
       const Index depth = std::min(block_depth_, depth_ - start);
       const Panel left =
           panel(left_, address(context, left_, batch, row, start), rows, depth, scratch + kPanelBytes);
-      const Panel right = panel(right_, address(context, right_, batch, start, column), depth, columns,
-                                scratch + 2 * kPanelBytes);
-      multiply_({scratch, left, right, rows, columns, depth, shape_[1] == 1, scratch + 3 * kPanelBytes});
+      PanelProduct product{
+          scratch, left, {}, rows, columns, depth, shape_[1] == 1, scratch + 3 * kPanelBytes};
+      if (context.packed != nullptr) {
+        product.packed_right = context.packed + column * depth_ * width_ + start * kPackedLineBytes;
+        product.packed_depth = depth_;
+      } else {
+        product.right = panel(right_, address(context, right_, batch, start, column), depth, columns,
+                              scratch + 2 * kPanelBytes);
+      }
+      multiply_(product);
     }
     for (Index line = 0; line < rows; ++line) {
       store_(address(context, product_, batch, row + line, column), scratch + line * pitch,
@@ -135,13 +168,37 @@ class MatmulRoutine final : public Routine {
   Index block_rows_ = std::clamp<Index>(shape_[1], 1, kPanelSize);
   Index block_columns_ = std::clamp<Index>(shape_[2], 1, kPanelSize);
   Index block_depth_ = kPanelSize;
+  std::optional<WeightPacking> packing_;
 };
 
 }  // namespace
 
-std::unique_ptr<Routine> prepare_routine(const Matmul& matmul, const Block& block, const TileMath& math,
-                                         int threads) {
-  return std::make_unique<MatmulRoutine>(matmul, block, math, threads);
+Proposal propose_packed_gemm(const Request& request) {
+  const auto* matmul = std::get_if<Matmul>(&request.operation);
+  if (matmul == nullptr || request.block.buffers[matmul->right.buffer].storage != BufferClass::Constant) {
+    return Declined();
+  }
+  const Shape shape = request.shape_of(matmul->product);
+  if (auto unmet = first_unmet({
+          {!is_narrow_float(request.type_of(matmul->right)),
+           "a packed copy of narrow floats would be twice their size"},
+          {shape[0] == 1, "the weight is a batch of matrices"},
+          {shape[1] > 1, "one row reads the weight as it lies"},
+          {shape[1] <= kMostRowsForPackedWeights, "so many rows share the cost of packing on each run"},
+          {shape[2] >= kColumnUnit && count_of(request.shape_of(matmul->right)) > 0,
+           "the weight is too small to pack"},
+      })) {
+    return *unmet;
+  }
+  auto routine = std::make_unique<MatmulRoutine>(*matmul, request.block, request.math, request.threads);
+  routine->ask_for_packing();
+  return std::unique_ptr<Routine>(std::move(routine));
+}
+
+Proposal propose_gemm(const Request& request) {
+  const auto* matmul = std::get_if<Matmul>(&request.operation);
+  return matmul != nullptr ? proposed<MatmulRoutine>(*matmul, request.block, request.math, request.threads)
+                           : Declined();
 }
 
 }  // namespace tape::cpu

@@ -21,7 +21,9 @@ class Multiplier {
  public:
   static void multiply(const PanelProduct& product) {
     const Multiplier self(product);
-    if (!product.single_row) {
+    if (product.packed_right != nullptr) {
+      self.by_packed_strips();
+    } else if (!product.single_row) {
       self.by_strips();
     } else if (product.right.row_stride == 1) {
       self.by_dots();
@@ -90,21 +92,38 @@ class Multiplier {
     }
   }
 
-  template <int Rows>
+  static constexpr Index kPackedLine = kPackedLineBytes / sizeof(T);
+
+  const T* packed_ahead(Index column) const {
+    return static_cast<const T*>(own_.packed_right) + column / kPackedLine * own_.packed_depth * kPackedLine +
+           column % kPackedLine;
+  }
+
+  /// With `Ahead`, the strip is part of a matrix that was packed ahead of the run.
+  template <int Rows, bool Ahead>
   void tile(Index row, Index column) const {
     if constexpr (Rows > 1) {
       if (row + Rows > own_.rows) {
-        return tile<Rows - 1>(row, column);
+        return tile<Rows - 1, Ahead>(row, column);
       }
     }
     Packet totals[Rows][2] = {};
     const T* factors = left() + row * own_.left.row_stride;
-    const T* strip = packed();
+    const T* strip = Ahead ? packed_ahead(column) : packed();
+    const Index apart = Ahead ? packed_ahead(column + kLanes) - strip : kLanes;
+    constexpr Index kStep = Ahead ? kPackedLine : kStrip;
     const Index across = own_.left.row_stride;
     const Index along = own_.left.column_stride;
-    for (Index step = own_.depth; step > 0; --step, strip += kStrip, factors += along) {
+    for (Index step = own_.depth; step > 0; --step, strip += kStep, factors += along) {
+      if constexpr (Ahead) {
+        // The same line of the next strip.
+        prefetch(strip, (kStrip + kPackedLine - 1) / kPackedLine * kPackedLine * own_.packed_depth);
+        if constexpr (kStrip > kPackedLine) {
+          prefetch(strip + apart, kStrip * own_.packed_depth);
+        }
+      }
       const Packet first = simd::pload<Packet>(strip);
-      const Packet second = simd::pload<Packet>(strip + kLanes);
+      const Packet second = simd::pload<Packet>(strip + apart);
 #pragma GCC unroll 8
       for (int line = 0; line < Rows; ++line) {
         const Packet factor = simd::pset1<Packet>(factors[line * across]);
@@ -139,7 +158,15 @@ class Multiplier {
         if (column + kStrip < own_.columns) {
           prefetch_strip(column + kStrip, number, tiles);
         }
-        tile<kTileRows>(number * kTileRows, column);
+        tile<kTileRows, false>(number * kTileRows, column);
+      }
+    }
+  }
+
+  void by_packed_strips() const {
+    for (Index column = 0; column < own_.columns; column += kStrip) {
+      for (Index row = 0; row < own_.rows; row += kTileRows) {
+        tile<kTileRows, true>(row, column);
       }
     }
   }

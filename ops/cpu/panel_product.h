@@ -18,6 +18,9 @@ inline constexpr std::int64_t kPanelSize = 256;
 inline constexpr Bytes kPanelBytes = kPanelSize * kPanelSize * 8;
 /// Blocks of columns must start at multiples of this.
 inline constexpr std::int64_t kColumnUnit = 32;
+/// A packed matrix is a run of strips of columns. A strip has one line of this size for each step of the
+/// depth.
+inline constexpr Bytes kPackedLineBytes = 64;
 
 struct PanelProduct {
   /// Row-major, and aligned to 64 bytes. Its pitch is the columns, rounded up to a multiple of kColumnUnit.
@@ -31,6 +34,9 @@ struct PanelProduct {
   bool single_row;
   /// Room for one panel, aligned likewise.
   void* packing;
+  /// If it is set, this place in a packed matrix stands for `right`. There must be several rows.
+  const void* packed_right = nullptr;
+  std::int64_t packed_depth = 0;
 };
 
 /// Adds left * right to the sums.

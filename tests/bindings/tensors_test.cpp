@@ -134,6 +134,45 @@ TEST_P(Tensors, AreSharedBetweenEnginesWithNoCopy) {
   EXPECT_EQ(get("x"), Floats({1, 0}));
 }
 
+/// The CPU keeps a packed copy of this weight.
+TEST(PackedWeights, FollowEveryWayOfChangingATensor) {
+  Engine engine("cpu");
+  const std::vector<std::byte> tape = compiled(R"(w = param(ones(32, 1))
+    export fn f(x: f32[2, 1]) -> (y) { y = linear(x, w) })");
+  Program program = engine.load(tape);
+  engine.set("x", {2, 1}, Floats{1, 1});
+  Engine fork = engine.fork();
+  fork.set("x", {2, 1}, Floats{1, 1});
+  Program forked = fork.load(tape);
+  const auto first = [](Engine& own, Program& run) {
+    run.run();
+    return own.get<float>("y")[0];
+  };
+  EXPECT_EQ(first(engine, program), 1);
+  EXPECT_EQ(first(fork, forked), 1);
+  engine.write("w", Floats{2});
+  EXPECT_EQ(first(fork, forked), 2);
+  engine.copy("w", "w", TAPE_ACCUMULATE);
+  EXPECT_EQ(first(engine, program), 4);
+  engine.fill_normal("w", 0, 5, 0);
+  EXPECT_EQ(first(engine, program), 5);
+
+  DLManagedTensor* exported = engine.export_tensor("w");
+  for (const float value : {6.0F, 7.0F}) {
+    *static_cast<float*>(exported->dl_tensor.data) = value;
+    EXPECT_EQ(first(engine, program), value);
+    EXPECT_EQ(first(fork, forked), value);
+  }
+  Engine borrower("cpu");
+  EXPECT_FALSE(borrower.bind("w", exported));
+  borrower.set("x", {2, 1}, Floats{1, 1});
+  Program borrowing = borrower.load(tape);
+  for (const float value : {8.0F, 9.0F}) {
+    engine.write("w", Floats{value});
+    EXPECT_EQ(first(borrower, borrowing), value);
+  }
+}
+
 TEST(Lending, TheDeleterRunsOnceEvenOnFailure) {
   Lent lent;
   {

@@ -1,0 +1,29 @@
+// The CPU's kernels, fastest first.
+#include <array>
+
+#include "ops/cpu/routine.h"
+
+namespace tape::cpu {
+
+// A kernel's own file defines its function. This is the one line that it needs elsewhere.
+// clang-format off
+#define TAPE_CPU_CANDIDATES(X)            \
+  X("packed-gemm", propose_packed_gemm)   \
+  X("gemm", propose_gemm)                 \
+  X("prefix-sum", propose_prefix_sum)     \
+  X("sort", propose_sort)                 \
+  X("scatter-add", propose_scatter_add)   \
+  X("tiles", propose_tiles)
+// clang-format on
+
+#define TAPE_DECLARE(name, function) Proposal function(const Request& request);
+TAPE_CPU_CANDIDATES(TAPE_DECLARE)  // NOLINT(readability-redundant-declaration)
+
+std::unique_ptr<Routine> choose_routine(const Request& request, KernelChoice& choice) {
+  using Candidate = CandidateOf<Request, std::unique_ptr<Routine>>;
+#define TAPE_LIST(name, function) Candidate{name, function},
+  static constexpr std::array kCandidates = {TAPE_CPU_CANDIDATES(TAPE_LIST)};
+  return choose(std::span<const Candidate>(kCandidates), request, choice).value_or(nullptr);
+}
+
+}  // namespace tape::cpu

@@ -1,0 +1,103 @@
+// Sums at indices. A counting sort of each row of indices lists every place's values in their first order,
+// and then each place is summed by one thread.
+#include <numeric>
+
+#include "ops/cpu/column_sums.h"
+#include "ops/cpu/routine.h"
+#include "ops/definitions/composites/scatter_add.h"
+
+namespace tape::cpu {
+namespace {
+
+template <typename Element>
+class ScatterAddRoutine final : public Routine {
+ public:
+  ScatterAddRoutine(const Composite& composite, const Request& request)
+      : shape_(request.shape_of(composite.outputs[0])),
+        index_rows_(request.shape_of(composite.inputs[1])[0]),
+        count_(request.shape_of(composite.inputs[1])[1]),
+        values_(request.dense(composite.inputs[0])),
+        indices_(request.dense(composite.inputs[1])),
+        base_(composite.inputs.size() == 3 ? std::optional(request.dense(composite.inputs[2]))
+                                           : std::nullopt),
+        sums_(request.dense(composite.outputs[0])) {}
+
+  Bytes workspace(int /*threads*/) const override { return bytes_of(DType::I64, {index_rows_, list_size()}); }
+
+  void run(const RunContext& context) const override {
+    const std::int64_t places = shape_[1];
+    const std::int64_t columns = shape_[2];
+    context.run_ranges(index_rows_, list_size(), [&](std::int64_t row) { list_values(context, row); });
+    const std::int64_t cost = columns * (1 + count_ / std::max<std::int64_t>(places, 1));
+    context.run_ranges(shape_[0] * places, cost,
+                       [&](std::int64_t item) { sum_place(context, item / places, item % places); });
+  }
+
+ private:
+  /// A row's list has where each place's run starts, two more, and then the values' numbers.
+  std::int64_t list_size() const { return shape_[1] + 2 + count_; }
+  std::int64_t* list_of(const RunContext& context, std::int64_t row) const {
+    return reinterpret_cast<std::int64_t*>(context.scratch) + row * list_size();
+  }
+
+  void list_values(const RunContext& context, std::int64_t row) const {
+    const std::span indices(indices_.in<std::uint64_t>(context) + row * count_, count_);
+    const auto places = static_cast<std::uint64_t>(shape_[1]);
+    std::int64_t* const starts = list_of(context, row);
+    std::int64_t* const order = starts + places + 2;
+    std::fill(starts, order, 0);
+    for (const std::uint64_t index : indices) {
+      if (index < places) {
+        ++starts[index + 2];
+      }
+    }
+    // Entry p + 1 is now where place p starts. Filling its run moves it on to where place p + 1 does.
+    std::partial_sum(starts, order, starts);
+    for (std::int64_t number = 0; number < count_; ++number) {
+      if (indices[number] < places) {
+        order[starts[indices[number] + 1]++] = number;
+      }
+    }
+  }
+
+  void sum_place(const RunContext& context, std::int64_t batch, std::int64_t place) const {
+    const std::int64_t columns = shape_[2];
+    const std::int64_t* const starts = list_of(context, index_rows_ == 1 ? 0 : batch);
+    const std::int64_t* const order = starts + shape_[1] + 2;
+    const std::int64_t first = (batch * shape_[1] + place) * columns;
+    for (std::int64_t column = 0; column < columns; column += kSummedColumns) {
+      ColumnSums<Element> sums(columns - column);
+      if (base_) {
+        sums.add(base_->in<Element>(context) + first + column);
+      }
+      for (std::int64_t rank = starts[place]; rank < starts[place + 1]; ++rank) {
+        sums.add(values_.in<Element>(context) + (batch * count_ + order[rank]) * columns + column);
+      }
+      sums.store(sums_.in<Element>(context) + first + column);
+    }
+  }
+
+  /// Of the sums: [batch, places, columns].
+  Shape shape_;
+  std::int64_t index_rows_;
+  std::int64_t count_;
+  DenseOperand values_;
+  DenseOperand indices_;
+  std::optional<DenseOperand> base_;
+  DenseOperand sums_;
+};
+
+}  // namespace
+
+Proposal propose_scatter_add(const Request& request) {
+  const Composite* composite = request.composite(kScatterAdd);
+  if (composite == nullptr) {
+    return Declined();
+  }
+  const auto of_type = [&](auto element) {
+    return proposed<ScatterAddRoutine<decltype(element)>>(*composite, request);
+  };
+  return visit_summed(request.type_of(composite->inputs[0]), of_type);
+}
+
+}  // namespace tape::cpu
