@@ -1,6 +1,7 @@
 #include "compiler/lowering/in_place.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace tape::compiler {
 namespace {
@@ -63,6 +64,8 @@ class Overwriter {
  private:
   struct Step {
     Command command;
+    /// Its place in `order_`.
+    std::size_t place = 0;
     std::set<std::size_t> successors = {};
     /// State changes as late as it can, so that a run that faults has changed as little as it can.
     bool late = false;
@@ -89,27 +92,52 @@ class Overwriter {
                           [&](BufferId id) { readers_[id].push_back(steps_.size()); });
     std::ranges::for_each(command.accesses.writes,
                           [&](BufferId id) { writers_[id].push_back(steps_.size()); });
-    steps_.push_back({std::move(command)});
+    order_.push_back(steps_.size());
+    steps_.push_back({std::move(command), steps_.size()});
   }
 
-  BufferId final_name(BufferId id) const {
-    while (renamed_.contains(id)) {
-      id = renamed_.at(id);
+  /// Shortens the chain as it goes, so that each link is walked only once.
+  BufferId final_name(BufferId id) {
+    BufferId last = id;
+    while (renamed_.contains(last)) {
+      last = renamed_.at(last);
     }
-    return id;
+    while (id != last) {
+      id = std::exchange(renamed_.at(id), last);
+    }
+    return last;
   }
 
-  /// Makes every other reader of `old` come before `writer`, unless one of them needs it.
-  bool move_readers_before(BufferId old, std::size_t writer) {
-    std::set<std::size_t> later;
-    for (std::vector<std::size_t> pending = {writer}; !pending.empty();) {
+  /// The steps that need `first`, among those before the place `end`.
+  std::set<std::size_t> dependents_of(std::size_t first, std::size_t end) const {
+    std::set<std::size_t> found;
+    for (std::vector<std::size_t> pending = {first}; !pending.empty();) {
       const std::size_t next = pending.back();
       pending.pop_back();
-      std::ranges::copy_if(steps_[next].successors, std::back_inserter(pending),
-                           [&](std::size_t each) { return later.insert(each).second; });
+      std::ranges::copy_if(steps_[next].successors, std::back_inserter(pending), [&](std::size_t each) {
+        return steps_[each].place < end && found.insert(each).second;
+      });
     }
+    return found;
+  }
+
+  /// Makes every other reader of `old` come before `writer`, unless one of them needs it. Only the steps from
+  /// the writer to the last reader are searched and reordered, as in Marchetti-Spaccamela's topological sort.
+  bool move_readers_before(BufferId old, std::size_t writer) {
+    const std::size_t begin = steps_[writer].place;
+    std::size_t end = begin + 1;
+    for (const std::size_t reader : readers_[old]) {
+      end = std::max(end, steps_[reader].place + 1);
+    }
+    const std::set<std::size_t> later = dependents_of(writer, end);
     if (std::ranges::any_of(readers_[old], [&](std::size_t reader) { return later.contains(reader); })) {
       return false;
+    }
+    const std::span window = std::span(order_).subspan(begin, end - begin);
+    std::ranges::stable_partition(window,
+                                  [&](std::size_t each) { return each != writer && !later.contains(each); });
+    for (std::size_t place = begin; place < end; ++place) {
+      steps_[order_[place]].place = place;
     }
     for (const std::size_t reader : readers_[old]) {
       if (reader != writer) {
@@ -193,6 +221,8 @@ class Overwriter {
   /// Buffers that no further command may take over.
   std::set<BufferId> claimed_;
   std::vector<Step> steps_;
+  /// The steps, each before all of its successors.
+  std::vector<std::size_t> order_;
   std::map<BufferId, std::vector<std::size_t>> writers_;
   std::map<BufferId, std::vector<std::size_t>> readers_;
   std::map<BufferId, BufferId> renamed_;

@@ -47,14 +47,15 @@ TEST(MemoryPlan, TheCheckerRefusesBadPlaces) {
 
 /// Two steps that must be ordered can share a byte, so the checker also tests the lanes.
 TEST(MemoryPlan, RandomGraphsGetSafeLanesAndSafePlans) {
-  constexpr std::uint32_t kSteps = 60;
-  const std::vector<Buffer> buffers(kSteps);
   for (unsigned seed = 0; seed < 100; ++seed) {
+    // The long ones span several of the planner's windows.
+    const std::uint32_t count = seed < 95 ? 60 : 600;
+    const std::vector<Buffer> buffers(count);
     std::mt19937 random(seed);
     std::vector<Step> steps = {{{{}, {0}}}};
-    std::vector<StepTraits> traits(kSteps);
+    std::vector<StepTraits> traits(count);
     std::vector<Allocation> allocations = {{1, {0}}};
-    for (std::uint32_t step = 1; step < kSteps; ++step) {
+    for (std::uint32_t step = 1; step < count; ++step) {
       steps.push_back(
           {{{static_cast<BufferId>(random() % step), static_cast<BufferId>(random() % step)}, {step}}});
       traits[step].small = random() % 8 >= 1 + seed % 4;
@@ -66,7 +67,7 @@ TEST(MemoryPlan, RandomGraphsGetSafeLanesAndSafePlans) {
     assign_lanes(steps, traits, buffers, 4);
     EXPECT_GT(std::ranges::max(steps, {}, &Step::lane).lane, 0U);
     check_memory_plan(steps, allocations, plan_memory(steps, allocations));
-    for (std::uint32_t step = 1; step < kSteps; ++step) {
+    for (std::uint32_t step = 1; step < count; ++step) {
       for (const BufferId writer : steps[step].accesses.reads) {
         check_memory_plan(steps, std::vector<Allocation>{{1, {writer}}, {1, {step}}}, {{0, 0}, 1});
       }

@@ -10,6 +10,21 @@ import tempfile
 import time
 from pathlib import Path
 
+ASSIGNMENTS = """
+const n = 1
+export fn f() -> (y) {
+  y = rand(n)
+  for i in range(1, n) { y[i] = y[i - 1] * 0.5 + y[i] }
+}
+"""
+LOOKUPS = """
+const n = 1
+w = param(randn(n, 16))
+export fn f() -> (y) {
+  fn step(h, j) { return tanh(h + w[j]), j }
+  y = sum(grad(sum(scan(step, zeros(16), arange(n))[0]), w))
+}
+"""
 LAYERS = """
 import nn
 import optim
@@ -37,6 +52,9 @@ def cost_of(*command: str) -> tuple[float, float]:
 
 
 def costs_at(tool: str, scale: int) -> dict[str, tuple[float, float]]:
+    Path("assignments.tl").write_text(ASSIGNMENTS)
+    Path("lookups.tl").write_text(LOOKUPS)
+    cost_of(tool, "compile", "lookups.tl", "--set", f"n={2500 * scale}", "-o", "lookups.tape")
     Path("layers.tl").write_text(LAYERS)
     Path("total.tl").write_text(TOTAL)
     with open("rows.csv", "w") as rows:
@@ -46,6 +64,11 @@ def costs_at(tool: str, scale: int) -> dict[str, tuple[float, float]]:
     return {
         "compile": cost_of(tool, "compile", "layers.tl", "--set", f"depth={12 * scale}", "-o", "t.tape"),
         "load and run": cost_of(tool, "run", "t.tape", "-i", "x.csv", "--device", "cpu"),
+        "compile assignments": cost_of(
+            tool, "compile", "assignments.tl", "--set", f"n={500 * scale}", "-o", "assignments.tape"
+        ),
+        "run assignments": cost_of(tool, "run", "assignments.tape", "--device", "cpu"),
+        "gradient of lookups in a scan": cost_of(tool, "run", "lookups.tape", "--device", "cpu"),
         "dis": cost_of(tool, "dis", "t.tape", "-o", "t.txt"),
         "asm": cost_of(tool, "asm", "t.txt", "-o", "t.tape"),
         "read CSV": cost_of(tool, "run", "total.tape", "-i", "rows.csv", "--device", "cpu"),
