@@ -1,5 +1,7 @@
 #include "ops/collectives/mpi.h"
 
+#include <dlfcn.h>
+
 #include <array>
 #include <cstdlib>
 
@@ -16,8 +18,11 @@ struct Mpi {
   static constexpr int kSharesMemory = 0;
   static constexpr std::uintptr_t kInPlace = 1;
 
+  /// An executable that names such an object holds a copy of it, which is then the one that the library uses.
   Handle object(const std::string& name) const {
-    return library.imported(("ompi_mpi_" + name).c_str()).address;
+    const std::string symbol = "ompi_mpi_" + name;
+    Handle copied = dlsym(RTLD_DEFAULT, symbol.c_str());
+    return copied != nullptr ? copied : library.imported(symbol.c_str()).address;
   }
 
   SharedLibrary library{"Open MPI", "libmpi.so.40"};
@@ -126,6 +131,24 @@ class MpiCommunicator final : public Communicator {
 
 const char* variable(const char* name) { return std::getenv(name); }  // NOLINT(concurrency-mt-unsafe)
 
+/// If a launcher started more processes than MPI has joined, each would train alone, and all would write one
+/// checkpoint. The first of these variables that is set has their count.
+void require_all_joined(int ranks) {
+  for (const char* name :
+       {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"}) {
+    if (const char* count = variable(name)) {
+      if (std::strtol(count, nullptr, 10) > ranks) {
+        fail(ErrorCode::BadInput,
+             "{} says that there are {} processes, but Open MPI has not joined them; start them with its "
+             "mpirun "
+             "or with srun --mpi=pmix, or set {}=1 to train alone",
+             name, count, name);
+      }
+      return;
+    }
+  }
+}
+
 }  // namespace
 
 std::shared_ptr<Communicator> mpi_communicator(void* communicator, void* nccl) {
@@ -137,11 +160,8 @@ std::shared_ptr<Communicator> mpi_communicator(void* communicator, void* nccl) {
 
 bool MpiJob::is_launched() {
   const bool launched = variable("OMPI_COMM_WORLD_SIZE") != nullptr || variable("PMIX_RANK") != nullptr;
-  // Each process would otherwise train alone, and all would write one checkpoint.
-  if (const char* size = variable("PMI_SIZE");
-      !launched && size != nullptr && std::string_view(size) != "1") {
-    fail(ErrorCode::BadInput,
-         "another MPI's launcher started {} processes; use Open MPI's mpirun, or srun --mpi=pmix", size);
+  if (!launched) {
+    require_all_joined(1);
   }
   return launched;
 }
@@ -151,6 +171,7 @@ MpiJob::MpiJob() {
   check_mpi(mpi().start(nullptr, nullptr, Mpi::kThreadSerialized, &provided), "start");
   Mpi::Handle everyone = mpi().object("comm_world");
   world_ = mpi_communicator(everyone);
+  require_all_joined(world_->ranks());
   Mpi::Handle machine = nullptr;
   check_mpi(mpi().split(everyone, Mpi::kSharesMemory, 0, mpi().object("info_null"), &machine),
             "find this machine's ranks");

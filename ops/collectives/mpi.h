@@ -12,7 +12,8 @@ std::shared_ptr<Communicator> mpi_communicator(void* communicator, void* nccl = 
 /// job.
 class MpiJob {
  public:
-  /// Whether a launcher such as mpirun started this process. Throws for one that is not Open MPI's.
+  /// Whether a launcher such as mpirun started this process. Throws if one that Open MPI cannot join
+  /// started several.
   static bool is_launched();
 
   MpiJob();
