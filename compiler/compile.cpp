@@ -6,12 +6,20 @@
 
 #include "compiler/lowering/lowering.h"
 #include "compiler/passes/ranks.h"
+#include "ops/collectives/twins.h"
 #include "ops/weights.h"
 
 namespace tape::compiler {
 namespace {
 
-/// Follows each checked index back to the inputs that it is made of.
+/// Whether a limit on the node's elements is one on those of its inputs. A limit of 1 may come from a
+/// condition, which is then taken to ask for probabilities.
+bool passes_limit_on(const Node& node, const Size& limit) {
+  const bool keeps_values = node.op == Op::Input || node.op == Op::Cast || node.is_view();
+  return is_integer(node.type) || (limit == 1 && (node.type == DType::Bool || keeps_values));
+}
+
+/// Follows each checked value back to the inputs that it is made of.
 void note_index_limits(const Graph& graph, std::vector<Buffer>& inputs) {
   std::vector<std::optional<Size>> limits(graph.nodes.size());
   const auto tighten = [](std::optional<Size>& limit, const Size& size) {
@@ -23,7 +31,7 @@ void note_index_limits(const Graph& graph, std::vector<Buffer>& inputs) {
     if (node.op == Op::Check) {
       tighten(limit, node.sizes[0]);
     }
-    if (limit && is_integer(node.type)) {
+    if (limit && passes_limit_on(node, *limit)) {
       if (node.op == Op::Input) {
         tighten(inputs[node.numbers[0]].index_limit, *limit);
       }
@@ -85,13 +93,13 @@ class TapeBuilder {
     add_lowered(function, frame);
   }
 
-  /// Adds the form of function `id` that an engine with ranks runs.
-  void add_twin(const GraphFunction& source, FunctionId id) {
+  /// Adds the form of function `id` that an engine with ranks runs, or that is run only if it is asked for.
+  void add_twin(const GraphFunction& source, FunctionId id, bool stands_in) {
     GraphFunction twin = run_passes(across_ranks(source, tape_.symbols), options_.passes);
-    twin.name += " across ranks";
+    twin.name += kTwinSuffix;
     twin.internal = true;
     add_lowered(twin, {tape_.functions[id].inputs, variables_, tape_.functions[id].outputs});
-    tape_.functions.back().stands_for = id;
+    tape_.functions.back().stands_for = stands_in ? std::optional(id) : std::nullopt;
   }
 
   Tape finish() {
@@ -169,8 +177,11 @@ Tape compile(const Model& model, const CompileOptions& options) {
     builder.add(function);
   }
   for (FunctionId id = 0; id < model.functions.size(); ++id) {
-    if (!model.functions[id].internal && has_collectives(model.functions[id])) {
-      builder.add_twin(model.functions[id], id);
+    const GraphFunction& function = model.functions[id];
+    // `tape train` evaluates on all ranks together, whereas a host may do so on only one.
+    if (!function.internal &&
+        (joins_ranks(function) || (function.name == "evaluate" && has_collectives(function)))) {
+      builder.add_twin(function, id, joins_ranks(function));
     }
   }
   return builder.finish();

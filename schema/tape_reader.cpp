@@ -133,6 +133,7 @@ class ProgramReader {
               .shift = stored.shift()};
     if (fill.kind != FillKind::Data) {
       fill.position = stored.offset();
+      fill.zero_row = stored.zero_row();
       return fill;
     }
     fill.checksum = stored.checksum();

@@ -110,7 +110,7 @@ class ProgramWriter {
       weight_bytes_ += aligned(fill.data.bytes().size());
     }
     return format::CreateFill(builder_, static_cast<format::FillKind>(fill.kind), offset, fill.value,
-                              fill.scale, fill.shift, checksum);
+                              fill.scale, fill.shift, checksum, fill.zero_row);
   }
 
   Offset<format::Buffer> write(const Buffer& buffer) {

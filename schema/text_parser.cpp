@@ -183,6 +183,7 @@ class Parser {
       fill.position = in_.accept("position") ? in_.number<std::uint64_t>() : 0;
       fill.scale = in_.accept("scale") ? in_.number<double>() : 1;
       fill.shift = in_.accept("shift") ? in_.number<double>() : 0;
+      fill.zero_row = in_.accept("zero_row") ? std::optional(in_.number<std::uint64_t>()) : std::nullopt;
     } else if (fill.kind == FillKind::Data) {
       const Shape shape = evaluate(buffer.shape);
       const Bytes digits = 2 * bytes_of(buffer.type, shape);

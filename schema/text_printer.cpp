@@ -103,6 +103,7 @@ class Printer {
       text += " " + number_text(buffer.type, fill.value);
     } else if (fill.kind == FillKind::Uniform || fill.kind == FillKind::Normal) {
       text += fmt::format(" position {} scale {} shift {}", fill.position, fill.scale, fill.shift);
+      text += fill.zero_row ? fmt::format(" zero_row {}", *fill.zero_row) : "";
     } else if (fill.kind == FillKind::Data) {
       // The text has no checksums, so it would hide the damage.
       verified_checksum(buffer);

@@ -14,7 +14,7 @@ if(TAPE_SANITIZE)
 endif()
 target_link_libraries(tape_tests PRIVATE
   tape_devices tape_tensor_files tape_verify GTest::gtest_main nlohmann_json::nlohmann_json)
-add_dependencies(tape_tests tape_tool)
+add_dependencies(tape_tests tape_tool tape)
 
 add_executable(tape_api_tests)
 tape_sources(tape_api_tests bindings/*.cpp EXCEPT bindings/cuda_host_test.cpp)

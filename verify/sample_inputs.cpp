@@ -34,7 +34,8 @@ void write_sample_inputs(Engine& engine, const Tape& tape, FunctionId function, 
     const Shape shape = evaluate(input.shape, symbols);
     const DeviceTensor& tensor = engine.store().allocate(input.name, input.type, shape);
     if (is_float(input.type)) {
-      fill_tensor(engine.device(), tensor, {.kind = FillKind::Normal, .position = position}, engine.seed());
+      const FillKind kind = input.index_limit ? FillKind::Uniform : FillKind::Normal;
+      fill_tensor(engine.device(), tensor, {.kind = kind, .position = position}, engine.seed());
     } else {
       engine.store().write(input.name, sample_integers(input, symbols, engine.seed(), position));
     }

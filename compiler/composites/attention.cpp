@@ -31,9 +31,10 @@ class AttentionAsProducts {
   Values gradients() const {
     const Value shares = softmax(masked_scores(), -1, false);
     const Value incoming = stacked(inputs_.back());
-    const Value of_shares = matmul(incoming, transpose(values_));
+    const Value of_shares = matmul(incoming, transpose(valid(values_)));
     const Value of_scores = shares * (of_shares - sum(of_shares * shares, {-1})) * scale_;
-    return {unstacked(matmul(of_scores, keys_)), transpose(matmul(transpose(of_scores), queries_), 1, 2),
+    return {unstacked(matmul(of_scores, valid(keys_))),
+            transpose(matmul(transpose(of_scores), queries_), 1, 2),
             transpose(matmul(transpose(shares), incoming), 1, 2)};
   }
 
@@ -48,6 +49,13 @@ class AttentionAsProducts {
   }
   Value lengths(std::int64_t rank) const {
     return reshape(cast(inputs_[*settings_.lengths], DType::I64), with_size(Sizes(rank, 1), 0, shape_[0]));
+  }
+
+  /// What lies past a cache's length may be anything, and a share of 0 times an inf is NaN.
+  Value valid(Value cache) const {
+    return settings_.lengths
+               ? where(less(iota_along(cache.graph(), slots_, 2, 4), lengths(4)), cache, number(cache, 0))
+               : cache;
   }
 
   /// A lone query's products are reductions, which read a cache where it lies and in its own type.
@@ -70,7 +78,7 @@ class AttentionAsProducts {
 
   Value mixed(Value shares) const {
     if (shape_[1] != 1) {
-      return matmul(shares, values_);
+      return matmul(shares, valid(values_));
     }
     Value terms = unsqueeze(shares, -1) * unsqueeze(values_, 2);
     if (settings_.lengths) {

@@ -18,7 +18,7 @@ std::vector<bool> already_shared(const Graph& graph) {
   std::vector<bool> shared(graph.nodes.size());
   for (NodeId id = 0; id < graph.nodes.size(); ++id) {
     const Node& node = graph.nodes[id];
-    const bool joins = is_collective(node);
+    const bool joins = is_collective(node) && !is_shared_count(node);
     const bool is_own = node.op == Op::Input || node.op == Op::Random || node.op == Op::Placeholder;
     differs[id] =
         !joins && (is_own || std::ranges::any_of(node.inputs, [&](NodeId input) { return differs[input]; }));
@@ -29,21 +29,27 @@ std::vector<bool> already_shared(const Graph& graph) {
   return shared;
 }
 
+Values marked_all_reduce(const char* mark, const Values& values) {
+  Node node{.op = Op::Composite,
+            .shape = {},
+            .inputs = ids_of(values),
+            .name = kAllReduce,
+            .attributes = Attributes().set_flag(mark, true)};
+  std::ranges::transform(values, std::back_inserter(node.results), &Value::tensor_type);
+  return add_with_results(values[0].graph(), std::move(node));
+}
+
 }  // namespace
 
 bool is_collective(const Node& node) { return node.op == Op::Composite && tape::is_collective(node.name); }
 
 bool is_average(const Node& node) { return is_collective(node) && node.attributes.flag("average"); }
 
-Values average(const Values& values) {
-  Node node{.op = Op::Composite,
-            .shape = {},
-            .inputs = ids_of(values),
-            .name = kAllReduce,
-            .attributes = Attributes().set_flag("average", true)};
-  std::ranges::transform(values, std::back_inserter(node.results), &Value::tensor_type);
-  return add_with_results(values[0].graph(), std::move(node));
-}
+bool is_shared_count(const Node& node) { return is_collective(node) && node.attributes.flag("count"); }
+
+Values average(const Values& values) { return marked_all_reduce("average", values); }
+
+Value shared_count(Value count) { return marked_all_reduce("count", {detach(count)})[0]; }
 
 Value all_reduce(Value value) {
   if (value.type() == DType::Bool) {

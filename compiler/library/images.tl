@@ -109,8 +109,7 @@ fn max_pool2d(x, kernel_size, stride = none, padding = 0, dilation = 1, ceil_mod
 }
 
 fn avg_pool2d(x, kernel_size, stride = none, padding = 0, ceil_mode = false, count_include_pad = true) {
-  floats = x if is_floating_point(x) else f32(x)
-  return tensor(_pool2d("average_pool", floats, kernel_size, stride, padding, 1, ceil_mode, count_include_pad), x.dtype)
+  return _rounded_like(_pool2d("average_pool", _float(x), kernel_size, stride, padding, 1, ceil_mode, count_include_pad), x)
 }
 
 fn max_pool1d(x, kernel_size, stride = none, padding = 0, dilation = 1, ceil_mode = false) {
@@ -125,4 +124,4 @@ fn avg_pool1d(x, kernel_size, stride = none, padding = 0, ceil_mode = false, cou
 
 # These two give [batch, channels].
 fn global_avg_pool(x) { return mean(x, range(2, x.ndim)) }
-fn global_max_pool(x) { return amax(x, range(2, x.ndim)) }
+fn global_max_pool(x) { return max(flatten(x, 2), 2) }

@@ -14,7 +14,7 @@ fn _norm(x, normalized_shape, weight, bias, eps, centred) {
   y = reshape(_normalize(flatten(_wide(x), -len(tail)), eps, centred), x.shape)
   if weight != none { y *= weight }
   if bias != none { y += bias }
-  return tensor(y, x.dtype)
+  return _rounded_like(y, x)
 }
 
 fn layer_norm(x, normalized_shape, weight = none, bias = none, eps = 1e-5) {
@@ -28,7 +28,7 @@ fn _by_channel(values, x) { return reshape(values, [values.size] + [1] * (x.ndim
 fn _affine(y, weight, bias, x) {
   if weight != none { y *= _by_channel(weight, x) }
   if bias != none { y += _by_channel(bias, x) }
-  return tensor(y, x.dtype)
+  return _rounded_like(y, x)
 }
 
 fn group_norm(x, num_groups, weight = none, bias = none, eps = 1e-5) {
@@ -51,7 +51,7 @@ fn batch_norm(x, running_mean, running_var, weight = none, bias = none, training
     }
   }
   scale = rsqrt(_wide(spread) + eps)
-  return _affine(_wide(x) - _by_channel(centre, x), scale if weight == none else scale * weight, bias, x)
+  return _affine(_wide(_float(x)) - _by_channel(centre, x), scale if weight == none else scale * weight, bias, x)
 }
 
 # -------------------------------------------------------------------------------------- Attention
@@ -62,12 +62,13 @@ fn rotary_frequencies(size, base = 10000.0) { return 1 / base ** (f32(arange(0, 
 # Turns pairs of the features of x, [..., positions, size]. A pair is (i, i + size / 2), or neighbours if `interleaved`.
 fn rotary(x, positions, frequencies = none, interleaved = false) {
   half = x.shape[-1] // 2
+  assert x.shape[-1] == 2 * half, "the features of " + x + " do not form pairs"
   angles = f32(positions)[..., none] * (rotary_frequencies(2 * half) if frequencies == none else frequencies)
   axis = -1 if interleaved else -2
   pairs = reshape(_wide(x), x.shape[:-1] + ([half, 2] if interleaved else [2, half]))
   signs = _lying_along(2 * arange(2) - 1, axis, 2)
   turned = pairs * unsqueeze(cos(angles), axis) + flip(pairs, axis) * signs * unsqueeze(sin(angles), axis)
-  return tensor(reshape(turned, x.shape), x.dtype)
+  return _rounded_like(reshape(turned, x.shape), x)
 }
 
 fn sinusoidal_encoding(length, size, base = 10000.0) {
@@ -90,6 +91,13 @@ fn _attend(q, k, v, scale, causal, bias, lengths) {
                     ["has_bias", bias != none], ["has_lengths", lengths != none])[0]
 }
 
+# Keys or values, with zeros for those that the bias hides from every query of the heads that share them.
+fn _without_hidden(x, bias) {
+  seen = any(bias != -inf, 2)
+  if seen.shape[1] != 1 { seen = any(reshape(seen, len(seen), x.shape[1], seen.shape[1] // x.shape[1], seen.shape[2]), 2) }
+  return where(seen[..., none], x, 0)
+}
+
 # The tensors are [..., heads, positions, size], and keys and values may have fewer heads than queries. `length`
 # counts the valid keys, for all sequences or for each; a causal mask then ends at the last of them.
 fn scaled_dot_product_attention(query, key, value, attn_mask = none, dropout_p = 0.0, is_causal = false, scale = none,
@@ -97,6 +105,7 @@ fn scaled_dot_product_attention(query, key, value, attn_mask = none, dropout_p =
   assert query.ndim >= 2 and key.ndim == query.ndim and value.ndim == query.ndim, (
     "the query " + query + ", key " + key + " and value " + value + " need one rank, of 2 or more")
   q, k, v = [_four_axes(_autocast(x)) for x in [query, key, value]]
+  assert is_floating_point(v), "it needs floats, not " + value
   if scale == none { scale = 1 / sqrt(q.shape[-1]) }
   bias, open = none, none
   if attn_mask != none or dropout_p > 0 {
@@ -106,6 +115,8 @@ fn scaled_dot_product_attention(query, key, value, attn_mask = none, dropout_p =
     if is_causal or length != none { bias = where(_visible(q.shape[2], k.shape[2], is_causal, length), bias, -inf) }
     # A query that sees nothing gives zeros.
     open = any(bias != -inf, -1, true)
+    # A share of 0 times an inf is NaN. The attention op sees to that itself, unless it is given the length as a mask.
+    if length != none { k, v = _without_hidden(k, bias), _without_hidden(v, bias) }
     bias, is_causal, length = where(open, bias, 0), false, none
   }
   if dropout_p > 0 {
@@ -126,7 +137,15 @@ fn merge_heads(x) { return flatten(swapaxes(x, -2, -3), -2) }
 fn _reduced(losses, reduction, count) {
   assert reduction in ["mean", "sum", "none"], "reduction is \"mean\", \"sum\" or \"none\", not " + reduction
   if reduction == "none" { return losses }
-  return sum(losses) if reduction == "sum" else tensor(sum(_wide(losses)) / count, losses.dtype)
+  if reduction == "sum" { return sum(losses) }
+  total = sum(_wide(losses))
+  return tensor(total / (_shared_count(tensor(count, total.dtype)) if is_tensor(count) else count), losses.dtype)
+}
+
+# The mean of x where the mask is true. Across ranks, each of those elements weighs the same.
+fn masked_mean(x, mask) {
+  kept = where(mask, _float(x), 0)
+  return _reduced(kept, "mean", sum(broadcast_to(mask, kept.shape)))
 }
 
 fn mse_loss(x, target, reduction = "mean") { return _reduced(square(_difference(x, target)), reduction, x.size) }
@@ -134,11 +153,12 @@ fn l1_loss(x, target, reduction = "mean") { return _reduced(abs(_difference(x, t
 
 fn _difference(x, target) {
   assert x.shape == target.shape, "the prediction is " + x + " and the target " + target
-  return x - target
+  return x - target if is_floating_point(x) or is_floating_point(target) else f32(x) - f32(target)
 }
 
 # `target` holds class numbers, or probabilities in the shape of `logits`. Classes lie along `axis`.
 fn cross_entropy(logits, target, reduction = "mean", ignore_index = -100, axis = 1) {
+  assert is_floating_point(logits), "the logits must be floats, not " + logits
   rows = _wide(logits if logits.ndim == 1 else moveaxis(logits, axis, -1))
   if is_floating_point(target) {
     assert target.shape == logits.shape, "the target " + target + " must be integers, or have the shape of " + logits
@@ -153,21 +173,39 @@ fn cross_entropy(logits, target, reduction = "mean", ignore_index = -100, axis =
   return tensor(_reduced(losses, reduction, sum(counted)), logits.dtype)
 }
 
-fn nll_loss(x, target, reduction = "mean") {
-  return _reduced(-squeeze(_gather(x, 1, unsqueeze(target, 1)), 1), reduction, target.size)
+fn nll_loss(x, target, reduction = "mean", ignore_index = -100) {
+  axis = minimum(x.ndim - 1, 1)
+  assert is_floating_point(x) and target.shape == x.shape[:axis] + x.shape[axis + 1:], (
+    "the log-probabilities " + x + " must be floats with one label for each row, not " + target)
+  counted = i64(target) != ignore_index
+  picked = squeeze(_gather(x, axis, unsqueeze(where(counted, target, 0), axis)), axis)
+  return _reduced(where(counted, -picked, 0), reduction, sum(counted))
 }
 
-# As in PyTorch, a logarithm goes no lower than -100.
+fn _probabilities(x, name) {
+  x = _wide(_float(x))
+  return _asserted(x, (x >= 0) & (x <= 1), "each " + name + " lies between 0 and 1")
+}
+
+# As in PyTorch, a logarithm goes no lower than -100, and yet a prediction that is wholly wrong has a gradient.
 fn binary_cross_entropy(x, target, reduction = "mean") {
   _difference(x, target)
-  fn bounded_log(p) { return where(p <= 0, -100, maximum(log(where(p <= 0, 1, p)), -100)) }
-  losses = -(target * bounded_log(_wide(x)) + (1 - target) * bounded_log(1 - _wide(x)))
-  return tensor(_reduced(losses, reduction, x.size), x.dtype)
+  fn forward(p, t) { return (t - 1) * maximum(log1p(-p), -100) - t * maximum(log(p), -100) }
+  fn backward(g, losses, p, t) {
+    of_p = g * (p - t) / maximum((1 - p) * p, 1e-12)
+    # An overflow to inf would become NaN in the gradient of a saturated sigmoid.
+    if x.dtype == f16 { of_p = clamp(of_p, -65504, 65504) }
+    return tensor(of_p, p.dtype), tensor(g * (log1p(-p) - log(p)), t.dtype)
+  }
+  losses = custom_gradient(forward, backward, _probabilities(x, "prediction"), _probabilities(target, "target"))
+  return _rounded_like(_reduced(losses, reduction, x.size), x)
 }
 
+# The large terms cancel first, so that a confident prediction keeps its small loss.
 fn binary_cross_entropy_with_logits(x, target, reduction = "mean") {
   _difference(x, target)
-  return tensor(_reduced(softplus(_wide(x)) - _wide(x) * target, reduction, x.size), x.dtype)
+  logits = _wide(_float(x))
+  return _rounded_like(_reduced(_ramp(logits) - logits * target + _above_ramp(logits), reduction, x.size), x)
 }
 
 # ------------------------------------------------------------------------------------------ Ranks

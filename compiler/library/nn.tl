@@ -1,10 +1,6 @@
 # Layers and initialisers. Their tensors have PyTorch's names, shapes and first values.
 
-fn _fans(shape) {
-  window = 1
-  for size in shape[2:] { window *= size }
-  return shape[1] * window, shape[0] * window
-}
+fn _fans(shape) { return shape[1] * _product(shape[2:]), shape[0] * _product(shape[2:]) }
 
 fn xavier_uniform(shape, gain = 1.0, dtype = f32) {
   fan_in, fan_out = _fans(shape)
@@ -48,6 +44,11 @@ module Dropout(p = 0.5) {
 
 module Embedding(num_embeddings, embedding_dim, padding_idx = none, std = 1.0, dtype = f32) {
   weight = param(normal([num_embeddings, embedding_dim], 0.0, std, dtype))
+  if padding_idx != none {
+    assert padding_idx >= -num_embeddings and padding_idx < num_embeddings, (
+      "padding_idx " + padding_idx + " is not one of " + num_embeddings + " rows")
+    _with_zero_row(weight, padding_idx % num_embeddings)
+  }
   fn forward(x) { return embedding(x, weight, padding_idx) }
 }
 
@@ -172,24 +173,36 @@ module ConvLSTM(in_channels, hidden_channels, kernel_size, bias = true, dtype = 
 
 # ----------------------------------------------------------------------------------- Transformers
 
+# A linear layer whose bias starts at 0.
+module _Projection(features, bias, dtype) {
+  weight = _drawn([features, features], features, dtype)
+  bias = param(zeros(features, dtype = dtype)) if bias else none
+  fn forward(x) { return linear(x, weight, bias) }
+}
+
 # Sequences are [batch, positions, features]. As in PyTorch's module, true in a mask hides a key. It gives no weights.
 module MultiheadAttention(embed_dim, num_heads, dropout = 0.0, bias = true, dtype = f32) {
   assert embed_dim % num_heads == 0, "" + embed_dim + " features do not form " + num_heads + " heads"
   in_proj_weight = param(xavier_uniform([3 * embed_dim, embed_dim], dtype = dtype))
   in_proj_bias = param(zeros(3 * embed_dim, dtype = dtype)) if bias else none
-  out_proj = Linear(embed_dim, embed_dim, bias, dtype)
+  out_proj = _Projection(embed_dim, bias, dtype)
 
   fn _additive(mask) { return mask if is_floating_point(mask) else where(mask, -inf, 0.0) }
 
   fn forward(query, key = none, value = none, key_padding_mask = none, attn_mask = none, is_causal = false) {
     if key == none {
+      assert value == none, "a value needs a key"
       parts = chunk(linear(query, in_proj_weight, in_proj_bias), 3, -1)
     } else {
       biases = [none] * 3 if in_proj_bias == none else chunk(in_proj_bias, 3)
       parts = [linear(x, w, b) for x, w, b in zip([query, key, key if value == none else value], chunk(in_proj_weight, 3), biases)]
     }
     mask = none if attn_mask == none else _additive(attn_mask)
-    if key_padding_mask != none { mask = _additive(key_padding_mask)[:, none, none] + (0 if mask == none else mask) }
+    if mask != none and mask.ndim == 3 and query.ndim == 3 and not (len(mask) in [1, num_heads]) {
+      assert len(mask) == len(query) * num_heads, "the mask " + attn_mask + " must have a matrix for each head of each sequence"
+      mask = reshape(mask, [len(query), num_heads] + mask.shape[1:])
+    }
+    if key_padding_mask != none { mask = _additive(key_padding_mask)[..., none, none, :] + (0 if mask == none else mask) }
     q, k, v = [split_heads(part, num_heads) for part in parts]
     return out_proj(merge_heads(scaled_dot_product_attention(q, k, v, mask, dropout if is_training() else 0.0, is_causal)))
   }
@@ -230,10 +243,18 @@ module TransformerDecoderLayer(d_model, nhead, dim_feedforward = 2048, dropout =
 module KVCache(batch, heads, capacity, size, dtype = f32) {
   keys, values = [state(zeros(batch, heads, capacity, size, dtype = dtype)) for each in range(2)]
 
-  # Stores k and v from `position` on, and attends to them and to all that lies before.
+  # Stores k and v from `position` on, and attends to them and to all that lies before. There is one position for the whole
+  # batch, or one for each sequence.
   fn forward(q, k, v, position) {
-    keys, values = slice_scatter(keys, k, 2, position), slice_scatter(values, v, 2, position)
+    assert k.shape == v.shape and k.ndim == 4 and k.shape == [batch, heads, k.shape[2], size], (
+      "the keys " + k + " and values " + v + " do not suit the cache " + keys)
+    start = tensor(position)
+    assert not is_floating_point(start) and start.shape in [[], [1], [batch]], (
+      "the position must be one integer, or one for each of " + batch + " sequences, not " + start)
+    start = i64(start)
+    places = reshape((start if start.size == 1 else start[:, none]) + arange(k.shape[2]), start.size, 1, k.shape[2], 1)
+    keys, values = _scatter_distinct(keys, 2, places, k), _scatter_distinct(values, 2, places, v)
     if not is_tensor(position) and position == 0 { return scaled_dot_product_attention(q, k, v, is_causal = true) }
-    return scaled_dot_product_attention(q, keys, values, is_causal = true, length = position + k.shape[2])
+    return scaled_dot_product_attention(q, keys, values, is_causal = true, length = start + k.shape[2])
   }
 }

@@ -17,7 +17,18 @@ fn _rate(lr, schedule, steps) {
   return lr if schedule == none else lr * schedule(steps)
 }
 
-fn _decayed(g, p, weight_decay) { return _wide(g) if weight_decay == 0 else _wide(g) + weight_decay * p }
+fn _decayed(g, p, weight_decay) {
+  assert g.shape == p.shape, "the gradient " + g + " is not one of the parameter " + p
+  return _wide(g) if weight_decay == 0 else _wide(g) + weight_decay * p
+}
+
+# A setting that is a tensor is known only to a run.
+fn _check_settings(names, values, below = inf) {
+  for name, value in zip(names, values) {
+    assert is_tensor(value) or (value >= 0 and value < below), (
+      name + " must be at least 0" + ("" if below == inf else " and below " + below) + ", not " + value)
+  }
+}
 
 fn _updated(moment, value) {
   moment.assign(value)
@@ -25,6 +36,7 @@ fn _updated(moment, value) {
 }
 
 module SGD(model, lr = 1e-3, momentum = 0.0, weight_decay = 0.0, nesterov = false, schedule = none) {
+  _check_settings(["lr", "momentum", "weight_decay"], [lr, momentum, weight_decay])
   assert momentum > 0 or not nesterov, "Nesterov's method needs momentum"
   params = _parameters(model)
   lr = state(f32(lr))
@@ -45,6 +57,7 @@ module SGD(model, lr = 1e-3, momentum = 0.0, weight_decay = 0.0, nesterov = fals
 }
 
 module Adagrad(model, lr = 1e-2, lr_decay = 0.0, weight_decay = 0.0, eps = 1e-10, schedule = none) {
+  _check_settings(["lr", "lr_decay", "weight_decay", "eps"], [lr, lr_decay, weight_decay, eps])
   params = _parameters(model)
   lr = state(f32(lr))
   steps = state(0)
@@ -61,6 +74,7 @@ module Adagrad(model, lr = 1e-2, lr_decay = 0.0, weight_decay = 0.0, eps = 1e-10
 }
 
 module RMSprop(model, lr = 1e-2, alpha = 0.99, eps = 1e-8, weight_decay = 0.0, momentum = 0.0, centered = false, schedule = none) {
+  _check_settings(["lr", "alpha", "eps", "weight_decay", "momentum"], [lr, alpha, eps, weight_decay, momentum])
   params = _parameters(model)
   lr = state(f32(lr))
   steps = state(0)
@@ -83,6 +97,8 @@ module RMSprop(model, lr = 1e-2, alpha = 0.99, eps = 1e-8, weight_decay = 0.0, m
 
 module Adam(model, lr = 1e-3, betas = (0.9, 0.999), eps = 1e-8, weight_decay = 0.0, amsgrad = false, decoupled_weight_decay = false,
             schedule = none) {
+  _check_settings(["lr", "eps", "weight_decay"], [lr, eps, weight_decay])
+  _check_settings(["the first beta", "the second beta"], betas, 1)
   params = _parameters(model)
   lr = state(f32(lr))
   steps = state(0)

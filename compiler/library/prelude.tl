@@ -3,6 +3,17 @@
 fn _listed(items) { return items[0] if len(items) == 1 and is_list(items[0]) else items }
 fn _wide(x) { return f32(x) if x.dtype in [f16, bf16] else x }
 
+# Integers become f32, since their differences and products would wrap.
+fn _float(x) { return x if is_floating_point(x) or not (is_tensor(x) or is_list(x)) else f32(x) }
+# A float result gets the type of x, but is never cut down to an integer.
+fn _rounded_like(y, x) { return tensor(y, x.dtype) if is_floating_point(x) else y }
+
+fn _product(sizes) {
+  result = 1
+  for size in sizes { result *= size }
+  return result
+}
+
 fn enumerate(items) { return zip(range(len(items)), items) }
 fn reversed(items) { return items[::-1] }
 
@@ -18,9 +29,11 @@ fn eye(n, dtype = f32) { return tensor(arange(n)[:, none] == arange(n), dtype) }
 
 fn arange(start, stop = none, step = 1, dtype = none) {
   if stop == none { start, stop = 0, start }
-  steps = _iota(maximum(int(-((start - stop) // step)), 0))
-  if start == 0 and step == 1 and not is_floating_point(stop) { return tensor(steps, dtype) }
-  return tensor(steps * step + start + 0 * stop, dtype)
+  whole = not (is_floating_point(start) or is_floating_point(stop) or is_floating_point(step))
+  assert step != 0, "the step cannot be 0"
+  steps = _iota(maximum(-((start - stop) // step) if whole else int(ceil((stop - start) / step)), 0))
+  if not whole { steps = tensor(steps, f64 if dtype == f64 else f32) }
+  return tensor(steps if start == 0 and step == 1 else steps * step + start, dtype)
 }
 
 # Draws are made in f32. Uniform ones lie in (0, 1].
@@ -61,7 +74,9 @@ fn squeeze(x, axis) {
 
 fn flatten(x, start_dim = 0, end_dim = -1) {
   if x.ndim == 0 { return reshape(x, 1) }
-  return reshape(x, x.shape[:_axis(start_dim, x.ndim)] + [-1] + x.shape[_axis(end_dim, x.ndim) + 1:])
+  start, stop = _axis(start_dim, x.ndim), _axis(end_dim, x.ndim) + 1
+  assert start < stop, "start_dim " + start_dim + " comes after end_dim " + end_dim + " in " + x
+  return reshape(x, x.shape[:start] + [_product(x.shape[start:stop])] + x.shape[stop:])
 }
 
 fn _along(x, axis, start, stop, step = 1) { return _slice(x, axis, start, stop, step) }
@@ -86,14 +101,14 @@ fn chunk(x, chunks, axis = 0) { return split(x, -(-x.shape[axis] // chunks), axi
 
 fn square(x) { return x * x }
 fn reciprocal(x) { return 1 / x }
-fn isnan(x) { return x != x }
+fn isnan(x) { return not_equal(x, x) }
 fn isinf(x) { return abs(x) == inf }
 fn isfinite(x) { return abs(x) < inf }
 
-# At a bound the gradient passes, as it does in PyTorch.
+# As in PyTorch, a NaN on either side gives NaN, and x has a gradient from one bound to the other, both included.
 fn clamp(x, min = none, max = none) {
-  if min != none { x = where(x < min, min, x) }
-  if max != none { x = where(x > max, max, x) }
+  if min != none { x = where(x >= min, x, maximum(detach(x), min)) }
+  if max != none { x = where(x <= max, x, minimum(detach(x), max)) }
   return x
 }
 
@@ -115,38 +130,57 @@ fn floor_divide(x, y) {
 # ------------------------------------------------------------------------------------- Reductions
 
 # Of one tensor these reduce; of two numbers they pick one.
-fn max(x, axis = none, keepdims = false) { return amax(x, axis, keepdims) if is_tensor(x) else maximum(x, axis) }
-fn min(x, axis = none, keepdims = false) { return amin(x, axis, keepdims) if is_tensor(x) else minimum(x, axis) }
+fn max(x, axis = none, keepdims = false) { return _extreme(amax, x, axis, keepdims) if is_tensor(x) else maximum(x, axis) }
+fn min(x, axis = none, keepdims = false) { return _extreme(amin, x, axis, keepdims) if is_tensor(x) else minimum(x, axis) }
+
+# Along one axis, PyTorch gives the first of equal elements all of the gradient. Otherwise they share it.
+fn _extreme(reduce, x, axis, keepdims) {
+  if axis == none or is_list(axis) or not is_floating_point(x) { return reduce(x, axis, keepdims) }
+  fn to_the_first(g, y, x) {
+    length = x.shape[axis]
+    places = reshape(arange(length), [length] + [1] * (x.ndim - 1 - _axis(axis, x.ndim)))
+    return where(places == amin(where((x == y) | isnan(x), places, length), axis, true), g, 0)
+  }
+  y = custom_gradient(fn(x) { return reduce(x, axis, true) }, to_the_first, x)
+  return y if keepdims else squeeze(y, axis)
+}
+
 fn any(x, axis = none, keepdims = false) { return amax(bool(x), axis, keepdims) }
 fn all(x, axis = none, keepdims = false) { return amin(bool(x), axis, keepdims) }
 
 fn var(x, axis = none, keepdims = false, correction = 0) {
   centred = _wide(x) - mean(_wide(x), axis, true)
-  count = 1
-  for each in (range(x.ndim) if axis == none else _listed([axis])) { count *= x.shape[each] }
-  result = sum(centred * centred, axis, keepdims) / (count - correction)
-  return tensor(result, x.dtype) if is_floating_point(x) else result
+  count = _product(x.shape if axis == none else [x.shape[each] for each in _listed([axis])])
+  return _rounded_like(sum(centred * centred, axis, keepdims) / maximum(count - correction, 0), x)
 }
 
-fn std(x, axis = none, keepdims = false, correction = 0) { return sqrt(var(x, axis, keepdims, correction)) }
+# A square root whose gradient at 0 is 0, as that of PyTorch's norms and deviations is.
+fn _root(x) { return where(x == 0, 0, sqrt(where(x == 0, 1, x))) }
+
+fn std(x, axis = none, keepdims = false, correction = 0) { return _rounded_like(_root(var(_wide(x), axis, keepdims, correction)), x) }
 
 fn logsumexp(x, axis = none, keepdims = false) {
-  top = detach(amax(_wide(x), axis, true))
+  top = detach(amax(_wide(_float(x)), axis, true))
   top = where(isinf(top), 0, top)
   total = sum(exp(x - top), axis, keepdims)
-  return tensor(log(total) + reshape(top, total.shape), x.dtype)
+  return _rounded_like(log(total) + reshape(top, total.shape), x)
 }
 
 # ------------------------------------------------------------------------------------ Activations
 
 fn leaky_relu(x, negative_slope = 0.01) { return where(x > 0, x, x * negative_slope) }
-fn elu(x, alpha = 1.0) { return where(x > 0, x, alpha * expm1(clamp(x, max = 0))) }
+fn elu(x, alpha = 1.0) { return where(x > 0, x, alpha * where(x < 0, expm1(where(x < 0, x, 0)), x)) }
 fn silu(x) { return x * sigmoid(x) }
-fn softplus(x) { return maximum(x, 0) + log1p(exp(-abs(x))) }
+
+# The two terms of softplus. At 0 both take one side, whose derivatives of every order are then the right ones.
+fn _ramp(x) { return where(x > 0, x, 0) }
+fn _above_ramp(x) { return log1p(exp(where(x > 0, -x, x))) }
+fn softplus(x) { return _ramp(x) + _above_ramp(_float(x)) }
 fn mish(x) { return x * tanh(softplus(x)) }
 
 fn gelu(x, approximate = "none") {
   assert approximate in ["none", "tanh"], "approximate is \"none\" or \"tanh\", not " + approximate
+  x = _float(x)
   # (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel.
   if approximate == "tanh" { return x * sigmoid(x * (2 * sqrt(2 / pi) + 2 * sqrt(2 / pi) * 0.044715 * (x * x))) }
   return 0.5 * x * (1 + erf(x * sqrt(0.5)))

@@ -22,10 +22,21 @@ Value extreme_gradient(Value g, Value own, Value other, bool minimum) {
 Value power_gradient(Value y, Value g, std::size_t which) {
   const Value base = y.input(0);
   const Value exponent = y.input(1);
+  // The side that is not taken gets a harmless argument too, or its own gradient would be NaN.
   if (which == 0) {
-    return where(equal(exponent, zero(y)), zero(y), g * exponent * map(Opcode::Power, {base, exponent + -1}));
+    const Value flat = equal(exponent, zero(y));
+    return where(flat, zero(y),
+                 g * exponent * map(Opcode::Power, {base, where(flat, zero(y), exponent + -1)}));
   }
-  return where(equal(base, zero(y)), zero(y), g * y * unary(Opcode::Log, base));
+  const Value flat = map(Opcode::And, {equal(base, zero(y)), map(Opcode::LessEqual, {zero(y), exponent})});
+  return g * y * unary(Opcode::Log, where(flat, number(y, 1), base));
+}
+
+/// As in PyTorch, it is 0 at the origin.
+Value angle_gradient(Value g, Value own, Value other) {
+  const Value squares = own * own + other * other;
+  const Value at_origin = equal(squares, zero(g));
+  return where(at_origin, zero(g), g * other / where(at_origin, number(g, 1), squares));
 }
 
 Value map_gradient(Value y, Value g, std::size_t which) {
@@ -64,7 +75,7 @@ Value map_gradient(Value y, Value g, std::size_t which) {
     case Opcode::Power: return power_gradient(y, g, which);
     case Opcode::Minimum:
     case Opcode::Maximum: return extreme_gradient(g, x, other, function == Opcode::Minimum);
-    case Opcode::Atan2: return (which == 0 ? g : -g) * other / (x * x + other * other);
+    case Opcode::Atan2: return angle_gradient(which == 0 ? g : -g, x, other);
     case Opcode::Select: return which == 1 ? where(y.input(0), g, zero(y)) : where(y.input(0), zero(y), g);
     case Opcode::Fma: return which == 2 ? g : g * other;
     case Opcode::Sign:
@@ -81,9 +92,13 @@ Value product_gradient(Value y, Value g) {
   const Value x = y.input();
   const Value is_zero = equal(x, zero(x));
   const Value nonzero = where(is_zero, number(x, 1), x);
-  const Value zeros = sum(is_zero, y.node().numbers);
-  const Value others = reduce(Opcode::ReduceProduct, nonzero, y.node().numbers) / nonzero;
-  return where(equal(zeros, cast(is_zero, DType::I64)), g * others, zero(x));
+  const Value others = g * (reduce(Opcode::ReduceProduct, nonzero, y.node().numbers) / nonzero);
+  const Value other_zeros = sum(is_zero, y.node().numbers) - cast(is_zero, DType::I64);
+  // A lone zero among the others stays a factor, since a second derivative varies it.
+  const Value zeros = where(is_zero, x, zero(x));
+  const Value lone_zero = sum(zeros, y.node().numbers) - zeros;
+  return where(equal(other_zeros, zero(other_zeros)), others,
+               where(equal(other_zeros, number(other_zeros, 1)), others * lone_zero, zero(x)));
 }
 
 Value reduce_gradient(Value y, Value g) {

@@ -4,6 +4,7 @@
 #include "compiler/composites/rules.h"
 #include "compiler/graph/regions.h"
 #include "compiler/passes/autodiff.h"
+#include "compiler/passes/sparse_terms.h"
 
 namespace tape::compiler {
 namespace {
@@ -16,7 +17,7 @@ Values through(const Body& function, Values arguments, const Gradients& incoming
   for (std::size_t index = 0; index < arguments.size(); ++index) {
     Value& argument = arguments[index];
     if (wanted[index]) {
-      argument = argument.graph().add({Op::Reshape, argument.type(), argument.shape(), {argument.id()}});
+      argument = alias(argument);
       varied.push_back(argument);
     }
   }
@@ -81,7 +82,7 @@ class ScanGradient {
     }
   }
 
-  Gradients run() const {
+  Gradients run() {
     Values start;
     for (const std::size_t index : order_) {
       if (!is_item(index)) {
@@ -106,13 +107,17 @@ class ScanGradient {
     for (std::size_t place = 0; place < order_.size(); ++place) {
       all[order_[place]] = results[place];
     }
+    for (std::size_t next = order_.size(); const auto& [index, term] : deferred_) {
+      all[index] = *all[index] + term.summed(results[next], results[next + 1]);
+      next += 2;
+    }
     return all;
   }
 
  private:
   bool is_item(std::size_t index) const { return index >= carried_ && index < items_end_; }
 
-  Values turn(const Values& given, std::size_t totals) const {
+  Values turn(const Values& given, std::size_t totals) {
     Values arguments = whole_.inputs();
     std::copy_n(&given[totals], items_end_, arguments.begin());
     Gradients incoming(incoming_.size());
@@ -127,9 +132,21 @@ class ScanGradient {
     const Gradients found = at_wanted(through(calling(whole_, 0), arguments, incoming, wanted_), wanted_);
     Values results;
     for (const std::size_t index : order_) {
-      results.push_back(index >= items_end_ ? given[results.size()] + *found[index] : *found[index]);
+      results.push_back(index >= items_end_ ? add_or_defer(index, given[results.size()], *found[index])
+                                            : *found[index]);
+    }
+    for (const auto& [index, term] : deferred_) {
+      std::ranges::copy(term.scattered.inputs(), std::back_inserter(results));
     }
     return results;
+  }
+
+  Value add_or_defer(std::size_t capture, Value total, Value gradient) {
+    const Terms terms = terms_of(gradient);
+    for (const SparseTerm& term : terms.sparse) {
+      deferred_.emplace_back(capture, term);
+    }
+    return terms.dense ? total + *terms.dense : total;
   }
 
   Value whole_;
@@ -139,6 +156,8 @@ class ScanGradient {
   std::size_t items_end_;
   /// The inputs whose gradients the backward scan gives, in its order.
   std::vector<std::size_t> order_;
+  /// The terms of the captures' gradients whose inputs it stacks after those.
+  std::vector<std::pair<std::size_t, SparseTerm>> deferred_;
 };
 
 }  // namespace

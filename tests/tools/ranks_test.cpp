@@ -112,6 +112,67 @@ TEST_F(Ranks, ThatDifferEndTheJobAndSayHow) {
   EXPECT_FALSE(std::filesystem::exists(tool_.folder / "none.safetensors"));
 }
 
+TEST_F(Ranks, WeighEachLabelAlikeHoweverManyAreIgnored) {
+  tool_.folder.write("labels.tl", R"(
+    import optim
+    dim batch <= 2
+    w = param(zeros(2))
+    opt = optim.SGD([w], 1.0)
+    export fn evaluate(y: i64[batch, 4]) -> (loss: f32) {
+      loss = cross_entropy(broadcast_to(w, [batch, 4, 2]), y, axis = -1)
+    }
+    export fn train_step(y: i64[batch, 4]) -> (loss: f32) {
+      loss = evaluate(y)
+      opt.step(grad(loss, [w]))
+    })");
+  tool_.folder.write("y.csv", "0,0,0,0\n1,-100,-100,-100\n");
+  ASSERT_EQ(tool_.run("compile labels.tl -o labels.tape").code, 0);
+  for (const int ranks : {2, 3}) {
+    const Outcome outcome =
+        tool_.shell(fmt::format("{}tape train labels.tape -i y.csv --eval y.csv --batch 2 --epochs 1 "
+                                "--device cpu --json --checkpoint {}.safetensors",
+                                RankedTool::launcher(ranks), ranks));
+    ASSERT_EQ(outcome.code, 0) << outcome.err;
+    const HostTensor weights =
+        read_tensors(tool_.folder / fmt::format("{}.safetensors", ranks)).tensors.at("w");
+    EXPECT_TRUE(compare(weights, floats({2}, {0.3, -0.3}), {.atol = 1e-6}).passed) << text_of(weights);
+    EXPECT_NEAR(nlohmann::json::parse(outcome.out)["eval"]["loss"], std::log1p(std::exp(-0.6)) + 0.6 / 5,
+                1e-6);
+  }
+}
+
+TEST(Launchers, ThatOpenMpiHasNotJoinedAreRefused) {
+  const RankedTool tool;
+  const std::string training = " " + RankedTool::training("--device cpu --epochs 1");
+  for (const std::string name : {"SLURM_NTASKS", "SLURM_STEP_NUM_TASKS", "PMI_SIZE", "WORLD_SIZE"}) {
+    const Outcome outcome = tool.shell(fmt::format("{}=4{}", name, training));
+    EXPECT_EQ(outcome.code, 2);
+    EXPECT_NE(outcome.err.find(name + " says that there are 4 processes"), std::string::npos) << outcome.err;
+  }
+  EXPECT_EQ(tool.shell("SLURM_NTASKS=4 SLURM_STEP_NUM_TASKS=1" + training).code, 0);
+}
+
+/// Runs tests/bindings/ranks_host.c on two ranks.
+TEST_F(Ranks, OfAHostThatUsesMpiItselfTrainOrSayHowTheyDiffer) {
+#ifdef TAPE_SANITIZED
+  GTEST_SKIP() << "the host is built without the sanitizer's runtime";
+#endif
+  const Outcome built = tool_.shell(fmt::format(
+      "lib=$(dirname $(command -v tape))/../lib && cc -no-pie -fno-pic {0}/tests/bindings/ranks_host.c "
+      "-I {0}/bindings/include -L $lib -Wl,-rpath,$lib -ltape -l:libmpi.so.40 -o host",
+      model_path("..")));
+  ASSERT_EQ(built.code, 0) << built.err;
+  EXPECT_EQ(tool_.shell("readelf -rW host | grep -q 'COPY.*ompi_mpi_op_sum'").code, 0);
+  for (const auto& [difference, message] :
+       {std::pair("nothing", "trained on 2 ranks"),
+        {"rows", "the ranks have [1, 2] samples, and take the global batch to have [2, 4]"},
+        {"seed", "ranks 0 and 1 start with different values of 'net.0.weight'"}}) {
+    const Outcome outcome = tool_.shell(RankedTool::launcher(2) + "./host net.tape " + difference);
+    EXPECT_EQ(outcome.out, fmt::format("{0}\n{0}\n", outcome.out.substr(0, outcome.out.find('\n'))));
+    EXPECT_NE(outcome.out.find(message), std::string::npos) << outcome.out << outcome.err;
+  }
+}
+
 constexpr std::string_view kEveryCollective = R"(
   dim batch <= 99
   seen = [state(zeros(size)) for size in [2, 2, 6, 2]]

@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "base/file.h"
-#include "compiler/frontends/onnx/model.h"
+#include "compiler/frontends/onnx/file/model.h"
 #include "vm/planning/symbols.h"
 
 namespace tape::cli {

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/file.h"
+#include "ops/collectives/twins.h"
 #include "tools/cli/batches.h"
 #include "tools/cli/checkpoint.h"
 #include "tools/cli/loading.h"
@@ -35,7 +36,8 @@ Json json_of(const Means& means) {
 
 Batches batches_of(const Tape& tape, std::string_view name, const NamedTensors& data, std::int64_t batch,
                    const Job& job) {
-  Batches batches(tape, tape.function_named(name), data, batch, &job);
+  const FunctionId function = tape.function_named(name);
+  Batches batches(tape, job.ranks() > 1 ? form_across_ranks(tape, function) : function, data, batch, &job);
   if (job.leads() && batches.usable() < batches.samples()) {
     say(fmt::format("note: {} has a fixed batch size, so each pass leaves out {} samples", name,
                     batches.samples() - batches.usable()));

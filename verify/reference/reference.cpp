@@ -1,13 +1,21 @@
 #include "verify/reference/reference.h"
 
 #include <Eigen/Core>
+#if __has_include(<xtensor/containers/xarray.hpp>)
+#include <xtensor/containers/xarray.hpp>
+#include <xtensor/misc/xmanipulation.hpp>
+#include <xtensor/views/xbroadcast.hpp>
+#include <xtensor/views/xstrided_view.hpp>
+#else
 #include <xtensor/xarray.hpp>
 #include <xtensor/xbroadcast.hpp>
 #include <xtensor/xmanipulation.hpp>
 #include <xtensor/xstrided_view.hpp>
+#endif
 
 #include "ops/definitions/philox.h"
 #include "ops/definitions/signatures.h"
+#include "ops/fault.h"
 #include "verify/reference/reference_composites.h"
 
 namespace tape::compiler {
@@ -269,9 +277,7 @@ class Evaluator {
     const std::int64_t limit = node.sizes[0].evaluate(symbols_);
     for (const Cell index : input(node)) {
       if (index >= static_cast<Cell>(limit)) {
-        const Location& location = model_.locations[node.location];
-        fail(ErrorCode::Fault, "{}: {}: index {} is out of range for size {}", to_string(location),
-             location.op, static_cast<std::int64_t>(index), limit);
+        throw error_of({1, static_cast<std::int64_t>(index), limit}, {&model_.locations[node.location], 1});
       }
     }
     return input(node);

@@ -7,6 +7,7 @@
 #include "ops/weights.h"
 #include "schema/checksum.h"
 #include "vm/planning/symbols.h"
+#include "vm/running/rank_agreement.h"
 #include "vm/tensors/fills.h"
 #include "vm/validation/validator.h"
 
@@ -64,7 +65,8 @@ Plan::Plan(Engine& engine, std::shared_ptr<const LoadedTape> loaded, FunctionId 
       loaded_(std::move(loaded)),
       function_(function),
       symbols_(std::move(symbols)),
-      prepared_(engine, loaded_->tape, function, symbols_) {}
+      prepared_(engine, loaded_->tape, function, symbols_),
+      trains_across_ranks_(trains_across_ranks(engine, loaded_->tape, function)) {}
 
 const DeviceTensor& Plan::tensor_for(BufferId id) const {
   const Buffer& buffer = loaded_->tape.buffers[id];
@@ -174,6 +176,9 @@ std::vector<PreparedFunction::Timing> Plan::profile() {
 
 void Plan::launch() {
   refresh();
+  if (trains_across_ranks_) {
+    check_ranks_agree(engine_, *loaded_, symbols_);
+  }
   prepared_.launch();
 }
 

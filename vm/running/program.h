@@ -13,6 +13,8 @@ struct LoadedTape {
   Tape tape;
   /// The constants that have no name.
   std::map<BufferId, DeviceTensor> literals;
+  /// The ranks whose weights have been found equal.
+  mutable std::weak_ptr<Communicator> agreed_among = {};
 };
 
 /// The tensor that a constant or state now is. Throws if it is gone, or has another type or shape.
@@ -53,6 +55,7 @@ class Plan {
   FunctionId function_;
   SymbolValues symbols_;
   PreparedFunction prepared_;
+  bool trains_across_ranks_;
   std::uint64_t layout_version_ = 0;
   std::vector<PackedWeight> packed_;
   /// The address of each external buffer and packed weight, then the arena's.

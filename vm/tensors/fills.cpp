@@ -30,7 +30,11 @@ void fill_with_draws(Device& device, const DeviceTensor& tensor, const Fill& fil
   kernel.code = {{Opcode::Load, DType::F32, {}, 0}, {Opcode::Load, DType::F32, {}, 1},
                  {Opcode::Load, DType::F32, {}, 2}, {Opcode::Fma, DType::F32, {0, 1, 2}},
                  {Opcode::Cast, tensor.type, {3}},  {Opcode::Store, tensor.type, {4}, 3}};
-  run_kernel(device, kernel, {draws, factors, tensor}, symbols);
+  run_operation(device, kernel, {draws, factors, tensor}, symbols);
+  if (fill.zero_row) {
+    const HostTensor zeros(tensor.type, {count / tensor.shape[0]});
+    device.upload(tensor.at(static_cast<Bytes>(*fill.zero_row * zeros.bytes().size())), zeros.bytes());
+  }
 }
 
 }  // namespace

@@ -2,15 +2,15 @@
 
 namespace tape {
 
-void run_kernel(Device& device, const Kernel& kernel, const std::vector<DeviceTensor>& tensors,
-                const SymbolValues& symbols) {
+void run_operation(Device& device, const Operation& operation, const std::vector<DeviceTensor>& tensors,
+                   const SymbolValues& symbols) {
   std::vector<Buffer> buffers;
   std::vector<Placement> places;
   for (const DeviceTensor& tensor : tensors) {
     buffers.push_back({"", BufferClass::Output, tensor.type, sizes_of(tensor.shape)});
     places.push_back(tensor.at());
   }
-  const std::unique_ptr<Executable> executable = device.prepare({buffers, symbols, {Command::of(kernel)}});
+  const std::unique_ptr<Executable> executable = device.prepare({buffers, symbols, {Command::of(operation)}});
   const std::shared_ptr<Memory> scratch =
       device.allocate(kMemoryAlignment + executable->steps()[0].workspace);
   const std::vector<Placement> workspaces = {{scratch.get(), kMemoryAlignment}};
@@ -36,7 +36,7 @@ void accumulate(Device& device, const DeviceTensor& to, std::int64_t offset, con
                  {Opcode::Load, to.type, {}, 1},
                  {Opcode::Add, to.type, {0, 1}},
                  {Opcode::Store, to.type, {2}, 0}};
-  run_kernel(device, kernel, {to, from}, symbols);
+  run_operation(device, kernel, {to, from}, symbols);
 }
 
 void gather_strided(Device& device, const DeviceTensor& to, const DeviceTensor& from, std::int64_t offset,
@@ -51,7 +51,7 @@ void gather_strided(Device& device, const DeviceTensor& to, const DeviceTensor& 
   source.shape = kernel.outer;
   kernel.operands = {View::dense(0, kernel.outer), source};
   kernel.code = {{Opcode::Load, to.type, {}, 1}, {Opcode::Store, to.type, {0}, 0}};
-  run_kernel(device, kernel, {to, from}, symbols);
+  run_operation(device, kernel, {to, from}, symbols);
 }
 
 }  // namespace tape

@@ -6,9 +6,9 @@
 
 namespace tape {
 
-/// Runs a kernel whose buffer n is tensors[n]. It must be valid, and stay inside them.
-void run_kernel(Device& device, const Kernel& kernel, const std::vector<DeviceTensor>& tensors,
-                const SymbolValues& symbols);
+/// Runs an operation whose buffer n is tensors[n]. It must be valid, and stay inside them.
+void run_operation(Device& device, const Operation& operation, const std::vector<DeviceTensor>& tensors,
+                   const SymbolValues& symbols);
 
 /// Appends a symbol with this value, and gives its size.
 Size new_symbol(SymbolValues& symbols, std::int64_t value);

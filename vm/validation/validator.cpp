@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 namespace tape {
 namespace {
@@ -22,6 +23,9 @@ void check_fill(const Buffer& buffer) {
   } else if (fill.kind == FillKind::Uniform || fill.kind == FillKind::Normal) {
     require(is_float(buffer.type) && fill.position % 4 == 0,
             "a random fill needs floats, and a position that is a multiple of 4");
+    require(!fill.zero_row ||
+                (!buffer.shape.empty() && std::cmp_less(*fill.zero_row, buffer.shape[0].range().lower)),
+            "the row of zeros is not one of the tensor");
   } else if (fill.kind == FillKind::Seed) {
     require(buffer.type == DType::U64 && buffer.shape.empty(), "a seed is a u64 scalar");
   }

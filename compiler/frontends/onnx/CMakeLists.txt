@@ -4,7 +4,7 @@ find_file(TAPE_ONNX_SCHEMA onnx.proto PATH_SUFFIXES onnx NO_CMAKE_SYSTEM_PATH DO
   HINTS ${PROJECT_BINARY_DIR}/onnx-package ${PROJECT_SOURCE_DIR}/build/onnx-package)
 
 add_library(tape_onnx OBJECT)
-tape_sources(tape_onnx *.cpp EXCEPT no_reader.cpp reader.cpp)
+tape_sources(tape_onnx *.cpp file/*.cpp EXCEPT file/no_reader.cpp file/reader.cpp)
 set_source_files_properties(rules.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 tape_embed(tape_onnx rules/*.tl)
 target_link_libraries(tape_onnx PRIVATE tape_ops)
@@ -12,7 +12,7 @@ target_sources(tape_compiler PRIVATE $<TARGET_OBJECTS:tape_onnx>)
 
 if(NOT Protobuf_PROTOC_EXECUTABLE OR NOT Protobuf_FOUND OR NOT TAPE_ONNX_SCHEMA)
   message(WARNING "This build cannot import ONNX: it needs protobuf and onnx.proto. tools/build installs both.")
-  target_sources(tape_onnx PRIVATE no_reader.cpp)
+  target_sources(tape_onnx PRIVATE file/no_reader.cpp)
   return()
 endif()
 
@@ -29,6 +29,6 @@ target_compile_options(tape_onnx_messages PRIVATE -w -O1)
 target_include_directories(tape_onnx_messages SYSTEM PUBLIC ${generated})
 target_link_libraries(tape_onnx_messages PUBLIC protobuf::libprotobuf-lite)
 
-target_sources(tape_onnx PRIVATE reader.cpp)
+tape_sources(tape_onnx file/reader.cpp)
 target_link_libraries(tape_onnx PRIVATE tape_onnx_messages)
 target_link_libraries(tape_compiler PRIVATE tape_onnx_messages)

@@ -2,7 +2,7 @@
 // do.
 #pragma once
 
-#include "compiler/frontends/onnx/model.h"
+#include "compiler/frontends/onnx/file/model.h"
 #include "compiler/frontends/onnx/rule_builtins.h"
 #include "compiler/frontends/onnx/rules.h"
 

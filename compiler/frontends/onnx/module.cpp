@@ -28,6 +28,43 @@ std::set<std::string> untrained_names(const onnx::Graph& graph) {
   return names;
 }
 
+/// The values that some op other than arithmetic and comparison takes, as a layer takes its weights.
+std::set<std::string> layer_operands(const onnx::Graph& graph) {
+  static const std::set<std::string> kElementWise = {"Add", "Sub",  "Mul",   "Div",     "Pow",  "Sqrt", "Min",
+                                                     "Max", "Clip", "Where", "Greater", "Less", "Equal"};
+  std::set<std::string> names;
+  for (const onnx::Node& node : graph.nodes) {
+    if (!kElementWise.contains(node.op)) {
+      names.insert(node.inputs.begin(), node.inputs.end());
+    }
+  }
+  return names;
+}
+
+/// Tells a model's parameters from the scales, masks and tables that exporters store in the same way.
+class Trainable {
+ public:
+  explicit Trainable(const onnx::Graph& graph) : graph_(graph) {}
+
+  bool operator()(const std::string& name, const HostTensor& tensor) const {
+    if (!is_float(tensor.type()) || untrained_.contains(name)) {
+      return false;
+    }
+    if (const auto said = graph_.is_parameter.find(name); said != graph_.is_parameter.end()) {
+      return said->second;
+    }
+    // An exporter makes up such names for what it folds, whether from constants or from a layer's weights.
+    const bool is_made_up =
+        name.starts_with("val_") || (name.starts_with('/') && name.find("_output_") != std::string::npos);
+    return !is_made_up || of_layers_.contains(name);
+  }
+
+ private:
+  const onnx::Graph& graph_;
+  std::set<std::string> untrained_ = untrained_names(graph_);
+  std::set<std::string> of_layers_ = layer_operands(graph_);
+};
+
 class ImportedModule {
  public:
   ImportedModule(Interpreter& interpreter, Tracer& tracer, const std::string& path, const SharedBytes& file)
@@ -37,12 +74,12 @@ class ImportedModule {
         importer_(interpreter, tracer, model_, definition_.name),
         fields_(interpreter.new_scope(&interpreter.new_scope(nullptr))) {
     using Role = Tracer::Declaration::Role;
-    const std::set<std::string> untrained = untrained_names(model_.graph);
+    const Trainable is_trained(model_.graph);
     std::set<std::string> initialized;
     for (const auto& [name, tensor] : model_.graph.initializers) {
       if (initialized.insert(name).second && Importer::is_weight(name, tensor)) {
-        const bool trained = is_float(tensor.type()) && !untrained.contains(name);
-        weights_[name] = {importer_.declare(name, tensor, trained ? Role::Trained : Role::Weight)};
+        weights_[name] = {
+            importer_.declare(name, tensor, is_trained(name, tensor) ? Role::Trained : Role::Weight)};
         fields_.bind(name == "forward" ? ".forward" : name, weights_[name]);
       }
     }

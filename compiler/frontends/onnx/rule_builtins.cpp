@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "compiler/frontends/onnx/model.h"
+#include "compiler/frontends/onnx/file/model.h"
 #include "compiler/graph/builder.h"
 
 namespace tape::compiler {

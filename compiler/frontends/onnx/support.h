@@ -1,7 +1,7 @@
 // Says at once everything in a model that Tape cannot import.
 #pragma once
 
-#include "compiler/frontends/onnx/model.h"
+#include "compiler/frontends/onnx/file/model.h"
 #include "compiler/frontends/onnx/rules.h"
 
 namespace tape::compiler {

@@ -5,10 +5,9 @@
 #include <utility>
 
 #include "compiler/frontends/tl/carried.h"
-#include "compiler/frontends/tl/externals.h"
 #include "compiler/frontends/tl/operators.h"
 #include "compiler/graph/builder.h"
-#include "compiler/passes/autodiff.h"
+#include "ops/fault.h"
 
 namespace tape::compiler {
 namespace {
@@ -131,6 +130,26 @@ Object converted(const Arguments& in) {
   return make_tensor(cast(in.tracer.to_value(in[0], in[1].to_dtype()), in[1].to_dtype()));
 }
 
+/// A number has no gradient to stop, and stays a number.
+Object detached(const Arguments& in) {
+  const bool is_number = in[0].is_number() || (in[0].is<Tensor>() && in[0].as<Tensor>()->weak);
+  return is_number ? in[0] : make_tensor(detach(in.tensor(0)));
+}
+
+/// x, but a run stops wherever the condition is false. The Check's place carries the rule, for the message.
+Object asserted(const Arguments& in) {
+  const Value x = in.tensor(0);
+  const Value broken = cast(map(Opcode::Not, {in.tensor(1)}), DType::I64);
+  std::vector<Location>& locations = in.tracer.model().locations;
+  Location stated = locations[x.graph().location];
+  stated.op += std::string(kRequires) + to_string(in[2]);
+  const LocationId plain = std::exchange(x.graph().location, static_cast<LocationId>(locations.size()));
+  locations.push_back(std::move(stated));
+  const Value checked = checked_index(broken, 1);
+  x.graph().location = plain;
+  return make_tensor(where(equal(checked, number(checked, 0)), x, number(x, 0)));
+}
+
 Builtins tensor_functions() {
   return {
       {"tensor", "x, dtype = none", converted},
@@ -156,7 +175,8 @@ Builtins tensor_functions() {
        }},
       {"concat", "tensors, axis = 0", joined},
       {"pad", "x, widths, value = 0", pad_tensor},
-      {"detach", "x", [](const Arguments& in) { return make_tensor(detach(in.tensor(0))); }},
+      {"detach", "x", detached},
+      {"_asserted", "x, condition, rule", asserted},
   };
 }
 
@@ -168,33 +188,18 @@ std::size_t variable_of(const Object& object) {
   return *tensor->variable;
 }
 
-/// A module stands for its parameters.
-void collect_varied(Tracer& tracer, const Object& object, Values& varied) {
-  if (object.is<Tensor>()) {
-    varied.push_back(tracer.to_value(object));
-  } else if (!object.is<List>() && !object.is<Instance>()) {
-    fail_expected("a tensor, a module or a list of those", object);
-  } else {
-    for (const Object& item : object.is<List>() ? object.to_list() : tracer.parameters_of(object)) {
-      collect_varied(tracer, item, varied);
-    }
-  }
-}
-
-Object gradient(const Arguments& in) {
-  Values varied;
-  collect_varied(in.tracer, in[1], varied);
-  Objects results;
-  std::ranges::transform(gradients(in.tensor(0), varied), std::back_inserter(results), make_tensor);
-  return in[1].is<Tensor>() ? results[0] : make_list(std::move(results));
-}
-
 Builtin declaring(const char* name, Tracer::Declaration::Role role) {
   return {name, "value, key = none, name = \"\"", [role](const Arguments& in) {
             const std::optional<std::size_t> key =
                 in[1].is<None>() ? std::nullopt : std::optional(variable_of(in[1]));
             return Object{in.tracer.declare(in.tensor(0), {role, key, to_string(in[2])})};
           }};
+}
+
+/// For a variable that starts as a draw.
+Object with_zero_row(const Arguments& in) {
+  in.tracer.model().variables[variable_of(in[0])].fill.zero_row = in[1].to_integer();
+  return in[0];
 }
 
 Object call_with_autocast(const Arguments& in) {
@@ -213,6 +218,7 @@ Builtins model_functions() {
       declaring("param", Role::Trained),
       declaring("buffer", Role::Weight),
       declaring("state", Role::State),
+      {"_with_zero_row", "variable, row", with_zero_row},
       {"scan", "function, carry, xs, reverse = false, unroll = none", call_scan},
       {"custom_gradient", "forward, backward, *arguments", call_with_gradient},
       {"autocast", "dtype, function, *arguments", call_with_autocast},
@@ -226,7 +232,7 @@ Builtins model_functions() {
          return Object{};
        }},
       {"parameters", "model", [](const Arguments& in) { return make_list(in.tracer.parameters_of(in[0])); }},
-      {"grad", "y, x", gradient},
+      {"grad", "y, x", call_grad},
       {"external", "name, definition, *arguments", call_external},
       {"is_training", "", [](const Arguments& in) { return Object{in.tracer.training()}; }},
   };
@@ -276,7 +282,7 @@ Builtins plain_functions() {
   return {
       {"range", "start, stop = none, step = 1", range_of},
       {"zip", "*lists", zipped},
-      {"len", "x", length_of},
+      {"len", "x", length_of, false},
       {"int", "x",
        [](const Arguments& in) {
          return in[0].is<Size>() ? in[0] : Object{Size(convert<std::int64_t>(in[0].to_real()))};
@@ -290,8 +296,8 @@ Builtins plain_functions() {
              in[0].is<None>() ? nullptr : in[0].as<Instance>()->fields->find_here(to_string(in[1]));
          return field == nullptr || field->is<None>() ? in[2] : in.tracer.snapshot(*field);
        }},
-      {"is_tensor", "x", [](const Arguments& in) { return Object{in[0].is<Tensor>()}; }},
-      {"is_list", "x", [](const Arguments& in) { return Object{in[0].is<List>()}; }},
+      {"is_tensor", "x", [](const Arguments& in) { return Object{in[0].is<Tensor>()}; }, false},
+      {"is_list", "x", [](const Arguments& in) { return Object{in[0].is<List>()}; }, false},
       {"is_floating_point", "x",
        [](const Arguments& in) {
          return Object{is_float(in[0].is<DType>() ? in[0].to_dtype() : in.tensor(0).type())};

@@ -21,6 +21,8 @@ struct Builtin {
   /// As a .tl function would list them.
   std::string parameters;
   std::function<Object(const Arguments&)> call;
+  /// Whether its time may grow with the length of a list that it is given.
+  bool reads_lists = true;
 };
 
 const std::vector<Builtin>& builtins();
@@ -29,5 +31,12 @@ std::vector<Builtin> indexing_and_layer_builtins();
 
 /// Binds the builtin functions, the types and the constants.
 void bind_builtins(Scope& scope);
+
+/// external(name, definition, *arguments): the host's kernel of that name, where it has one, and otherwise
+/// `definition`. Gradients and the reference always use the definition.
+Object call_external(const Arguments& in);
+
+/// grad(y, x). For a variable, it is the gradient at the value that y was computed from.
+Object call_grad(const Arguments& in);
 
 }  // namespace tape::compiler

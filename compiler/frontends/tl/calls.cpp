@@ -1,8 +1,10 @@
 // The interpreter's attributes and calls.
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "compiler/frontends/tl/interpreter.h"
+#include "compiler/frontends/tl/operators.h"
 #include "compiler/graph/builder.h"
 
 namespace tape::compiler {
@@ -23,6 +25,14 @@ std::size_t parameter_named(const Definition& definition, const std::string& nam
          suggestion(name, names));
   }
   return found - names.begin();
+}
+
+/// Whether it is a function or a module that the program defines. Those give back just what they return.
+bool is_programs_own(const Object& callee) {
+  const Definition* definition = callee.is<Closure>()    ? callee.as<Closure>()->definition
+                                 : callee.is<Instance>() ? callee.as<Instance>()->definition
+                                                         : nullptr;
+  return definition != nullptr && !definition->place.source->is_library;
 }
 
 Object tensor_attribute(Value value, const std::string& name) {
@@ -53,7 +63,7 @@ Object Interpreter::attribute(const Object& object, const Expression& expression
   const std::string& name = expression.text;
   move_to(expression.place);
   if (object.is<Tensor>()) {
-    return tensor_attribute(tracer_.to_value(object), name);
+    return apart_from(object, tensor_attribute(tracer_.to_value(object), name));
   }
   const auto* instance = object.as<Instance>();
   const Object* field = instance == nullptr ? nullptr : instance->fields->find_here(name);
@@ -91,7 +101,16 @@ Object Interpreter::call(const Expression& expression, Scope& scope) {
       fail(ErrorCode::BadInput, "an unnamed argument cannot follow a named one");
     }
   }
-  return call(callee, std::move(passed), expression.place);
+  if (expression.place.source->is_library || is_programs_own(callee)) {
+    return call(callee, std::move(passed), expression.place);
+  }
+  Objects operands = passed.unnamed;
+  std::ranges::copy(passed.named | std::views::values, std::back_inserter(operands));
+  Object result = call(callee, std::move(passed), expression.place);
+  for (const Object& operand : operands) {
+    result = apart_from(operand, std::move(result));
+  }
+  return result;
 }
 
 Object Interpreter::call(const Object& callee, Passed passed, const Place& place) {
@@ -114,6 +133,9 @@ Object Interpreter::call(const Object& callee, Passed passed, const Place& place
     const Arguments arguments{tracer_, match(*signatures_.at(*builtin), std::move(passed), prelude()),
                               call_back};
     move_to(place, name);
+    if ((*builtin)->reads_lists) {
+      std::ranges::for_each(arguments.objects, [&](const Object& object) { charge_for(object); });
+    }
     return (*builtin)->call(arguments);
   }
   const auto* instance = callee.as<Instance>();

@@ -1,5 +1,5 @@
-#include "compiler/frontends/tl/externals.h"
-
+// The builtin external(), which calls a kernel of the host's.
+#include "compiler/frontends/tl/builtins.h"
 #include "compiler/graph/builder.h"
 
 namespace tape::compiler {

@@ -174,7 +174,7 @@ Object apply_index(Tracer& tracer, const Object& object, const Objects& indices)
   if (object.is<List>() && indices.size() == 1) {
     return index_list(tracer, object.to_list(), indices[0]);
   }
-  return make_tensor(index_tensor(tracer, tracer.to_value(object), indices));
+  return apart_from(object, make_tensor(index_tensor(tracer, tracer.to_value(object), indices)));
 }
 
 }  // namespace tape::compiler

@@ -14,6 +14,7 @@ using Kind = Expression::Kind;
 
 constexpr int kMaxDepth = 600;
 constexpr std::int64_t kMaxSteps = 20'000'000;
+constexpr std::int64_t kItemsForAStep = 8;
 constexpr std::size_t kMaxNotes = 12;
 
 template <typename Number>
@@ -211,6 +212,8 @@ void Interpreter::assign(const Expression& target, const Object& object, Scope& 
              whole.is<Tensor>()) {
     const Objects indices = evaluate_all(std::span(target.parts).subspan(1), scope);
     move_to(target.place, "index");
+    std::ranges::for_each(indices, [&](const Object& index) { charge_for(index); });
+    charge_for(object);
     assign(target.parts[0], replace_at(tracer_, whole, indices, object), scope, false);
     return;
   } else if (target.kind == Kind::Attribute || target.kind == Kind::Index) {
@@ -221,6 +224,7 @@ void Interpreter::assign(const Expression& target, const Object& object, Scope& 
   if (!variable) {
     fail(ErrorCode::BadInput, "only a name, a parameter, state, or a part of one of those can be assigned");
   }
+  charge_for(object);
   tracer_.assign(*variable, object);
 }
 
@@ -233,9 +237,16 @@ Object Interpreter::evaluate(const Expression& expression, Scope& scope) {
   }
   Object object = compute(expression, scope);
   --depth_;
-  steps_ += object.is<List>() && expression.kind != Kind::Name ? std::ssize(object.to_list()) / 8 : 0;
+  // A name shares its list, but a string is copied.
+  if (object.is<std::string>()) {
+    charge_for(object);
+  } else if (object.is<List>() && expression.kind != Kind::Name) {
+    steps_ += std::ssize(object.to_list()) / kItemsForAStep;
+  }
   return object;
 }
+
+void Interpreter::charge_for(const Object& object) { steps_ += weight_of(object) / kItemsForAStep; }
 
 Objects Interpreter::evaluate_all(std::span<const Expression> expressions, Scope& scope) {
   Objects objects;
@@ -262,6 +273,7 @@ Object Interpreter::compute(const Expression& expression, Scope& scope) {
     case Kind::Unary: {
       const Object operand = evaluate(parts[0], scope);
       move_to(expression.place, expression.text);
+      charge_for(operand);
       return apply_unary(tracer_, expression.text, operand);
     }
     case Kind::Conditional: return conditional(expression, scope);
@@ -269,6 +281,7 @@ Object Interpreter::compute(const Expression& expression, Scope& scope) {
       const Object object = evaluate(parts[0], scope);
       const Objects indices = evaluate_all(std::span(parts).subspan(1), scope);
       move_to(expression.place, "index");
+      std::ranges::for_each(indices, [&](const Object& index) { charge_for(index); });
       return apply_index(tracer_, object, indices);
     }
     default: return {};
@@ -302,6 +315,16 @@ Object Interpreter::binary(const Expression& expression, Scope& scope) {
                 expression.place);
   }
   move_to(expression.place, mark);
+  // The library picks forms by what always holds. A program's own comparison has to be true of the run.
+  if ((mark == "==" || mark == "!=") && !expression.place.source->is_library &&
+      may_be_equal_at_run_time(left, right)) {
+    return apply_function(tracer_, mark == "==" ? Opcode::Equal : Opcode::NotEqual, {left, right});
+  }
+  // Joining lists is paid for by the length of the result.
+  if (!left.is<List>() || !right.is<List>() || mark != "+") {
+    charge_for(left);
+    charge_for(right);
+  }
   return apply_binary(tracer_, mark, left, right);
 }
 

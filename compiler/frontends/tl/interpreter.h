@@ -59,6 +59,8 @@ class Interpreter {
                                            std::span<const Statement>& rest, Scope& scope);
   Object conditional(const Expression& expression, Scope& scope);
   void assign(const Expression& target, const Object& object, Scope& scope, bool always_binds);
+  /// Counts a walk over the object towards the limit on steps.
+  void charge_for(const Object& object);
   Object compute(const Expression& expression, Scope& scope);
   Objects evaluate_all(std::span<const Expression> expressions, Scope& scope);
   Object look_up(const Expression& name, const Scope& scope);

@@ -5,22 +5,9 @@
 namespace tape::compiler {
 namespace {
 
-/// Lists share their items, so these bound the work of walking one.
-constexpr std::int64_t kMaxListItems = 1 << 22;
+constexpr std::int64_t kMaxListWeight = 1 << 22;
 constexpr int kMaxListDepth = 32;
-
-void count_items(const Objects& items, int depth, std::int64_t& total) {
-  total += std::ssize(items);
-  if (total > kMaxListItems || depth > kMaxListDepth) {
-    fail(ErrorCode::BadInput, "a list holds at most {} items, nested at most {} deep", kMaxListItems,
-         kMaxListDepth);
-  }
-  for (const Object& item : items) {
-    if (const auto* nested = item.as<List>()) {
-      count_items(**nested, depth + 1, total);
-    }
-  }
-}
+constexpr std::int64_t kBytesForAnItem = 4;
 
 template <typename Kind>
 const Kind& expected(const Object& object, std::string_view wanted) {
@@ -84,10 +71,31 @@ std::vector<std::int64_t> Object::to_integers() const {
   return integers;
 }
 
+std::int64_t weight_of(const Object& object) {
+  if (const auto* text = object.as<std::string>()) {
+    return std::ssize(*text) / kBytesForAnItem;
+  }
+  return object.is<List>() ? (*object.as<List>())->weight : 0;
+}
+
+void check_list_weight(std::int64_t weight) {
+  if (weight > kMaxListWeight) {
+    fail(ErrorCode::BadInput, "a list holds at most {} items or {} bytes of text", kMaxListWeight,
+         kMaxListWeight * kBytesForAnItem);
+  }
+}
+
 Object make_list(Objects items) {
-  std::int64_t total = 0;
-  count_items(items, 1, total);
-  return {std::make_shared<const Objects>(std::move(items))};
+  ListItems list{std::move(items)};
+  for (const Object& item : list) {
+    list.weight += 1 + weight_of(item);
+    list.depth = std::max(list.depth, item.is<List>() ? (*item.as<List>())->depth + 1 : 1);
+  }
+  check_list_weight(list.weight);
+  if (list.depth > kMaxListDepth) {
+    fail(ErrorCode::BadInput, "lists are nested at most {} deep", kMaxListDepth);
+  }
+  return {std::make_shared<const ListItems>(std::move(list))};
 }
 
 Object make_list(const Sizes& sizes) {

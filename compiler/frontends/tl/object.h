@@ -27,6 +27,8 @@ struct Tensor {
   bool live = false;
   /// A number known only at run time, such as 1 / n. Like any number, it takes the type of a tensor.
   bool weak = false;
+  /// The same number worked out in f64, if it is a float.
+  std::optional<Value> precise = {};
 };
 
 struct Closure {
@@ -41,7 +43,8 @@ struct Instance {
 };
 
 using Objects = std::vector<Object>;
-using List = std::shared_ptr<const Objects>;
+struct ListItems;
+using List = std::shared_ptr<const ListItems>;
 
 /// An integer is a Size, so it may be symbolic.
 struct Object {
@@ -70,6 +73,17 @@ struct Object {
   Sizes to_sizes() const;
   std::vector<std::int64_t> to_integers() const;
 };
+
+/// Lists share their items, so a short one may take long to walk.
+struct ListItems : Objects {
+  std::int64_t weight = 0;
+  int depth = 1;
+};
+
+/// The work of walking an object: one for each item at any depth, and for each few bytes of text.
+std::int64_t weight_of(const Object& object);
+/// Throws if a list cannot have this weight.
+void check_list_weight(std::int64_t weight);
 
 Object make_list(Objects items);
 Object make_list(const Sizes& sizes);

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "compiler/graph/builder.h"
+#include "compiler/passes/autodiff.h"
 #include "ops/definitions/scalar_math.h"
 #include "ops/definitions/signatures.h"
 
@@ -11,7 +12,6 @@ namespace tape::compiler {
 namespace {
 
 constexpr std::size_t kMaxStringBytes = 1U << 20U;
-constexpr std::int64_t kMaxRepeatedItems = 1 << 22;
 
 bool is_weak(const Object& object) {
   return object.is_number() || (object.is<Tensor>() && object.as<Tensor>()->weak);
@@ -93,9 +93,16 @@ Object tensor_result(Tracer& tracer, Opcode function, const Objects& arguments, 
       values[index] = tracer.to_value(argument, compute_type(type));
     }
   }
-  const Value result = map(function, values);
-  return {Tensor{.value = is_float(result.type()) ? cast(result, type) : result,
-                 .weak = std::ranges::all_of(arguments, is_weak)}};
+  const Value value = map(function, values);
+  Tensor result{.value = is_float(value.type()) ? cast(value, type) : value,
+                .weak = std::ranges::all_of(arguments, is_weak)};
+  if (result.weak && is_float(value.type())) {
+    for (std::size_t index = first; index < values.size(); ++index) {
+      values[index] = tracer.to_value(arguments[index], DType::F64);
+    }
+    result.precise = map(function, values);
+  }
+  return {result};
 }
 
 Object result_of(Tracer& tracer, Opcode function, const Objects& arguments, bool real) {
@@ -134,8 +141,15 @@ Object divided(std::string_view mark, const Object& left, const Object& right) {
     const Size quotient = floor_divide(left.to_size(), right.to_size());
     return {mark == "//" ? quotient : left.to_size() - quotient * right.to_size()};
   }
-  const double quotient = std::floor(left.to_real() / right.to_real());
-  return {mark == "//" ? quotient : left.to_real() - quotient * right.to_real()};
+  // The remainder is exact, whereas the quotient may round up to a whole number, as 1 / 0.1 does.
+  const double divisor = right.to_real();
+  const double rest = std::fmod(left.to_real(), divisor);
+  const double quotient = std::round((left.to_real() - rest) / divisor);
+  const bool overshoots = rest != 0 && (rest < 0) != (divisor < 0);
+  if (mark == "//") {
+    return {overshoots ? quotient - 1 : quotient};
+  }
+  return {overshoots ? rest + divisor : rest};
 }
 
 std::optional<Object> sequence_result(std::string_view mark, const Object& left, const Object& right) {
@@ -143,7 +157,11 @@ std::optional<Object> sequence_result(std::string_view mark, const Object& left,
     return Object{std::ranges::any_of(right.to_list(), [&](const Object& item) { return same(left, item); })};
   }
   if (mark == "+" && left.is<std::string>()) {
-    return Object{(to_string(left) + to_string(right)).substr(0, kMaxStringBytes)};
+    std::string text = to_string(left) + to_string(right);
+    if (text.size() > kMaxStringBytes) {
+      fail(ErrorCode::BadInput, "a string holds at most {} bytes", kMaxStringBytes);
+    }
+    return Object{std::move(text)};
   }
   if (mark == "+" && left.is<List>() && right.is<List>()) {
     Objects items = left.to_list();
@@ -153,10 +171,10 @@ std::optional<Object> sequence_result(std::string_view mark, const Object& left,
   if (mark != "*" || !left.is<List>() || !right.is<Size>()) {
     return std::nullopt;
   }
-  const std::int64_t count = (right.to_size() * std::ssize(left.to_list())).range().upper;
+  check_list_weight((Size(right.to_integer()) * weight_of(left)).constant());
+  const std::int64_t count = right.to_integer() * std::ssize(left.to_list());
   Objects items;
-  for (std::int64_t index = 0; index < std::min(count, kMaxRepeatedItems + 1) && right.to_integer() > 0;
-       ++index) {
+  for (std::int64_t index = 0; index < count; ++index) {
     items.push_back(left.to_list()[index % left.to_list().size()]);
   }
   return make_list(std::move(items));
@@ -168,6 +186,23 @@ bool is_known_number(const Object& object) {
   return object.is_number() && (!object.is<Size>() || object.to_size().is_constant());
 }
 
+bool may_be_equal_at_run_time(const Object& left, const Object& right) {
+  if (!left.is<Size>() || !right.is<Size>() || left.to_size() == right.to_size()) {
+    return false;
+  }
+  return !known_at_most(left.to_size() + 1, right.to_size()) &&
+         !known_at_most(right.to_size() + 1, left.to_size());
+}
+
+Object apart_from(const Object& operand, Object result) {
+  const auto* given = operand.as<Tensor>();
+  const auto* tensor = result.as<Tensor>();
+  if (given == nullptr || tensor == nullptr || tensor->weak || given->value.id() != tensor->value.id()) {
+    return result;
+  }
+  return make_tensor(alias(tensor->value));
+}
+
 Object apply_function(Tracer& tracer, Opcode function, const Objects& arguments) {
   return result_of(tracer, function, arguments, info_of(function).domain == Domain::Float);
 }
@@ -176,7 +211,7 @@ Object apply_unary(Tracer& tracer, std::string_view mark, const Object& operand)
   if (mark == "not") {
     return {!operand.to_bool()};
   }
-  return mark == "+" ? operand
+  return mark == "+" ? apart_from(operand, operand)
                      : apply_function(tracer, mark == "-" ? Opcode::Negate : Opcode::Not, {operand});
 }
 

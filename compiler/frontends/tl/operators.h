@@ -14,6 +14,13 @@ Object apply_binary(Tracer& tracer, std::string_view mark, const Object& left, c
 /// Whether `object` is a number with no symbols in it.
 bool is_known_number(const Object& object);
 
+/// Whether both are sizes, and only a run can tell if they are equal.
+bool may_be_equal_at_run_time(const Object& left, const Object& right);
+
+/// `result`, as a tensor of its own if an op with nothing to do gave back `operand`. A gradient with respect
+/// to one then leaves out the uses of the other, whatever their shapes and types happen to be.
+Object apart_from(const Object& operand, Object result);
+
 /// object[indices...], for a tensor, a list or a type.
 Object apply_index(Tracer& tracer, const Object& object, const Objects& indices);
 

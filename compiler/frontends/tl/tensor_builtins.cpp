@@ -143,6 +143,7 @@ std::vector<Builtin> indexing_and_layer_builtins() {
        [](const Arguments& in) {
          return make_tensor(all_gather(detach(in.tensor(0)), in.tracer.rank_size(RankSymbol::Count)));
        }},
+      {"_shared_count", "count", [](const Arguments& in) { return make_tensor(shared_count(in.tensor(0))); }},
       {"_averaged", "gradients", averaged_list},
       {"einsum", "equation, *operands", contraction},
       {"_slice", "x, axis, start, stop, step", sliced_along},

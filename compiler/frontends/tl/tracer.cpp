@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "compiler/graph/builder.h"
+#include "compiler/passes/autodiff.h"
 #include "compiler/passes/first_value.h"
 
 namespace tape::compiler {
@@ -122,6 +123,9 @@ Value Tracer::to_value(const Object& object, std::optional<DType> type) {
   if (const auto* tensor = object.as<Tensor>()) {
     const Value value =
         tensor->live && tensor->variable ? variables_[*tensor->variable].current : tensor->value;
+    if (tensor->precise && type == DType::F64) {
+      return *tensor->precise;
+    }
     return tensor->weak && type ? cast(value, *type) : value;
   }
   if (object.is<List>()) {
@@ -161,7 +165,7 @@ Value Tracer::from_list(const Object& list, std::optional<DType> type) {
 std::size_t Tracer::add_variable(Buffer buffer, Declaration declaration) {
   const Value value = graph_.add(
       {.op = Op::Variable, .type = buffer.type, .shape = buffer.shape, .numbers = {std::ssize(variables_)}});
-  variables_.push_back({value, value, std::move(declaration)});
+  variables_.push_back({value, value, std::move(declaration), {value}});
   model_.variables.push_back(std::move(buffer));
   return variables_.size() - 1;
 }
@@ -206,7 +210,18 @@ void Tracer::assign(std::size_t variable, const Object& object) {
     fail(ErrorCode::BadInput, "'{}' is {}, and cannot be assigned {}", buffer.name,
          tape::to_string(buffer.type, buffer.shape), describe(value));
   }
-  variables_[variable].current = value;
+  variables_[variable].set(alias(value));
+}
+
+void Tracer::Variable::set(Value value) {
+  current = value;
+  if (value.id() > history.back().id()) {
+    history.push_back(value);
+  }
+}
+
+bool Tracer::is_current(const Tensor& tensor) const {
+  return tensor.variable && (tensor.live || tensor.value.id() == variables_[*tensor.variable].current.id());
 }
 
 Object Tracer::snapshot(Object object) const {
@@ -269,7 +284,7 @@ Values Tracer::variable_values() {
 
 void Tracer::set_variable_values(std::span<const Value> values) {
   for (std::size_t index = 0; index < variables_.size(); ++index) {
-    variables_[index].current = values[index];
+    variables_[index].set(values[index]);
   }
 }
 
@@ -367,6 +382,7 @@ void Tracer::begin_function(bool training) {
   graph_.requirements.resize(top_level_requirements_);
   for (Variable& variable : variables_) {
     variable.current = variable.at_entry;
+    variable.history = {variable.at_entry};
   }
 }
 

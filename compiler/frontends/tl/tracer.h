@@ -37,6 +37,10 @@ class Tracer {
   /// The tensor's bytes are shared, and not copied.
   Tensor declare(const HostTensor& first, const Declaration& declaration);
   void assign(std::size_t variable, const Object& object);
+  /// The values that a variable has had in this function, from the first to the present one.
+  const Values& history(std::size_t variable) const { return variables_[variable].history; }
+  /// Whether the tensor is a variable as it is now, and not a value that the variable once had.
+  bool is_current(const Tensor& tensor) const;
   /// The value that a variable has now, or any other object as it is.
   Object snapshot(Object object) const;
   /// The parameters in a module or a list, each once, in the order of their fields.
@@ -70,6 +74,10 @@ class Tracer {
     Value at_entry;
     Value current;
     Declaration declaration;
+    /// It may also hold values from bodies that have ended, which nothing depends on any more.
+    Values history;
+
+    void set(Value value);
   };
 
   std::size_t add_variable(Buffer buffer, Declaration declaration);

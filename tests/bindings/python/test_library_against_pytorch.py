@@ -2,8 +2,8 @@
 
 import pytest
 import tapevm
+import torch
 
-torch = pytest.importorskip("torch")
 F, nn = torch.nn.functional, torch.nn
 
 IMAGE, SEQUENCE, HEADS = (2, 4, 7, 6), (5, 3, 4), (2, 4, 5, 8)

@@ -10,7 +10,7 @@
 #include "base/file.h"
 #include "compiler/compile.h"
 #include "compiler/frontends/front_end.h"
-#include "compiler/frontends/onnx/model.h"
+#include "compiler/frontends/onnx/file/model.h"
 #include "ops/selection/devices.h"
 #include "schema/tape_file.h"
 #include "vm/running/program.h"
@@ -102,7 +102,8 @@ struct Case {
   }
 };
 
-/// In six cases the file is wrong. This gives the values that the specification asks for.
+/// In nine cases the file disagrees with the specification, or with both PyTorch and ONNX Runtime. This gives
+/// their values.
 HostTensor corrected(const std::string& name, HostTensor expected) {
   if (name == "test_dft_inverse" || name == "test_dft_inverse_opset19") {
     // The input is real, so frequency 5 of 10 has no imaginary part. The file has the rounding of an f32 FFT
@@ -116,6 +117,17 @@ HostTensor corrected(const std::string& name, HostTensor expected) {
   } else if (name.starts_with("test_qlinearmatmul_3D_int8")) {
     for (const std::int64_t index : {1, 2, 7, 8}) {
       expected.set(index, Scalar::of(DType::I8, -128));
+    }
+  } else if (name == "test_resize_downsample_scales_linear_align_corners") {
+    // The corners of the result lie on those of the input.
+    return HostTensor::of(DType::F32, expected.shape(), {1, 4});
+  } else if (name == "test_resize_downsample_scales_cubic_align_corners") {
+    return HostTensor::of(DType::F32, expected.shape(), {1, 2.5, 4, 7, 8.5, 10, 13, 14.5, 16});
+  } else if (name == "test_maxunpool_export_with_output_shape") {
+    // The indices count in the result's shape.
+    expected = HostTensor(DType::F32, expected.shape());
+    for (std::int64_t value = 5; const std::int64_t index : {5, 7, 13, 15}) {
+      expected.set(index, Scalar::of(DType::F32, value++));
     }
   }
   return expected;

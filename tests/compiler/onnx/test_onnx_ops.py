@@ -190,6 +190,36 @@ def test_a_scatter_of_dynamic_size(tmp_path, reduction):
     Imported(tmp_path, model).check(x=random(2, 3), i=[[2, 0], [-2, 2]], u=random(2, 2))
 
 
+@pytest.mark.parametrize("length", ["fixed", "dynamic"])
+@pytest.mark.parametrize(
+    ("transformation", "scale", "x", "y"),
+    [("align_corners", 1.5, [0, 3, 6], [0, 2, 4, 6]), ("half_pixel", 1.0625, range(15), range(15))],
+)
+def test_resize_goes_by_the_size_of_its_result(tmp_path, length, transformation, scale, x, y):
+    model = model_of(
+        f"""(float[1, {len(x) if length == "fixed" else "n"}] x) => (y) {{
+            y = Resize<mode = "linear", coordinate_transformation_mode = "{transformation}">(x, , s) }}""",
+        s=floats(1, scale),
+    )
+    imported = Imported(tmp_path, model)
+    np.testing.assert_allclose(imported.run(x=np.float32([x]))["y"], [y], atol=1e-5)
+    imported.check(x=np.float32([x]))
+
+
+def test_unpooling_returns_each_maximum_to_its_cell(tmp_path):
+    window = "<kernel_shape = [2, 2], strides = [2, 2]>"
+    nodes = f"p, i = MaxPool{window}(x) s = Shape(x) y = MaxUnpool{window}(p, i, s)"
+    imported = Imported(tmp_path, model_of(f"(float[1, 1, 5, 5] x) => (y) {{ {nodes} }}"))
+    x = np.arange(25, dtype=np.float32).reshape(1, 1, 5, 5)
+    np.testing.assert_array_equal(imported.run(x=x)["y"], np.where(np.isin(x, [6, 8, 16, 18]), x, 0))
+
+
+@pytest.mark.parametrize("places", [[2, 0], [1, 1]])
+def test_of_equal_places_the_last_wins_whatever_the_bound(tmp_path, places):
+    model = model_of("(float[3] x, int64[n] i, float[n] u) => (y) { y = ScatterElements(x, i, u) }")
+    Imported(tmp_path, model).check(x=random(3), i=places, u=random(2))
+
+
 def test_softcap_leaves_a_hidden_key_hidden(tmp_path):
     model = model_of(
         "(float[1, 1, 2, 1] x) => (y) { y = Attention<is_causal = 1, softcap = 1.0>(x, x, x) }", 23

@@ -77,10 +77,16 @@ fn Asinh(X) { return asinh(X) }
 fn Acosh(X) { return acosh(X) }
 fn Atanh(X) { return atanh(X) }
 
-fn Clip(X, min = -3.4028234663852886e38, max = 3.4028234663852886e38) { return clamp(X, min, max) }
+# Unlike the library's clamp, this passes over a bound that is NaN, as ONNX Runtime does, and can be worked out for a shape.
+fn _between(x, low, high) {
+  if low != none { x = where(x < low, low, x) }
+  return x if high == none else where(x > high, high, x)
+}
+
+fn Clip(X, min = -3.4028234663852886e38, max = 3.4028234663852886e38) { return _between(X, min, max) }
 
 fn Clip_11(X, Low = none, High = none) {
-  if is_floating_point(X) { return clamp(X, _scalar(Low), _scalar(High)) }
+  if is_floating_point(X) { return _between(X, _scalar(Low), _scalar(High)) }
   # Integers have no gradient to pass at a bound, and this form suits sizes.
   if Low != none { X = maximum(X, _scalar(Low)) }
   return X if High == none else minimum(X, _scalar(High))
@@ -133,9 +139,9 @@ fn LeakyRelu(X, alpha = 0.01) { return leaky_relu(X, alpha) }
 fn PRelu(X, Slope) { return Where(X < 0, Mul(X, Slope), X) }
 fn ThresholdedRelu(X, alpha = 1.0) { return where(X > alpha, X, 0) }
 fn Elu(X, alpha = 1.0) { return elu(X, alpha) }
-fn Celu(X, alpha = 1.0) { return where(X > 0, X, alpha * expm1(clamp(X, max = 0) / alpha)) }
+fn Celu(X, alpha = 1.0) { return where(X > 0, X, alpha * expm1(_between(X, none, 0) / alpha)) }
 fn Selu(X, alpha = 1.67326319217681884765625, gamma = 1.05070102214813232421875) { return gamma * elu(X, alpha) }
-fn HardSigmoid(X, alpha = 0.2, beta = 0.5) { return clamp(X * alpha + beta, 0, 1) }
+fn HardSigmoid(X, alpha = 0.2, beta = 0.5) { return _between(X * alpha + beta, 0, 1) }
 fn HardSwish(X) { return X * HardSigmoid(X, 1 / 6) }
 fn Shrink(X, bias = 0.0, lambd = 0.5) { return _as(where(X < -lambd, X + bias, where(X > lambd, X - bias, 0)), X) }
 

@@ -52,14 +52,26 @@ fn GatherND(X, Indices, batch_dims = 0) {
   return reshape(_gather(rows, 1, reshape(flat, _product(batch), _product(flat.shape[batch_dims:]), 1)), flat.shape + rest)
 }
 
-# Writes the rows of `updates` at the rows `places` of x. With no reduction ONNX wants distinct places, but where the sort
-# that it takes is short, the last of equal ones wins.
+# ONNX wants distinct places, but exporters do not see to that, so the last of equal ones wins. That takes a sort, which is
+# left out if it would be long and each row finds its own number at its place.
+fn _overwritten(x, places, updates) {
+  if _bound(len(places)) <= 65536 { return _scatter_last(x, 0, places, updates) }
+  rows = _numbers(len(places))[:, none]
+  if all(_gather(_scatter_distinct(zeros(len(x), 1, dtype = i64), 0, places, rows), 0, places) == rows) {
+    return _scatter_distinct(x, 0, places, updates)
+  }
+  return _scatter_last(x, 0, _sortable(places), _sortable(updates))
+}
+
+# A sort has a round for each bit of the bound on its length.
+fn _sortable(rows) { return _fit(rows, [minimum(len(rows), 2 ** 31), rows.shape[1]]) }
+
+# Writes the rows of `updates` at the rows `places` of x.
 fn _scattered(x, places, updates, reduction) {
   _one_of(reduction, ["none", "add", "mul", "max", "min"], "the reduction")
   places = places[:, none]
-  if reduction == "none" { return (_scatter_last if _bound(len(places)) <= 65536 else _scatter_distinct)(x, 0, places, updates) }
-  # A sort has a round for each bit of the bound on its length.
-  places, updates = [_fit(each, [minimum(len(places), 2 ** 31), each.shape[1]]) for each in [places, updates]]
+  if reduction == "none" { return _overwritten(x, places, updates) }
+  places, updates = _sortable(places), _sortable(updates)
   if reduction == "add" { return _scatter_add(x, 0, places, updates) }
   if reduction == "mul" { return _as(x * prod(where(places == _numbers(len(x))[:, none, none], updates, 1), 1), x) }
   # Sorted so that the extreme comes last, or NaN if there is one.

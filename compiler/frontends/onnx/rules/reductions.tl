@@ -8,7 +8,7 @@ fn _reduce(function, x, given, keepdims, noop) {
 fn _integer_mean(x, axes, keep) { return quotient(sum(x, axes, keep), _product([x.shape[axis] for axis in axes])) }
 fn _sum_of_sizes(x, axes, keep) { return sum(abs(x), axes, keep) }
 fn _sum_of_squares(x, axes, keep) { return sum(square(_wide(x)), axes, keep) }
-fn _length(x, axes, keep) { return sqrt(_sum_of_squares(_real(x), axes, keep)) }
+fn _length(x, axes, keep) { return _root(_sum_of_squares(_real(x), axes, keep)) }
 fn _log_of_sum(x, axes, keep) { return log(sum(_real(x), axes, keep)) }
 fn _log_of_powers(x, axes, keep) { return logsumexp(_real(x), axes, keep) }
 

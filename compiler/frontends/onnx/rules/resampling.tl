@@ -12,7 +12,8 @@ fn _tap_weight(distance, mode, a) {
 # Where each of `size` results lies among `length` elements. With no `scale`, that is their ratio.
 fn _resize_positions(length, size, scale, transformation, start, end, dtype) {
   x = _numbers(size, dtype = dtype)
-  width = tensor(size, dtype) if scale == none else tensor(length, dtype) * scale
+  # The corners are those of the result as it is, as in PyTorch and ONNX Runtime, and not of length * scale.
+  width = tensor(size, dtype)
   fn unscaled(y) { return y * length / size if scale == none else y / scale }
   if transformation == "asymmetric" { return unscaled(x) }
   if transformation == "tf_half_pixel_for_nn" { return unscaled(x + 0.5) }
@@ -22,7 +23,8 @@ fn _resize_positions(length, size, scale, transformation, start, end, dtype) {
   }
   centred = unscaled(x + 0.5) - 0.5
   if transformation == "pytorch_half_pixel" { return where(tensor(size) > 1, centred, 0) }
-  return centred + length * (1 - size / width) / 2 if transformation == "half_pixel_symmetric" else centred
+  if transformation != "half_pixel_symmetric" or scale == none { return centred }
+  return centred + length * (1 - width / (tensor(length, dtype) * scale)) / 2
 }
 
 fn _nearest(positions, rounding) {
@@ -61,6 +63,16 @@ fn _resize_targets(lengths, scales, sizes, policy) {
   return [(_number(i64(f32(length) * scale + 0.5)), scale) for length in lengths]
 }
 
+# Whether scales round to no change at all, which leaves the elements as they are. With dynamic sizes that may be a tensor.
+fn _keeps_its_shape(lengths, targets) {
+  same = true
+  for length, (size, scale) in zip(lengths, targets) {
+    if size != length and (scale == none or scale < 1 or scale >= 2 or _is_fixed(size - length)) { return false }
+    if size != length { same = same & equal(size, length) }
+  }
+  return same
+}
+
 fn Resize_11(X, Roi = none, Scales = none, Sizes = none, antialias = 0, axes = none, coordinate_transformation_mode = "half_pixel",
              cubic_coeff_a = -0.75, exclude_outside = 0, extrapolation_value = 0.0, keep_aspect_ratio_policy = "stretch",
              mode = "nearest", nearest_mode = "round_prefer_floor") {
@@ -71,11 +83,15 @@ fn Resize_11(X, Roi = none, Scales = none, Sizes = none, antialias = 0, axes = n
   crops, dtype = transformation == "tf_crop_and_resize", f64 if X.dtype == f64 else f32
   axes = _axes_of(_or(axes, range(X.ndim)), X.ndim)
   y, inside = X, tensor(true)
-  for number, axis, target in zip(range(len(axes)), axes, _resize_targets([X.shape[axis] for axis in axes], Scales, Sizes, keep_aspect_ratio_policy)) {
+  targets = _resize_targets([X.shape[axis] for axis in axes], Scales, Sizes, keep_aspect_ratio_policy)
+  unchanged = false if crops else _keeps_its_shape([X.shape[axis] for axis in axes], targets)
+  if not is_tensor(unchanged) and unchanged { return X }
+  for number, axis, target in zip(range(len(axes)), axes, targets) {
     length, size, scale = [X.shape[axis]] + target
     if crops or size != length or not (scale in [none, 1]) {
       start, end = (tensor(Roi[number], dtype), tensor(Roi[number + len(axes)], dtype)) if crops else (0, 1)
       positions = _resize_positions(length, size, scale, transformation, start, end, dtype)
+      if is_tensor(unchanged) { positions = where(unchanged, _numbers(size, dtype = dtype), positions) }
       if crops { inside = inside & _lying_along((positions >= 0) & (positions <= length - 1), axis, X.ndim) }
       if mode == "nearest" {
         rounding = ("ceil" if scale < 1 else "floor") if nearest_mode == none else nearest_mode

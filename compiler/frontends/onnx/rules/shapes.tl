@@ -1,11 +1,5 @@
 # Ops that make, measure, cut and rearrange tensors.
 
-fn _product(sizes) {
-  result = 1
-  for size in sizes { result *= size }
-  return result
-}
-
 fn _axes_of(axes, rank) {
   axes = [_axis(axis, rank) for axis in _known(axes)]
   assert len([axis for axis in range(rank) if axis in axes]) == len(axes), "the axes " + axes + " repeat one"

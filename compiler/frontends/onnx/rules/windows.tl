@@ -160,10 +160,10 @@ fn GlobalAveragePool(X) { return mean(X, range(2, X.ndim), true) }
 fn GlobalMaxPool(X) { return amax(X, range(2, X.ndim), true) }
 fn GlobalLpPool(X, p = 2) { return _as(sum(abs(_wide(X)) ** p, range(2, X.ndim), true) ** (1 / p), X) }
 
-# The indices count in the shape that the attributes give, which is then padded to `Sizes`.
+# The indices count in the result's shape, as those of the MaxPool that it undoes did.
 fn MaxUnpool(X, Indices, Sizes = none, kernel_shape, pads = none, strides = none) {
   axes = _geometry(X.shape[2:], kernel_shape, strides, none, pads, "NOTSET")
-  shape = X.shape[:2] + [(length - 1) * axis[1] + axis[0] - axis[3] - axis[4] for length, axis in zip(X.shape[2:], axes)]
-  y = reshape(_scatter_last(zeros(_product(shape), dtype = X.dtype), 0, reshape(_fit(Indices, X.shape), X.size), reshape(X, X.size)), shape)
-  return y if Sizes == none else pad(y, [(0, size - own) for size, own in zip(_known(Sizes), shape)])
+  shape = _or(_known(Sizes), X.shape[:2] + [(length - 1) * axis[1] + axis[0] - axis[3] - axis[4] for length, axis in zip(X.shape[2:], axes)])
+  assert len(shape) == X.ndim, "the output_shape " + shape + " must have the rank of " + X
+  return reshape(_scatter_last(zeros(_product(shape), dtype = X.dtype), 0, reshape(_fit(Indices, X.shape), X.size), reshape(X, X.size)), shape)
 }

@@ -1,4 +1,4 @@
-#include "compiler/frontends/onnx/external_data.h"
+#include "compiler/frontends/onnx/file/external_data.h"
 
 #include <algorithm>
 #include <charconv>

@@ -1,9 +1,10 @@
 #include <onnx.pb.h>
 
 #include <algorithm>
+#include <set>
 
-#include "compiler/frontends/onnx/external_data.h"
-#include "compiler/frontends/onnx/model.h"
+#include "compiler/frontends/onnx/file/external_data.h"
+#include "compiler/frontends/onnx/file/model.h"
 
 namespace tape::onnx {
 namespace {
@@ -69,6 +70,41 @@ void parse(Message& message, const SharedBytes& file, std::string_view kind) {
   }
 }
 
+/// The pieces of `text` that lie between `opening` and the next single quote.
+std::set<std::string> quoted_after(std::string_view opening, std::string_view text) {
+  std::set<std::string> pieces;
+  for (std::size_t start = text.find(opening); start != std::string_view::npos; start = text.find(opening)) {
+    text.remove_prefix(start + opening.size());
+    const std::string_view piece = text.substr(0, text.find('\''));
+    pieces.emplace(piece);
+    text.remove_prefix(std::min(piece.size() + 1, text.size()));
+  }
+  return pieces;
+}
+
+/// torch.onnx.export records the kind of each tensor of a module, and the sources of each that it has folded.
+std::map<std::string, bool> exported_parameters(const proto::GraphProto& graph) {
+  std::set<std::string> parameters;
+  for (const proto::StringStringEntryProto& entry : graph.metadata_props()) {
+    if (entry.key() == "pkg.torch.export.ExportedProgram.graph_signature") {
+      parameters = quoted_after(": PARAMETER target='", entry.value());
+    }
+  }
+  std::map<std::string, bool> is_parameter;
+  for (const proto::ValueInfoProto& value : graph.value_info()) {
+    for (const proto::StringStringEntryProto& entry : value.metadata_props()) {
+      if (entry.key() == "pkg.torch.export.graph_signature.InputSpec.kind") {
+        is_parameter[value.name()] |= entry.value() == "PARAMETER";
+      } else if (entry.key() == "pkg.onnxscript.optimizer.folded_from" && !parameters.empty()) {
+        is_parameter[value.name()] |=
+            std::ranges::any_of(quoted_after("'", entry.value()),
+                                [&](const std::string& source) { return parameters.contains(source); });
+      }
+    }
+  }
+  return is_parameter;
+}
+
 /// Takes the data out of the messages that it reads.
 class Reader {
  public:
@@ -88,6 +124,7 @@ class Reader {
     for (proto::FunctionProto& each : *message.mutable_functions()) {
       result.functions[qualified(each.domain(), each.name(), each.overload())] = function(each, result.opset);
     }
+    result.graph.is_parameter = exported_parameters(message.graph());
     result.unsupported = std::move(unsupported_);
     return result;
   }

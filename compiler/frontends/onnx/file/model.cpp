@@ -1,4 +1,4 @@
-#include "compiler/frontends/onnx/model.h"
+#include "compiler/frontends/onnx/file/model.h"
 
 #include <array>
 

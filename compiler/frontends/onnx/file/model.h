@@ -51,6 +51,8 @@ struct Graph {
   std::vector<Port> outputs;
   std::vector<std::pair<std::string, HostTensor>> initializers;
   std::vector<Node> nodes;
+  /// Whether an initializer is a parameter or was worked out from one, for those whose exporter says.
+  std::map<std::string, bool> is_parameter = {};
 };
 
 struct Function {

@@ -1,5 +1,5 @@
 // Stands in for reader.cpp in a build that has no protobuf.
-#include "compiler/frontends/onnx/model.h"
+#include "compiler/frontends/onnx/file/model.h"
 
 namespace tape::onnx {
 namespace {
