@@ -2,8 +2,8 @@ find_package(fmt REQUIRED GLOBAL)
 find_package(ZLIB REQUIRED GLOBAL)
 find_package(nlohmann_json REQUIRED GLOBAL)
 
-tape_library(tape_base *.cpp tensor_files/safetensors.cpp)
-target_link_libraries(tape_base PUBLIC fmt::fmt PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB ${CMAKE_DL_LIBS})
+tape_library(tape_base *.cpp tensor_files/model_folder.cpp tensor_files/safetensors.cpp)
+target_link_libraries(tape_base PUBLIC fmt::fmt nlohmann_json::nlohmann_json PRIVATE ZLIB::ZLIB ${CMAKE_DL_LIBS})
 
 if(TAPE_RUN_ONLY)
   return()
@@ -12,6 +12,6 @@ endif()
 # Debian's CMake package for libzip names programs that its -dev package does not install.
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)
-tape_library(tape_tensor_files tensor_files/*.cpp EXCEPT tensor_files/safetensors.cpp)
+tape_library(tape_tensor_files tensor_files/*.cpp EXCEPT tensor_files/model_folder.cpp tensor_files/safetensors.cpp)
 target_compile_definitions(tape_tensor_files PRIVATE ZLIB_CONST)
 target_link_libraries(tape_tensor_files PUBLIC tape_base PRIVATE PkgConfig::libzip ZLIB::ZLIB)

@@ -52,13 +52,54 @@ void write_pieces(const Descriptor& file, const std::string& path,
   });
 }
 
+std::atomic<const ReservedOutputs*> reserved_outputs = nullptr;
+
+/// A pipe or a terminal loses nothing by being written, so it is never the same file.
+bool is_same_file(const std::filesystem::path& left, const std::filesystem::path& right) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  if (fs::exists(left, error)) {
+    return fs::is_regular_file(left, error) && fs::equivalent(left, right, error);
+  }
+  return left.filename() == right.filename() &&
+         fs::equivalent(left.parent_path() / ".", right.parent_path() / ".", error);
+}
+
 }  // namespace
+
+ReservedOutputs::ReservedOutputs(std::vector<Output> outputs)
+    : outputs_(std::move(outputs)), outer_(reserved_outputs) {
+  for (const Output& output : outputs_) {
+    check_writable(output.path);
+    for (const Output& earlier : std::span<const Output>(outputs_.data(), &output)) {
+      if (is_same_file(earlier.path, output.path)) {
+        fail(ErrorCode::BadInput, "{} and {} both name '{}'; each needs a file of its own", earlier.flag,
+             output.flag, output.path);
+      }
+    }
+  }
+  reserved_outputs = this;
+}
+
+ReservedOutputs::~ReservedOutputs() { reserved_outputs = outer_; }
+
+void ReservedOutputs::check_unreserved(const std::string& path) const {
+  for (const Output& output : outputs_) {
+    if (is_same_file(path, output.path)) {
+      fail(ErrorCode::BadInput, "{} {} would overwrite '{}', which this command reads", output.flag,
+           output.path, path);
+    }
+  }
+}
 
 SharedBytes read_file(const std::string& path) {
   const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat status {};
   if (file.number() < 0 || ::fstat(file.number(), &status) != 0) {
     fail_with_errno("read", path);
+  }
+  if (const ReservedOutputs* reserved = reserved_outputs) {
+    reserved->check_unreserved(path);
   }
   if (S_ISREG(status.st_mode) && status.st_size > 0) {
     const auto size = static_cast<std::size_t>(status.st_size);

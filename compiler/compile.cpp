@@ -4,10 +4,10 @@
 #include <numeric>
 #include <utility>
 
+#include "base/tensor_files/safetensors.h"
 #include "compiler/lowering/lowering.h"
 #include "compiler/passes/ranks.h"
 #include "ops/collectives/twins.h"
-#include "ops/weights.h"
 
 namespace tape::compiler {
 namespace {
@@ -64,7 +64,12 @@ class TapeBuilder {
     tape_.locations = model.locations;
     tape_.buffers = model.variables;
     tape_.metadata = model.metadata;
-    const NamedTensors weights = match_weights(tape_.buffers, options.weights);
+    if (const auto table = options.weights_metadata.find(kTableKey);
+        table != options.weights_metadata.end()) {
+      tape_.metadata.insert(*table);
+    }
+    NamedTensors weights = match_weights(tape_, options.weights, options.matching);
+    std::ranges::for_each(training_state_of(tape_), [&](const std::string& name) { weights.erase(name); });
     for (Buffer& variable : tape_.buffers) {
       variable.storage = BufferClass::Constant;
       if (weights.contains(variable.name)) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/passes/pipeline.h"
+#include "ops/weights.h"
 
 namespace tape::compiler {
 
@@ -12,6 +13,9 @@ struct CompileOptions {
   /// Whether the tape holds the data of its parameters. If not, the host must supply it.
   bool embed_weights = true;
   std::vector<Pass> passes = standard_passes();
+  WeightMatching matching = {};
+  /// That of the weights' file. The tape keeps what it says of a table.
+  std::map<std::string, std::string> weights_metadata = {};
 };
 
 Tape compile(const Model& model, const CompileOptions& options = {});

@@ -22,6 +22,14 @@ assert hidden_act in ["gelu", "gelu_new", "gelu_pytorch_tanh"], "hidden_act cann
 assert position_embedding_type == "absolute", "position_embedding_type cannot be " + position_embedding_type
 assert not is_decoder, "is_decoder must be off"
 
+# The folder of a sentence-transformers model sets these.
+const pooling_mode = ["mean"]
+const normalize = true
+const include_prompt = true
+const other_modules = []
+assert include_prompt, "the pooling leaves out a prompt, which token ids do not mark"
+assert len(other_modules) == 0, "modules.json has modules that this source lacks: " + other_modules
+
 dim batch <= 65536
 dim 1 <= length <= max_position_embeddings
 
@@ -81,13 +89,27 @@ module Bert {
 
 model = Bert()
 
-# `embedding` is the mean over the tokens that the mask keeps, scaled to length 1, as sentence-transformers makes it.
+# `states` is [batch, length, hidden_size], and `kept` [batch, length] marks the tokens that are not padding.
+fn pool(mode, states, kept) {
+  if mode == "max" { return max(where(kept[..., none], states, -inf), 1) }
+  place = arange(length)
+  first, last = argmax(i32(kept), 1)[:, none], max(where(kept, place, 0), 1, true)
+  if mode == "cls" { kept = place == first }
+  if mode == "lasttoken" { kept = kept & (place == last) }
+  weights = f32(where(kept, place - first + 1 if mode == "weightedmean" else 1, 0))
+  total = sum(where(kept[..., none], states * weights[..., none], 0), 1)
+  count = maximum(sum(weights, 1, true), 1e-9)
+  assert mode in ["cls", "lasttoken", "mean", "mean_sqrt_len_tokens", "weightedmean"], "pooling_mode cannot be " + mode
+  return total / (sqrt(count) if mode == "mean_sqrt_len_tokens" else count)
+}
+
+# `embedding` is what sentence-transformers gives.
 export fn encode(input_ids: i64[batch, length], attention_mask: i64[batch, length],
                  token_type_ids: i64[batch, length]) -> (last_hidden_state, embedding) {
   kept = attention_mask != 0
   last_hidden_state = model(input_ids, token_type_ids, kept[:, none, none])
-  total = sum(where(kept[..., none], f32(last_hidden_state), 0), 1)
-  embedding = total / maximum(sqrt(sum(total * total, -1, true)), 1e-12)
+  embedding = concat([pool(mode, f32(last_hidden_state), kept) for mode in pooling_mode], -1)
+  if normalize { embedding /= maximum(sqrt(sum(embedding * embedding, -1, true)), 1e-12) }
 }
 
 # For rows of one segment that have no padding.

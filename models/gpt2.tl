@@ -28,7 +28,7 @@ const tie_word_embeddings = true
 assert model_type == "gpt2", "the config is for a " + model_type + " model"
 assert activation_function in ["gelu_new", "gelu_pytorch_tanh", "gelu"], "activation_function cannot be " + activation_function
 assert scale_attn_weights and not scale_attn_by_inverse_layer_idx, "attention can be scaled only by the size of a head"
-assert tie_word_embeddings and not add_cross_attention, "tie_word_embeddings must be on, and add_cross_attention off"
+assert not add_cross_attention, "add_cross_attention must be off"
 assert capacity <= n_positions, "the capacity cannot be above n_positions"
 
 dim batch <= 1024
@@ -72,13 +72,14 @@ module Gpt2 {
   wpe = nn.Embedding(n_positions, n_embd, std = initializer_range, dtype = precision)
   h = [Block(layer) for layer in range(n_layer)]
   ln_f = Norm()
+  lm_head = wte if tie_word_embeddings else nn.Linear(n_embd, vocab_size, false, precision)
 
   fn forward(tokens, positions, attention) {
     x = dropout(wte(tokens) + wpe(positions), embd_pdrop)
     for block in h { x = block(x, attention) }
     return ln_f(x)
   }
-  fn head(x) { return linear(x, wte.weight) }
+  fn head(x) { return linear(x, lm_head.weight) }
 }
 
 model = Gpt2()

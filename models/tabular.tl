@@ -55,5 +55,6 @@ export fn evaluate(x: f64[rows, features], label: i64[rows]) -> (loss: f32, accu
 
 export fn predict(x: f64[rows, features]) -> (label: i64[rows], probabilities: f32[rows, classes]) {
   logits = net(x)
-  return argmax(logits, 1), softmax(logits)
+  # A row with a missing value has no class.
+  return where(any(isnan(logits), 1), -1, argmax(logits, 1)), softmax(logits)
 }

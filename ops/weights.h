@@ -1,14 +1,32 @@
-// Matches a file of weights to the tensors that a tape declares.
+// Matches a file of weights to the tensors that a tape declares, and accounts for every tensor on both sides.
 #pragma once
 
 #include "schema/tape.h"
 
 namespace tape {
 
-/// The tensors of `weights` that a constant or state is named for, converted to its type; others are
-/// passed over. Unless `weights` is empty, each parameter that the tape holds no data for must be
-/// there. One error lists everything that is missing or misshapen. The names may all lie under one more
-/// module, as they do in a model that was saved with its head.
-NamedTensors match_weights(std::span<const Buffer> buffers, const NamedTensors& weights);
+/// A tape's metadata has the JSON value of each constant that a config may set, under this and its name.
+inline constexpr std::string_view kConstantKey = "tape.const.";
+
+struct WeightMatching {
+  /// What model_config() says of the weights. It must agree with the constants that the tape was compiled
+  /// with.
+  std::string config = {};
+  /// Loads what matches, and gives `report` a line for each problem in place of an error.
+  bool partial = false;
+  std::function<void(const std::string&)> report = {};
+};
+
+/// The tensors of `weights` that a constant or state is named for, converted to its type. The names may all
+/// lie under one more module, as they do in a model that was saved with its head. Unless `weights` is empty,
+/// one error lists each parameter that is missing, misshapen or stored as integers, and each leftover that
+/// shows a deeper, quantised or adapted model. Other leftovers, such as a task head or optimizer state, are
+/// ignored.
+NamedTensors match_weights(const Tape& tape, const NamedTensors& weights,
+                           const WeightMatching& matching = {});
+
+/// The names of the optimizers' state, which is all state beside an `lr`, and of the random stream's. They
+/// belong to a run of training, so a checkpoint sets them only for one that goes on from it.
+std::vector<std::string> training_state_of(const Tape& tape);
 
 }  // namespace tape

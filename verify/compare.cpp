@@ -10,23 +10,6 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-void find_coarsest(const Commands& commands, const Tape& tape, bool tf32, double& epsilon) {
-  for (const Command& command : commands) {
-    if (const auto* matmul = std::get_if<Matmul>(&command.operation)) {
-      const DType type = tape.buffers[matmul->product.buffer].type;
-      epsilon = std::max(epsilon, epsilon_of(tf32 && type == DType::F32 ? DType::F16 : type));
-    }
-    for (const Kernel* kernel : kernels_of(command.operation)) {
-      for (const Instruction& instruction : kernel->code) {
-        epsilon = std::max(epsilon, epsilon_of(instruction.type));
-      }
-    }
-    for (const Commands* body : bodies_of(command.operation)) {
-      find_coarsest(*body, tape, tf32, epsilon);
-    }
-  }
-}
-
 constexpr std::int64_t kChunk = 1024;
 using Chunk = std::array<double, kChunk>;
 
@@ -63,7 +46,7 @@ bool same_bytes(const HostTensor& left, const HostTensor& right) {
 
 /// A value at the edge of a jump crosses it in about half of the trials, so sixteen seldom all miss.
 std::vector<std::string> unexplained(const NamedTensors& actual, const NamedTensors& expected,
-                                     const std::function<double(DType)>& tolerance,
+                                     const std::function<double(const std::string&)>& tolerance,
                                      const std::function<NamedTensors(std::uint64_t)>& trial) {
   constexpr std::uint64_t kTrials = 16;
   std::map<std::string, Comparison> open;
@@ -77,7 +60,7 @@ std::vector<std::string> unexplained(const NamedTensors& actual, const NamedTens
       const auto& [name, error] = entry;
       const Comparison noise =
           noisy.contains(name) ? compare(noisy.at(name), expected.at(name), {}) : Comparison();
-      const double share = is_float(actual.at(name).type()) ? tolerance(actual.at(name).type()) : 0;
+      const double share = is_float(actual.at(name).type()) ? tolerance(name) : 0;
       return error.error_norm <= share * error.norm + 2 * noise.error_norm &&
              error.largest_error <= std::min(8 * share, 0.25) * error.largest + 2 * noise.largest_error;
     });
@@ -85,18 +68,6 @@ std::vector<std::string> unexplained(const NamedTensors& actual, const NamedTens
   std::vector<std::string> names;
   std::ranges::transform(open, std::back_inserter(names), [](const auto& entry) { return entry.first; });
   return names;
-}
-
-double default_l2_tolerance(const Tape& tape, bool tf32) {
-  double epsilon = 0;
-  for (const Function& function : tape.functions) {
-    find_coarsest(function.commands, tape, tf32, epsilon);
-  }
-  // Narrow types lose half a unit at each stored value. In f32 and f64 long sums matter more.
-  if (epsilon >= epsilon_of(DType::F16)) {
-    return 8 * epsilon;
-  }
-  return epsilon >= epsilon_of(DType::F32) ? 1e-4 : 1e-12;
 }
 
 Comparison compare(const HostTensor& actual, const HostTensor& expected, const Tolerance& tolerance) {

@@ -14,9 +14,6 @@ struct Tolerance {
   std::optional<double> atol = {};
 };
 
-/// The `l2` that suits the narrowest float that the tape computes with.
-double default_l2_tolerance(const Tape& tape, bool tf32);
-
 struct Comparison {
   bool passed = true;
   double relative_l2 = 0;
@@ -34,7 +31,7 @@ Comparison compare(const HostTensor& actual, const HostTensor& expected, const T
 /// The names of the tensors that differ by more than rounding can explain. `trial(n)` gives `expected` again
 /// with rounding errors of its own, for n from 1. It is called only while some tensor is outside `tolerance`.
 std::vector<std::string> unexplained(const NamedTensors& actual, const NamedTensors& expected,
-                                     const std::function<double(DType)>& tolerance,
+                                     const std::function<double(const std::string&)>& tolerance,
                                      const std::function<NamedTensors(std::uint64_t)>& trial);
 
 bool same_bytes(const HostTensor& left, const HostTensor& right);

@@ -20,6 +20,15 @@ Json figure(double value) { return std::isfinite(value) ? Json(value) : Json("in
 
 Json number_or_null(std::optional<std::size_t> number) { return number ? Json(*number) : Json(); }
 
+Json instability_json(const Verification& verification) {
+  const std::optional<Instability>& found = verification.instability;
+  return found ? Json{{"tensor", found->finding.tensor},
+                      {"location", to_string(found->location)},
+                      {"op", found->location.op},
+                      {"relative_l2", figure(found->finding.comparison.relative_l2)}}
+               : Json();
+}
+
 Json function_json(const Verification& verification) {
   Json commands = Json::array();
   for (const CommandCheck& each : verification.stepped.commands) {
@@ -36,6 +45,7 @@ Json function_json(const Verification& verification) {
           {"conclusions", conclusions(verification)},
           {"faulty_command", number_or_null(verification.faulty_command)},
           {"faulty_pass", verification.faulty_pass},
+          {"unstable", instability_json(verification)},
           {"first_nan", number_or_null(verification.stepped.first_nan)},
           {"first_overflow", number_or_null(verification.stepped.first_overflow)},
           {"commands", commands}};
@@ -45,6 +55,16 @@ Json function_json(const Verification& verification) {
 
 std::string_view name_of(Verdict verdict) {
   return verdict == Verdict::Agrees ? "agrees" : verdict == Verdict::Drifts ? "drifts" : "differs";
+}
+
+std::string instability_text(const Verification& verification) {
+  const std::optional<Instability>& found = verification.instability;
+  return found ? fmt::format(
+                     "the program itself is unstable: {} at {} magnifies rounding, so that '{}' is off by "
+                     "{:.1e} of the {}'s",
+                     found->location.op, to_string(found->location), found->finding.tensor,
+                     found->finding.comparison.relative_l2, found->finding.expected)
+               : "";
 }
 
 std::vector<std::string> conclusions(const Verification& verification) {
@@ -72,14 +92,20 @@ std::vector<std::string> conclusions(const Verification& verification) {
         "each command is right to within rounding; results that drift are ones in which the program "
         "magnifies it");
   }
+  if (verification.instability) {
+    lines.push_back(instability_text(verification));
+  }
   return lines;
 }
 
 Json report_json(std::span<const Verification> verifications) {
-  Json json = {{"version", 1},
-               {"passed", std::ranges::all_of(verifications, &Verification::passed)},
-               {"checks", Json::array()},
-               {"functions", Json::array()}};
+  Json json = {
+      {"version", 1},
+      {"passed", std::ranges::all_of(verifications, &Verification::passed)},
+      {"unstable", std::ranges::any_of(
+                       verifications, [](const Verification& each) { return each.instability.has_value(); })},
+      {"checks", Json::array()},
+      {"functions", Json::array()}};
   for (const Verification& verification : verifications) {
     for (const Finding& finding : verification.findings) {
       json["checks"].push_back({{"function", verification.function},

@@ -63,8 +63,10 @@ std::string report_html(std::span<const Verification> verifications) {
       ;
   for (const Verification& each : verifications) {
     page += fmt::format("<h2>{}: {}</h2>\n<pre>{}</pre>\n{}\n", escaped(each.function),
-                        each.passed() ? "verified" : "differs", escaped(join(conclusions(each), "\n")),
-                        plot(each.stepped.commands));
+                        !each.passed()     ? "differs"
+                        : each.instability ? "unstable"
+                                           : "verified",
+                        escaped(join(conclusions(each), "\n")), plot(each.stepped.commands));
     page += "<details><summary>Results</summary><table>" +
             row("", {"Step", "Tensor", "Against", "Verdict", "Relative L2", "Worst element"}, "th");
     for (const Finding& finding : each.findings) {

@@ -17,9 +17,9 @@ class RingChecker {
         request_(request),
         device_(device),
         cpu_(cpu),
-        on_cpu_(cpu, tape, request.weights),
+        on_cpu_(cpu, tape, request.weights, {request.matching}),
         on_device_(device, tape, on_cpu_.read_persistent()),
-        tolerance_{default_l2_tolerance(tape, false), request.rtol, request.atol} {}
+        tolerances_(tape, request.function, false, true) {}
 
   Verification run() {
     const int steps = request_.steps == 0 ? kUsualRequests : request_.steps;
@@ -75,7 +75,8 @@ class RingChecker {
 
   /// The first step that differs stays.
   void note(int step, const std::string& name, const HostTensor& actual, const HostTensor& expected) {
-    const Comparison comparison = compare(actual, expected, tolerance_);
+    const Comparison comparison =
+        compare(actual, expected, {tolerances_.l2_of(name), request_.rtol, request_.atol});
     const auto known = worst_.find(name);
     if (known == worst_.end() ||
         (known->second.comparison.passed &&
@@ -92,7 +93,7 @@ class RingChecker {
   Engine& cpu_;
   Program on_cpu_;
   Program on_device_;
-  Tolerance tolerance_;
+  Tolerances tolerances_;
   std::map<std::string, Finding> worst_;
 };
 

@@ -85,7 +85,7 @@ class PassFinder {
     // A pass drops an update that changes nothing.
     results.insert(start_.begin(), start_.end());
     return unexplained(
-               results, expected_, [](DType /*type*/) { return 1e-9; },
+               results, expected_, [](const std::string& /*name*/) { return 1e-9; },
                [&](std::uint64_t trial) { return reference_of(model_.functions[function_], trial); })
         .empty();
   }
@@ -102,7 +102,8 @@ class PassFinder {
 }  // namespace
 
 SourceCheck check_source(const Source& source, FunctionId function, const SymbolValues& symbols,
-                         const NamedTensors& start, const NamedTensors& actual, double l2, Engine& cpu) {
+                         const NamedTensors& start, const NamedTensors& actual, const Tolerances& tolerances,
+                         Engine& cpu) {
   const auto reference = [&](std::uint64_t jitter) {
     return compiler::evaluate_reference(source.model, source.model.functions.at(function), symbols, start,
                                         jitter);
@@ -110,7 +111,7 @@ SourceCheck check_source(const Source& source, FunctionId function, const Symbol
   SourceCheck check{reference(0)};
   bool doubted = false;
   check.wrong = unexplained(
-      actual, check.reference, [&](DType /*type*/) { return l2; },
+      actual, check.reference, [&](const std::string& name) { return tolerances.l2_of(name); },
       [&](std::uint64_t trial) {
         doubted = true;
         return reference(trial);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/compile.h"
+#include "verify/tolerances.h"
 #include "vm/running/engine.h"
 
 namespace tape {
@@ -19,8 +20,9 @@ struct Source {
   compiler::CompileOptions options = {};
 };
 
-/// `start` has the inputs and variables that gave `actual`. `l2` is the error that needs no explaining.
+/// `start` has the inputs and variables that gave `actual`. An error within `tolerances` needs no explaining.
 SourceCheck check_source(const Source& source, FunctionId function, const SymbolValues& symbols,
-                         const NamedTensors& start, const NamedTensors& actual, double l2, Engine& cpu);
+                         const NamedTensors& start, const NamedTensors& actual, const Tolerances& tolerances,
+                         Engine& cpu);
 
 }  // namespace tape

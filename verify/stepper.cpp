@@ -174,8 +174,8 @@ class Stepper {
                        const NamedTensors& actual, const NamedTensors& expected) {
     const double epsilon = inner_epsilon(command, tape_, options_.tf32);
     const double jitter = epsilon * (epsilon > epsilon_of(DType::F32) ? 1 : 16);
-    const auto tolerance = [&](DType type) {
-      return with_room_for_sums(std::max(epsilon, epsilon_of(type)));
+    const auto tolerance = [&](const std::string& name) {
+      return with_room_for_sums(std::max(epsilon, epsilon_of(actual.at(name).type())));
     };
     const std::vector<std::string> names = unexplained(actual, expected, tolerance, [&](std::uint64_t trial) {
       return unless_it_faults(alone.widened(std::min(jitter, 2 * epsilon_of(DType::F32)), trial),
@@ -209,6 +209,19 @@ class Stepper {
       run_.first_overflow = !run_.first_overflow && made.infinity && !given.infinity ? run_.commands.size()
                                                                                      : run_.first_overflow;
     }
+  }
+
+  /// Its inputs are each off by a rounding already, so this is how far that and its own arithmetic can move
+  /// it.
+  double rounding_in(const Command& command, const IsolatedCommand& alone, const NamedTensors& arguments,
+                     const NamedTensors& actual) {
+    const double epsilon = inner_epsilon(command, tape_, options_.tf32);
+    double largest = 0;
+    for (const auto& [name, wide] :
+         unless_it_faults(alone.widened(0, 1), in_f64(arguments, epsilon, 1), {})) {
+      largest = std::max(largest, compare(actual.at(name), wide, {}).relative_l2);
+    }
+    return largest;
   }
 
   void check(const Command& command) {
@@ -247,6 +260,7 @@ class Stepper {
     if (!result.fault.empty() && !run_.reproducer) {
       run_.reproducer = RecordedCall{alone.tape(), alone.tape().functions.back().name, arguments};
     }
+    result.rounding = options_.measures_rounding ? rounding_in(command, alone, arguments, actual) : 0;
     note_non_finite(command, alone, arguments, actual);
     run_.commands.push_back(std::move(result));
   }

@@ -18,12 +18,15 @@ struct CommandCheck {
   double total = 0;
   /// How its own result is wrong, or nothing if rounding explains it.
   std::string fault = {};
+  /// Against the same command in f64, if StepperOptions::measures_rounding is set.
+  double rounding = 0;
 };
 
 struct StepperOptions {
   bool tf32 = false;
   /// Whether to keep what this command writes to this buffer.
   std::function<bool(const Location&, BufferId)> keeps = {};
+  bool measures_rounding = false;
 };
 
 struct SteppedRun {

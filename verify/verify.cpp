@@ -43,22 +43,27 @@ NamedTensors run_whole(Program& program, Engine& engine, FunctionId function, co
   return results;
 }
 
+/// The file may hold the function's inputs too. Any other name that is no result would go unchecked.
 NamedTensors expected_of(const Tape& tape, const VerifyRequest& request, const NamedTensors& results) {
-  const std::vector<BufferId>& outputs = tape.functions[request.function].outputs;
+  const Function& function = tape.functions[request.function];
   NamedTensors expected;
   for (const auto& [name, tensor] : request.expected) {
-    const std::string& target = name.empty() && outputs.size() == 1 ? tape.buffers[outputs[0]].name : name;
+    const std::string& target =
+        name.empty() && function.outputs.size() == 1 ? tape.buffers[function.outputs[0]].name : name;
     if (results.contains(target)) {
       // A table has two axes whatever it holds.
       const Shape& shape = results.at(target).shape();
       const bool is_flat = name.empty() && tensor.shape().size() == 2 && shape.size() != 2 &&
                            tensor.count() == count_of(shape);
       expected.emplace(target, is_flat ? tensor.reshaped(shape) : tensor);
+    } else if (std::ranges::none_of(function.inputs,
+                                    [&](BufferId id) { return tape.buffers[id].name == target; })) {
+      fail(ErrorCode::BadInput, "the expected tensor '{}' is none of the results [{:.300}]{}", name,
+           join(names_of(results)), suggestion(name, names_of(results)));
     }
   }
   if (expected.empty() && !request.expected.empty()) {
-    fail(ErrorCode::BadInput, "the expected tensors [{}] name none of the results [{}]",
-         join(names_of(request.expected)), join(names_of(results)));
+    fail(ErrorCode::BadInput, "the expected tensors [{}] are all inputs", join(names_of(request.expected)));
   }
   return expected;
 }
@@ -71,11 +76,11 @@ class Verifier {
         request_(request),
         device_(device),
         cpu_(cpu),
-        on_cpu_(cpu, tape, request.weights),
+        on_cpu_(cpu, tape, request.weights, {request.matching}),
         // Normal draws differ between devices in their last bits, so both start from the CPU's tensors.
         start_(on_cpu_.read_persistent()),
         on_device_(device, tape, start_),
-        tolerance_{default_l2_tolerance(tape, request.stepper.tf32), request.rtol, request.atol},
+        tolerances_(tape, request.function, request.stepper.tf32),
         result_{function_.name} {}
 
   Verification run() {
@@ -133,7 +138,8 @@ class Verifier {
   void add_findings(const NamedTensors& actual, const NamedTensors& expected, const std::string& against,
                     const std::function<bool(const std::string&)>& is_explained) {
     for (const auto& [name, tensor] : expected) {
-      const Comparison comparison = compare(actual.at(name), tensor, tolerance_);
+      const Comparison comparison =
+          compare(actual.at(name), tensor, {tolerances_.l2_of(name), request_.rtol, request_.atol});
       const bool may_drift = !request_.rtol && !request_.atol && is_explained(name);
       result_.findings.push_back({step_, name, device_.device().info().id, against, comparison,
                                   comparison.passed ? Verdict::Agrees
@@ -171,17 +177,42 @@ class Verifier {
       NamedTensors all = actual;
       all.insert(start.begin(), start.end());
       const SourceCheck check =
-          check_source(*request_.source, request_.function, symbols_, start, all, tolerance_.l2, cpu_);
+          check_source(*request_.source, request_.function, symbols_, start, all, tolerances_, cpu_);
       result_.faulty_pass = check.faulty_pass;
       add_findings(all, check.reference, "reference", [&](const std::string& name) {
         return commands_agree && check.faulty_pass.empty() && std::ranges::count(check.wrong, name) == 0;
       });
     }
-    if (step_ == 1) {
-      add_findings(actual, expected_of(tape_, request_, actual), "expected",
+    if (step_ == 1 && !request_.expected.empty()) {
+      NamedTensors all = actual;
+      std::ranges::for_each(tape_.buffers, [&](const Buffer& buffer) {
+        if (buffer.persists() && !buffer.name.empty()) {
+          all.emplace(buffer.name, start_.at(buffer.name));
+        }
+      });
+      add_findings(all, expected_of(tape_, request_, all), "expected",
                    [](const std::string& /*name*/) { return false; });
     }
+    note_instability();
     return actual;
+  }
+
+  /// Adam's first step and a near tie for argmax move a few elements. This is for a result that is off as a
+  /// whole.
+  void note_instability() {
+    const auto lost = std::ranges::find_if(result_.findings, [&](const Finding& each) {
+      return each.verdict == Verdict::Drifts &&
+             each.comparison.relative_l2 > std::clamp(100 * tolerances_.l2_of(each.tensor), 0.01, 0.25);
+    });
+    if (lost == result_.findings.end() || result_.instability || !result_.passed()) {
+      return;
+    }
+    const std::vector<CommandCheck> commands =
+        step_through(tape_, request_.function, symbols_, start_by_id(), device_, cpu_,
+                     {.tf32 = request_.stepper.tf32, .measures_rounding = true})
+            .commands;
+    const auto worst = std::ranges::max_element(commands, {}, &CommandCheck::rounding);
+    result_.instability = {*lost, worst == commands.end() ? Location() : worst->location};
   }
 
   /// The same kernels give the same bits, so any difference comes from memory reuse, ordering or replay.
@@ -260,7 +291,7 @@ class Verifier {
   NamedTensors start_;
   NamedTensors earlier_;
   Program on_device_;
-  Tolerance tolerance_;
+  Tolerances tolerances_;
   SymbolValues symbols_;
   int step_ = 1;
   Verification result_;
@@ -285,6 +316,13 @@ Verification verify(const Tape& tape, const VerifyRequest& request, Engine& devi
   } catch (const Error&) {
     tidy();
     throw;
+  }
+}
+
+void require_findings(std::span<const Verification> verifications) {
+  if (std::ranges::all_of(verifications,
+                          [](const Verification& each) { return each.passed() && each.findings.empty(); })) {
+    fail(ErrorCode::BadInput, "there is nothing to compare: no function has an output or writes state");
   }
 }
 

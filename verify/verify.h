@@ -25,6 +25,7 @@ struct VerifyRequest {
   /// 0 means three if the function writes state, and otherwise one.
   int steps = 0;
   StepperOptions stepper = {};
+  WeightMatching matching = {};
 };
 
 enum class Verdict : std::uint8_t {
@@ -42,6 +43,13 @@ struct Finding {
   Verdict verdict;
 };
 
+/// A result that rounding has moved so far that it says little, though every command is right.
+struct Instability {
+  Finding finding;
+  /// The command that magnifies rounding most.
+  Location location;
+};
+
 struct Verification {
   std::string function;
   std::vector<Finding> findings = {};
@@ -52,12 +60,16 @@ struct Verification {
   std::string faulty_pass = {};
   /// The command at fault or, if it fails only in place, the whole call.
   std::optional<RecordedCall> reproducer = {};
+  std::optional<Instability> instability = {};
 
   bool passed() const;
 };
 
 /// The engines must hold none of the tape's tensors, and are left with none.
 Verification verify(const Tape& tape, const VerifyRequest& request, Engine& device, Engine& cpu);
+
+/// Throws if nothing was compared.
+void require_findings(std::span<const Verification> verifications);
 
 /// What to check `device` against: the CPU or, if that is the device, its plainest code on one thread.
 std::unique_ptr<Device> open_checker(const Device& device, int threads = 0);

@@ -1,295 +1,225 @@
 #include "base/tensor_files/csv.h"
 
-#include <iconv.h>
-
 #include <algorithm>
-#include <charconv>
+#include <cmath>
+#include <cstring>
 #include <numeric>
 
+#include "base/encoding.h"
 #include "base/error.h"
+#include "base/tensor_files/csv_header.h"
 
 namespace tape {
 namespace {
 
-using Row = CsvTable::Row;
-
-std::string from_utf16(std::string_view file, const char* encoding) {
-  std::string text(2 * file.size(), '\0');
-  char* from = const_cast<char*>(file.data());
-  char* to = text.data();
-  std::size_t from_left = file.size();
-  std::size_t to_left = text.size();
-  iconv_t converter = iconv_open("UTF-8", encoding);
-  if (reinterpret_cast<std::intptr_t>(converter) != -1) {
-    iconv(converter, &from, &from_left, &to, &to_left);
-    iconv_close(converter);
+/// For a message. It never ends inside a character.
+std::string excerpt(std::string_view cell) {
+  std::size_t end = std::min<std::size_t>(cell.size(), 60);
+  while (end < cell.size() && (static_cast<unsigned char>(cell[end]) & 0xc0U) == 0x80U) {
+    ++end;
   }
-  if (from_left != 0) {
-    fail(ErrorCode::BadInput, "the text is not valid {} at byte {}", encoding, file.size() - from_left);
-  }
-  text.resize(text.size() - to_left);
-  return text;
+  return quote(cell.substr(0, end)) + (end < cell.size() ? "..." : "");
 }
 
-std::string decoded(std::string_view file) {
-  const bool little = file.starts_with("\xff\xfe") || (file.size() > 1 && file[0] != 0 && file[1] == 0);
-  const bool big = file.starts_with("\xfe\xff") || (file.size() > 1 && file[0] == 0 && file[1] != 0);
-  std::string text = little || big ? from_utf16(file, little ? "UTF-16LE" : "UTF-16BE") : std::string(file);
-  if (text.starts_with("\xef\xbb\xbf")) {
-    text.erase(0, 3);
+char separator_for(std::string_view text, const CsvOptions& options) {
+  if (options.separator != 0) {
+    return options.separator;
   }
-  if (text.find('\0') != std::string::npos) {
-    fail(ErrorCode::BadInput, "this is not a .npy, .npz, safetensors, IDX or CSV file");
-  }
-  return text;
+  // Commas come last, because they may be decimal marks. They can be both only if numbers are quoted.
+  const bool may_be_comma = options.decimal_mark != ',' || text.find("\",") != std::string_view::npos ||
+                            text.find(",\"") != std::string_view::npos;
+  const char found = likely_separator(text, may_be_comma ? "\t;," : "\t;");
+  return found != 0 ? found : may_be_comma ? ',' : ';';
 }
 
-std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view kNoBreakSpace = "\xc2\xa0";
-  while (text.starts_with(' ') || text.starts_with('\t') || text.starts_with(kNoBreakSpace)) {
-    text.remove_prefix(text.starts_with(kNoBreakSpace) ? 2 : 1);
+/// Floats may round. Anything else must keep its value.
+template <typename Stored>
+bool store_if_it_fits(Scalar value, std::byte* to) {
+  const auto stored = value.as<Stored>();
+  std::memcpy(to, &stored, sizeof stored);
+  const auto wide = value.as<double>();
+  if constexpr (std::is_integral_v<Stored>) {
+    // Beyond 2^63 a float saturates, and the largest integer rounds back up to it.
+    return convert<double>(stored) == wide &&
+           (is_float(value.type) ? wide < 0x1p63 : convert<std::uint64_t>(stored) == value.bits);
+  } else {
+    return std::isfinite(convert<double>(stored)) || !std::isfinite(wide);
   }
-  while (text.ends_with(' ') || text.ends_with('\t') || text.ends_with(kNoBreakSpace)) {
-    text.remove_suffix(text.ends_with(kNoBreakSpace) ? 2 : 1);
-  }
-  return text;
-}
-
-/// The separator that most lines have. Commas lose a tie, because they may be decimal marks.
-char separator_of(std::string_view text) {
-  constexpr std::string_view kSeparators = "\t;,";
-  std::vector<std::size_t> lines(kSeparators.size());
-  std::vector<bool> seen(kSeparators.size());
-  bool in_quotes = false;
-  for (const char character : text.substr(0, 1U << 20U)) {
-    const std::size_t kind = kSeparators.find(character);
-    in_quotes = in_quotes != (character == '"');
-    if (!in_quotes && (character == '\n' || character == '\r')) {
-      seen.assign(seen.size(), false);
-    } else if (!in_quotes && kind != std::string_view::npos && !seen[kind]) {
-      seen[kind] = true;
-      ++lines[kind];
-    }
-  }
-  const auto most = std::ranges::max_element(lines);
-  const auto first = std::ranges::find_if(lines, [&](std::size_t count) { return 2 * count > *most; });
-  return first == lines.end() ? ',' : kSeparators[first - lines.begin()];
-}
-
-/// Reads from the opening quote at `at` to just past the closing one.
-void read_quoted(std::string_view text, std::size_t& at, std::string& cell, std::size_t row) {
-  do {
-    const std::size_t end = text.find('"', at + 1);
-    if (end == std::string_view::npos) {
-      fail(ErrorCode::BadInput, "row {}: a quoted cell never ends", row);
-    }
-    cell += text.substr(at + 1, end - at);
-    at = end + 1;
-  } while (at < text.size() && text[at] == '"');
-  cell.pop_back();
-}
-
-/// The rows that are not empty, without their trailing blank cells.
-std::vector<Row> split(std::string_view text, char separator, std::size_t first_number) {
-  std::vector<Row> rows;
-  Row row{first_number, {}};
-  std::string cell;
-  for (std::size_t at = 0; at <= text.size();) {
-    const char character = at < text.size() ? text[at] : '\n';
-    if (character == '"' && trimmed(cell).empty()) {
-      read_quoted(text, at, cell, row.number);
-      continue;
-    }
-    at += character == '\r' && text.substr(at).starts_with("\r\n") ? 2 : 1;
-    if (character != separator && character != '\n' && character != '\r') {
-      cell += character;
-      continue;
-    }
-    row.cells.emplace_back(trimmed(cell));
-    cell.clear();
-    if (character != separator) {
-      while (!row.cells.empty() && row.cells.back().empty()) {
-        row.cells.pop_back();
-      }
-      if (!row.cells.empty()) {
-        rows.push_back(row);
-      }
-      row.cells.clear();
-      ++row.number;
-    }
-  }
-  return rows;
-}
-
-template <typename Number>
-std::optional<Number> parsed(std::string_view text) {
-  Number value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
-}
-
-/// A leading apostrophe keeps a spreadsheet from running the text as a formula.
-std::string text_cell(std::string_view name) {
-  std::string cell = name.find_first_of("=+-@\t\r") == 0 ? "'" : "";
-  for (const char character : name) {
-    cell.append(character == '"' ? 2 : 1, character);
-  }
-  return cell.find_first_of(",;\t\"\r\n") == std::string::npos ? cell : '"' + cell + '"';
 }
 
 }  // namespace
 
-CsvTable::CsvTable(std::string_view file) {
-  const std::string whole = decoded(file);
-  std::string_view text = whole;
-  const bool declares_separator = text.starts_with("sep=") && text.find_first_of("\r\n") == 5;
-  separator_ = declares_separator ? text[4] : separator_of(text);
-  rows_ = split(text.substr(declares_separator ? 5 : 0), separator_, 1);
-  find_header();
-  if (rows_.empty() && header_.empty()) {
-    fail(ErrorCode::BadInput, "the file is empty");
+CsvTable::CsvTable(const SharedBytes& file, const CsvOptions& options) : numbers_(options.decimal_mark) {
+  text_ = decode_text(file, options.encoding,
+                      "name the file's encoding with --encoding, such as windows-1252 or utf-16le");
+  std::string_view text = text_.text();
+  if (const std::size_t at = text.find('\0'); at != std::string_view::npos) {
+    fail(ErrorCode::BadInput,
+         "this is not a .npy, .npz, safetensors, IDX or CSV file: line {} has a NUL character. UTF-16 text "
+         "without a byte-order mark needs --encoding utf-16le or utf-16be",
+         std::ranges::count(text.substr(0, at), '\n') + 1);
   }
-  width_ = header_.size();
-  for (const Row& row : rows_) {
-    if (!header_.empty() && row.cells.size() > width_) {
-      fail_at(row, row.cells.size() - 1, fmt::format("lies beyond the header's {} columns", width_));
+  // Excel's way to name the separator.
+  const char declared = text.starts_with("sep=") && text.find_first_of("\r\n") == 5 ? text[4] : '\0';
+  const std::size_t skipped = std::max<std::size_t>(options.skip_rows.value_or(0), declared == 0 ? 0 : 1);
+  for (std::size_t line = 0; line < skipped && !text.empty(); ++line) {
+    text = after_line(text);
+  }
+  separator_ = declared != 0 && options.separator == 0 ? declared : separator_for(text, options);
+  if (separator_ == ',') {
+    numbers_.note_mark('.');
+  }
+  body_ = find_body(options, text, skipped + 1);
+  measure_body(options);
+}
+
+CsvRows CsvTable::find_body(const CsvOptions& options, std::string_view text, std::size_t first_number) {
+  CsvRows rows(text, separator_, first_number);
+  if (!rows.next_filled()) {
+    fail(ErrorCode::BadInput, "the file is empty{}", first_number > 1 ? " below the skipped rows" : "");
+  }
+  while (!options.skip_rows && options.header != false && is_title(rows)) {
+    notes_.push_back(fmt::format("row {}, {}, is left out as a title", rows.number(), excerpt(rows.cell(0))));
+    rows.next_filled();
+  }
+  const FirstRow kind = !options.header   ? judge_first_row(rows)
+                        : *options.header ? FirstRow::Header
+                                          : FirstRow::Data;
+  if (kind == FirstRow::Data) {
+    return {text, separator_, first_number};
+  }
+  const std::span<const std::string_view> cells = std::span(rows.cells()).first(rows.width());
+  if (kind == FirstRow::Ambiguous && !options.expects_names) {
+    fail(ErrorCode::BadInput,
+         "row {}, {}, may be a header or data; say which with --header or --no-header, or leave it out with "
+         "--skip-rows {}",
+         rows.number(), excerpt(join(cells, std::string(1, separator_))), rows.number());
+  }
+  header_.assign(cells.begin(), cells.end());
+  return rows.following();
+}
+
+void CsvTable::check_width(const CsvRows& row, std::size_t most) const {
+  if (row.width() > most) {
+    fail(ErrorCode::BadInput,
+         "{} lies beyond the {}'s {} columns; {}if the table starts further down, give --skip-rows",
+         place_of(row.number(), row.width() - 1), header_.empty() ? "first row" : "header", most,
+         separator_ == ',' ? "if a comma there is a decimal mark, give --decimal , or the --separator; "
+                           : "if the separator is another, give --separator; ");
+  }
+}
+
+void CsvTable::measure_body(const CsvOptions& options) {
+  std::int64_t filled = 0;
+  for (CsvRows rows = body_; options.skip_footer > 0U && rows.next_filled();) {
+    ++filled;
+  }
+  const std::int64_t most_rows = options.skip_footer > 0U
+                                     ? filled - std::min<std::int64_t>(filled, *options.skip_footer)
+                                     : std::numeric_limits<std::int64_t>::max();
+  std::size_t most_cells = width_ = header_.size();
+  std::size_t previous = header_.empty() ? 0 : body_.number();
+  std::size_t first_empty = 0;
+  std::size_t empty_rows = 0;
+  bool ends_in_total = false;
+  for (CsvRows rows = body_; height_ < most_rows && rows.next_filled(); ++height_) {
+    most_cells = most_cells == 0 ? rows.cells().size() : most_cells;
+    check_width(rows, most_cells);
+    width_ = std::max({width_, rows.width(), std::size_t{1}});
+    std::ranges::for_each(rows.cells(), [&](std::string_view cell) { numbers_.observe(cell); });
+    if (previous != 0 && rows.number() > previous + 1) {
+      first_empty = empty_rows == 0 ? previous + 1 : first_empty;
+      empty_rows += rows.number() - previous - 1;
     }
-    width_ = std::max(width_, row.cells.size());
+    previous = rows.number();
+    ends_in_total = is_total(rows);
   }
-  check_decimal_marks();
-}
-
-std::optional<Scalar> CsvTable::number(std::string_view cell) const {
-  std::string text(cell.substr(cell.starts_with('+') ? 1 : 0));
-  if (text.starts_with("\xe2\x88\x92")) {
-    text.replace(0, 3, "-");
+  if (ends_in_total && width_ > 1 && !options.skip_footer) {
+    fail(ErrorCode::BadInput,
+         "row {} looks like a total; leave it out with --skip-footer 1, or keep it with --skip-footer 0",
+         previous);
   }
-  if (const auto integer = parsed<std::int64_t>(text); integer && text != "-0") {
-    return Scalar::of(DType::I64, *integer);
+  // That is how a spreadsheet saves a missing value in a table of one column.
+  if (empty_rows > 0 && width_ == 1) {
+    fail(ErrorCode::BadInput,
+         "{} is blank; fill it in or delete the line, or give --skip-rows if the table starts further down",
+         place_of(first_empty, 0));
   }
-  if (separator_ != ',') {
-    std::ranges::replace(text, ',', '.');
-  }
-  if (const auto real = parsed<double>(text)) {
-    return Scalar::of(DType::F64, *real);
-  }
-  const bool yes = text == "TRUE" || text == "True" || text == "true";
-  if (yes || text == "FALSE" || text == "False" || text == "false") {
-    return Scalar::of(DType::I64, yes);
-  }
-  return std::nullopt;
-}
-
-/// Rows of text at the top are titles, but for the last, which is the header if it spans the table.
-void CsvTable::find_header() {
-  const auto has_number = [&](const Row& row) {
-    return std::ranges::any_of(row.cells, [&](const std::string& cell) { return number(cell).has_value(); });
-  };
-  auto body = std::ranges::find_if(rows_, has_number);
-  if (body == rows_.begin()) {
-    return;
-  }
-  if (body == rows_.end()) {
-    body = std::ranges::max_element(rows_, {}, [](const Row& row) { return row.cells.size(); }) + 1;
-  }
-  const Row& above = *(body - 1);
-  if (body == rows_.end() || above.cells.size() > 1 || body->cells.size() == 1) {
-    header_ = above.cells;
-  }
-  rows_.erase(rows_.begin(), body);
-}
-
-/// "1.234" beside "5,6" may mean a thousand, so a file keeps to one mark.
-void CsvTable::check_decimal_marks() const {
-  char mark = 0;
-  for (const Row& row : rows_) {
-    for (std::size_t column = 0; separator_ != ',' && column < row.cells.size(); ++column) {
-      const std::string& cell = row.cells[column];
-      const std::size_t at = cell.find_first_of(".,");
-      if (at == std::string::npos || cell[at] == mark || !number(cell)) {
-        continue;
-      }
-      if (mark != 0) {
-        fail_at(row, column,
-                fmt::format("is {}, but earlier cells use '{}' as the decimal mark", quote(cell), mark));
-      }
-      mark = cell[at];
-    }
+  if (empty_rows > 0) {
+    notes_.push_back(fmt::format("row {} is empty, and is left out{}", first_empty,
+                                 empty_rows > 1 ? fmt::format(" with {} more", empty_rows - 1) : ""));
   }
 }
 
-void CsvTable::fail_at(const Row& row, std::size_t column, std::string_view problem) const {
-  const std::string name = column < header_.size() ? fmt::format(" ({})", quote(header_[column])) : "";
-  fail(ErrorCode::BadInput, "row {}, column {}{} {}", row.number, column + 1, name, problem);
-}
-
-HostTensor CsvTable::numbers(const std::vector<std::size_t>& columns) const {
-  std::vector<Scalar> values;
-  DType type = DType::I64;
-  for (const Row& row : rows_) {
-    for (const std::size_t column : columns) {
-      if (column >= row.cells.size() || row.cells[column].empty()) {
-        fail_at(row, column, "is blank");
-      }
-      const std::optional<Scalar> value = number(row.cells[column]);
-      if (!value) {
-        fail_at(row, column,
-                fmt::format("is {}, which is not a number", quote(row.cells[column].substr(0, 60))));
-      }
-      values.push_back(*value);
-      type = value->type == DType::F64 ? DType::F64 : type;
-    }
-  }
-  HostTensor tensor(type, {std::ssize(rows_), std::ssize(columns)});
-  for (std::int64_t index = 0; index < std::ssize(values); ++index) {
-    tensor.set(index, values[index]);
-  }
-  return tensor;
-}
-
-HostTensor CsvTable::numbers() const {
+std::vector<std::size_t> CsvTable::all_columns() const {
   std::vector<std::size_t> columns(width_);
   std::iota(columns.begin(), columns.end(), 0);
-  return numbers(columns);
+  return columns;
 }
 
-std::optional<std::string> class_name(const ClassNames& classes, const std::string& name, Scalar value) {
-  const auto found = classes.find(name);
-  const bool is_named = found != classes.end() && is_integer(value.type) && value.bits < found->second.size();
-  return is_named ? std::optional(found->second[value.bits]) : std::nullopt;
-}
-
-void encode_csv(const NamedTensors& tensors, const ByteSink& sink, const ClassNames& classes) {
-  const auto row_count = [](const HostTensor& tensor) {
-    return tensor.shape().empty() ? 1 : tensor.shape()[0];
-  };
-  const std::int64_t rows = tensors.empty() ? 0 : row_count(tensors.begin()->second);
-  std::vector<std::string> cells;
-  for (const auto& [name, tensor] : tensors) {
-    if (row_count(tensor) != rows) {
-      fail(ErrorCode::BadInput,
-           "one CSV file cannot hold '{}' with {} rows and '{}' with {}; use .safetensors or .npz",
-           tensors.begin()->first, rows, name, row_count(tensor));
-    }
-    const std::int64_t width = tensor.count() / std::max<std::int64_t>(rows, 1);
-    for (std::int64_t column = 0; column < width; ++column) {
-      cells.push_back(text_cell(width == 1 ? name : fmt::format("{}_{}", name, column)));
-    }
+void CsvTable::for_each_row(const std::function<void(const CsvRows&)>& visit) const {
+  CsvRows rows = body_;
+  for (std::int64_t index = 0; index < height_ && rows.next_filled(); ++index) {
+    visit(rows);
   }
-  std::string text = tensors.size() > 1 ? join(cells, ",") + "\n" : "";
-  for (std::int64_t row = 0; row < rows; ++row) {
-    cells.clear();
-    for (const auto& entry : tensors) {
-      const std::int64_t width = entry.second.count() / rows;
-      for (std::int64_t column = 0; column < width; ++column) {
-        const Scalar value = entry.second.at(row * width + column);
-        const std::optional<std::string> name = class_name(classes, entry.first, value);
-        cells.push_back(name ? text_cell(*name) : to_string(value));
+}
+
+std::string CsvTable::place_of(std::size_t row_number, std::size_t column) const {
+  return fmt::format("row {}, column {}{}", row_number, column + 1,
+                     column < header_.size() ? fmt::format(" ({})", excerpt(header_[column])) : "");
+}
+
+/// Completes "... is CELL, which".
+std::string CsvTable::advice_for(const CsvRows& row, std::string_view cell) const {
+  if (CsvNumbers::could_be_number(cell)) {
+    return "may have a decimal mark or a mark between thousands; name the decimal mark with --decimal . or "
+           "--decimal ,";
+  }
+  const std::size_t mark = cell.find_first_of(",;\t| ");
+  if (mark != std::string_view::npos && width_ == 1) {
+    return fmt::format("is not a number; if {} separates the cells, give it as --separator",
+                       quote(cell.substr(mark, 1)));
+  }
+  CsvRows first = body_;
+  first.next_filled();
+  return row.number() == first.number()
+             ? "is not a number; if the table starts further down, give --skip-rows"
+             : "is not a number";
+}
+
+Scalar CsvTable::number_at(const CsvRows& row, std::size_t column) const {
+  const std::string_view cell = row.cell(column);
+  const std::optional<Scalar> value = numbers_.parse(cell);
+  if (!value) {
+    fail(ErrorCode::BadInput, "{} is {}", place_of(row.number(), column),
+         cell.empty() ? "blank" : fmt::format("{}, which {}", excerpt(cell), advice_for(row, cell)));
+  }
+  return *value;
+}
+
+HostTensor CsvTable::numbers(const std::vector<std::size_t>& columns, std::optional<DType> type) const {
+  if (!type) {
+    type = DType::I64;
+    for_each_row([&](const CsvRows& row) {
+      for (const std::size_t column : columns) {
+        type = number_at(row, column).type == DType::I64 ? *type : DType::F64;
       }
-    }
-    text += join(cells, ",") + "\n";
+    });
   }
-  sink(bytes_of(text));
+  HostTensor tensor(*type, {height_, std::ssize(columns)});
+  const auto store = visit_dtype(*type, [](auto stored) { return &store_if_it_fits<decltype(stored)>; });
+  const Bytes width = bytes_of(*type);
+  std::byte* next = tensor.mutable_bytes().data();
+  for_each_row([&](const CsvRows& row) {
+    for (const std::size_t column : columns) {
+      if (!store(number_at(row, column), next)) {
+        fail(ErrorCode::BadInput, "{} is {}, which does not fit {}", place_of(row.number(), column),
+             excerpt(row.cell(column)), name_of(*type));
+      }
+      next += width;
+    }
+  });
+  return tensor;
 }
 
 }  // namespace tape

@@ -65,22 +65,27 @@ bool looks_like_zip(std::string_view file) {
   return file.starts_with("PK\3\4") || file.starts_with("PK\5\6");
 }
 
-NamedTensors decode_npz(const SharedBytes& file) {
+NamedTensors decode_npz(const SharedBytes& file, const std::function<bool(const std::string&)>& wanted) {
   const Source source = source_of(file.text());
   const Archive archive = open(source, ZIP_RDONLY);
   NamedTensors tensors;
+  bool has_arrays = false;
   for (zip_int64_t index = 0; index < zip_get_num_entries(archive.get(), 0); ++index) {
     const char* stored_name = zip_get_name(archive.get(), index, 0);
     const std::string name = stored_name == nullptr ? "" : stored_name;
     if (name.ends_with(".pkl")) {
       fail(ErrorCode::BadInput, "this is a PyTorch pickle, which Tape does not load; save it as safetensors");
     }
-    if (name.ends_with(kSuffix) && !name.starts_with("__MACOSX/")) {
-      tensors[name.substr(0, name.size() - kSuffix.size())] = with_context(
+    if (!name.ends_with(kSuffix) || name.starts_with("__MACOSX/")) {
+      continue;
+    }
+    has_arrays = true;
+    if (const std::string stem = name.substr(0, name.size() - kSuffix.size()); wanted(stem)) {
+      tensors[stem] = with_context(
           name, [&] { return decode_npy(SharedBytes::from(read_member(archive.get(), index))); });
     }
   }
-  if (tensors.empty() && zip_get_num_entries(archive.get(), 0) > 0) {
+  if (!has_arrays && zip_get_num_entries(archive.get(), 0) > 0) {
     fail(ErrorCode::BadInput, "the archive holds no .npy arrays; save a spreadsheet as CSV");
   }
   return tensors;

@@ -11,7 +11,8 @@ HostTensor decode_npy(const SharedBytes& file);
 void encode_npy(const HostTensor& tensor, const ByteSink& sink);
 
 bool looks_like_zip(std::string_view file);
-NamedTensors decode_npz(const SharedBytes& file);
+/// `wanted` is asked about each array in turn, and only those that it picks are inflated.
+NamedTensors decode_npz(const SharedBytes& file, const std::function<bool(const std::string&)>& wanted);
 void encode_npz(const NamedTensors& tensors, const ByteSink& sink);
 
 /// The tensor with the bytes of each element reversed.

@@ -192,12 +192,6 @@ void encode_safetensors(const TensorArchive& archive, const ByteSink& sink) {
   }
 }
 
-std::string model_config(const std::string& path) {
-  std::error_code ignored;
-  const fs::path file = fs::path(path) / "config.json";
-  return !path.empty() && fs::exists(file, ignored) ? std::string(read_file(file).text()) + "\n" : "";
-}
-
 TensorArchive read_safetensors(const std::string& path) {
   std::error_code error;
   const fs::path file = fs::is_directory(path, error) ? model_file_in(path) : fs::path(path);

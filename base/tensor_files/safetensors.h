@@ -7,11 +7,13 @@ namespace tape {
 
 using Metadata = std::map<std::string, std::string>;
 
+/// In the metadata of a checkpoint, and of a tape that is compiled with one: the columns and classes of its
+/// table.
+inline constexpr const char* kTableKey = "tape.table";
+
 struct TensorArchive {
   NamedTensors tensors;
   Metadata metadata = {};
-  /// Whether it came from rows and columns, which say nothing of any further axes.
-  bool is_table = false;
 };
 
 bool looks_like_safetensors(std::span<const std::byte> file);
@@ -20,8 +22,5 @@ void encode_safetensors(const TensorArchive& archive, const ByteSink& sink);
 
 /// Reads a safetensors file, the index of a sharded model, or a folder that holds one of those.
 TensorArchive read_safetensors(const std::string& path);
-
-/// The text of the config.json in a model folder, or nothing if `path` is not a folder that has one.
-std::string model_config(const std::string& path);
 
 }  // namespace tape

@@ -2,6 +2,7 @@
 
 #include <zlib.h>
 
+#include <algorithm>
 #include <filesystem>
 
 #include "base/error.h"
@@ -78,14 +79,11 @@ SharedBytes unzipped(const SharedBytes& stored) {
   return stored.text().starts_with(kGzipMagic) ? SharedBytes::from(gunzipped(stored.text())) : stored;
 }
 
-/// Nothing if it is text.
+/// Nothing if it is text. A zip archive is not for this.
 std::optional<TensorArchive> decode_binary(const SharedBytes& file) {
   const std::string_view text = file.text();
   if (looks_like_npy(text)) {
     return unnamed(decode_npy(file));
-  }
-  if (looks_like_zip(text)) {
-    return TensorArchive{decode_npz(file)};
   }
   if (const std::optional<DType> type = idx_type(text); type && text[3] != 0) {
     return unnamed(decode_idx(*type, file));
@@ -101,32 +99,64 @@ std::optional<TensorArchive> decode_binary(const SharedBytes& file) {
 
 }  // namespace
 
-TensorArchive decode_tensors(const SharedBytes& stored) {
-  const SharedBytes file = unzipped(stored);
-  std::optional<TensorArchive> archive = decode_binary(file);
-  return archive ? std::move(*archive)
-                 : TensorArchive{.tensors = {{"", CsvTable(file.text()).numbers()}}, .is_table = true};
+TensorFile::TensorFile(const std::string& path, const CsvOptions& options) {
+  std::error_code error;
+  if (std::filesystem::is_directory(path, error) || path.ends_with(".index.json")) {
+    *this = TensorFile(path, read_safetensors(path));
+  } else {
+    *this = TensorFile(path, read_file(path), options);
+  }
 }
 
-std::optional<CsvTable> read_table(const std::string& path) {
-  std::error_code error;
-  if (std::filesystem::is_directory(path, error)) {
-    return std::nullopt;
-  }
-  const SharedBytes stored = read_file(path);
-  return with_context(path, [&] {
+TensorFile::TensorFile(std::string path, TensorArchive archive)
+    : path_(std::move(path)), archive_(std::move(archive)), names_(names_of(archive_.tensors)) {}
+
+TensorFile::TensorFile(std::string path, const SharedBytes& stored, const CsvOptions& options)
+    : path_(std::move(path)) {
+  with_context(path_, [&] {
     const SharedBytes file = unzipped(stored);
-    return decode_binary(file) ? std::nullopt : std::optional(CsvTable(file.text()));
+    if (looks_like_zip(file.text())) {
+      npz_ = file;
+      decode_npz(file, [&](const std::string& name) {
+        names_.push_back(name);
+        return false;
+      });
+    } else if (std::optional<TensorArchive> archive = decode_binary(file)) {
+      archive_ = std::move(*archive);
+      names_ = names_of(archive_.tensors);
+    } else {
+      table_.emplace(file, options);
+      names_ = {""};
+    }
   });
 }
 
-TensorArchive read_tensors(const std::string& path) {
-  std::error_code error;
-  if (std::filesystem::is_directory(path, error) || path.ends_with(".index.json")) {
-    return read_safetensors(path);
+bool TensorFile::contains(const std::string& name) const { return std::ranges::count(names_, name) > 0; }
+
+HostTensor TensorFile::read(const std::string& name) const {
+  if (names_.size() != 1 && !contains(name)) {
+    fail(ErrorCode::BadInput, "{} has no tensor '{}'; it has [{}]", path_, name, join(names_));
   }
-  const SharedBytes file = read_file(path);
-  return with_context(path, [&] { return decode_tensors(file); });
+  const std::string& stored = names_.size() == 1 ? names_[0] : name;
+  return read_if([&](const std::string& each) { return each == stored; }).at(stored);
+}
+
+TensorArchive TensorFile::read_all() const {
+  return {read_if([](const std::string& /*name*/) { return true; }), archive_.metadata};
+}
+
+NamedTensors TensorFile::read_if(const std::function<bool(const std::string&)>& wanted) const {
+  return with_context(path_, [&] {
+    return table_ ? NamedTensors{{"", table_->numbers(table_->all_columns())}}
+           : npz_ ? decode_npz(*npz_, wanted)
+                  : archive_.tensors;
+  });
+}
+
+TensorArchive read_tensors(const std::string& path) { return TensorFile(path).read_all(); }
+
+TensorArchive decode_tensors(const SharedBytes& stored) {
+  return TensorFile("<bytes>", stored, {}).read_all();
 }
 
 void check_tensor_output(const std::string& path, std::size_t count) {

@@ -48,6 +48,17 @@ tape_status guarded(Work&& work) noexcept {
   }
 }
 
+/// Whether this thread is in a function of the host's that an engine has called. The engine's turn is then
+/// taken.
+inline thread_local bool is_in_callback = false;
+
+template <typename Function, typename... Arguments>
+void call_back(Function function, Arguments... arguments) {
+  const auto leave = [](bool* flag) { *flag = false; };
+  const std::unique_ptr<bool, decltype(leave)> inside(&(is_in_callback = true), leave);
+  function(arguments...);
+}
+
 template <typename Pointer>
 Pointer required(Pointer pointer, const char* what) {
   if (pointer == nullptr) {

@@ -13,6 +13,7 @@ tape_engine publish(std::unique_ptr<Engine> engine, std::shared_ptr<DeviceMonito
   const auto host = std::make_shared<Host>();
   const std::lock_guard lock(*host->turn);
   host->cancelled = engine->cancel_flag();
+  host->is_cpu = engine->device().info().id == "cpu";
   host->engine = std::move(engine);
   host->monitor = std::move(monitor);
   host->time_limit_seconds = time_limit_seconds;
@@ -20,14 +21,13 @@ tape_engine publish(std::unique_ptr<Engine> engine, std::shared_ptr<DeviceMonito
 }
 
 /// Weights are shared, and the state that runs change is copied.
-void inherit(Engine& child, Engine& parent, const Buffer& buffer) {
-  const DeviceTensor* tensor = buffer.persists() ? parent.store().find(buffer.name) : nullptr;
+void inherit(Engine& child, Engine& parent, const Buffer& buffer, const std::string& name) {
+  const DeviceTensor* tensor = parent.store().find(name);
   if (tensor != nullptr && buffer.storage == BufferClass::State && !buffer.parameter) {
-    child.store().insert(buffer.name,
-                         {tensor->type, tensor->shape, child.device().allocate(tensor->bytes())});
-    child.device().copy(child.store().get(buffer.name).at(), tensor->at(), tensor->bytes());
-  } else if (tensor != nullptr && child.store().find(buffer.name) == nullptr) {
-    child.store().insert(buffer.name, *tensor);
+    child.store().insert(name, {tensor->type, tensor->shape, child.device().allocate(tensor->bytes())});
+    child.device().copy(child.store().get(name).at(), tensor->at(), tensor->bytes());
+  } else if (tensor != nullptr && child.store().find(name) == nullptr) {
+    child.store().insert(name, *tensor);
   }
 }
 
@@ -65,7 +65,7 @@ tape_status tape_engine_create(const char* device, const tape_engine_options* op
     monitor->memory_limit = chosen.memory_limit;
     if (chosen.trace != nullptr) {
       monitor->trace = [chosen](const std::string& line) {
-        chosen.trace(chosen.trace_context, line.c_str());
+        call_back(chosen.trace, chosen.trace_context, line.c_str());
       };
     }
     std::unique_ptr<Device> opened = open_device(
@@ -82,10 +82,14 @@ tape_status tape_engine_fork(tape_engine engine, tape_engine* fork) {
     host.engine->synchronize();
     auto child = std::make_unique<Engine>(host.engine->device().sibling(), host.engine->seed());
     for (const auto& entry : host.programs) {
-      for (const Buffer& buffer : entry.second->tape().buffers) {
-        inherit(*child, *host.engine, buffer);
+      const LoadedTape& loaded = *entry.second->loaded();
+      for (BufferId id = 0; id < loaded.tape.buffers.size(); ++id) {
+        if (const Buffer& buffer = loaded.tape.buffers[id]; buffer.persists() && !buffer.name.empty()) {
+          inherit(*child, *host.engine, buffer, loaded.claims.name_of(id));
+        }
       }
     }
+    child->names().inherit(host.engine->names());
     child->synchronize();
     *fork = publish(std::move(child), host.monitor, host.time_limit_seconds);
   });
@@ -119,7 +123,8 @@ tape_status tape_engine_describe(tape_engine engine, const tape_engine_info** in
     Descriptions& descriptions = Descriptions::fresh();
     const Device& device = host.engine->device();
     *required(info, "info") = descriptions.keep(
-        tape_engine_info{descriptions.device(device.info()), host.monitor->memory_in_use, device.stream()});
+        tape_engine_info{descriptions.device(device.info()), host.monitor->memory_in_use, device.stream(),
+                         reinterpret_cast<volatile std::uint8_t*>(host.cancelled.get())});
   });
 }
 

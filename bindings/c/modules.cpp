@@ -99,7 +99,7 @@ tape_status tape_kernel_register(tape_module module, const char* entry, const ch
       const LaunchShape usual = one_thread_each(result);
       tape_launch launch{{usual.groups[0], 1, 1}, {usual.threads[0], 1, 1}, 0, 0};
       if (planner != nullptr) {
-        planner(context, result.size(), result.data(), &launch);
+        call_back(planner, context, result.size(), result.data(), &launch);
       }
       return shape_of(launch);
     };

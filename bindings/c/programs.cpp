@@ -1,6 +1,6 @@
-#include "base/tensor_files/safetensors.h"
 #include "bindings/c/descriptions.h"
 #include "bindings/c/host.h"
+#include "bindings/c/weights.h"
 #include "schema/tape_file.h"
 #include "vm/planning/symbols.h"
 #include "vm/running/recording.h"
@@ -13,15 +13,26 @@ namespace {
 static_assert(TAPE_REBUILT == static_cast<int>(Rebinding::Rebuilt));
 
 template <typename Read>
-tape_status load_program(const char* call, tape_engine engine, const char* weights, tape_program* program,
-                         Read read) {
+tape_status load_program(const char* call, tape_engine engine, const tape_load_options* options,
+                         tape_program* program, Read read) {
   clear(program);
   return on_engine(call, engine, [&](Host& host) {
     required(program, "program");
-    const NamedTensors supplied = weights == nullptr ? NamedTensors() : read_safetensors(weights).tensors;
-    *program =
-        host.adopt<tape_program>(host.programs, std::make_shared<Program>(*host.engine, read(), supplied));
+    const tape_load_options chosen = options_from(options);
+    const NamedTensors supplied = archive_from(chosen.weights).tensors;
+    const LoadOptions loading{
+        matching_from(chosen, supplied),
+        chosen.scope == nullptr ? std::nullopt : std::optional<std::string>(chosen.scope)};
+    *program = host.adopt<tape_program>(
+        host.programs, std::make_shared<Program>(*host.engine, read(chosen), supplied, loading));
   });
+}
+
+tape_load_options with_weights(const char* weights) {
+  tape_load_options options{};
+  options.struct_size = sizeof options;
+  options.weights = weights;
+  return options;
 }
 
 template <typename Work>
@@ -42,13 +53,39 @@ FunctionId function_of(const Program& program, const char* name) {
 
 tape_status tape_program_load(tape_engine engine, const char* path, const char* weights,
                               tape_program* program) {
-  return load_program(__func__, engine, weights, program, [&] { return read_tape(required(path, "path")); });
+  const tape_load_options options = with_weights(weights);
+  return load_program(__func__, engine, &options, program,
+                      [&](const auto& /*chosen*/) { return read_tape(required(path, "path")); });
 }
 
 tape_status tape_program_load_bytes(tape_engine engine, const void* data, size_t bytes, const char* weights,
                                     tape_program* program) {
-  return load_program(__func__, engine, weights, program, [&] {
+  const tape_load_options options = with_weights(weights);
+  return load_program(__func__, engine, &options, program, [&](const auto& /*chosen*/) {
     return decode_tape({nullptr, bytes_at(data, bytes)});
+  });
+}
+
+tape_status tape_program_load_with(tape_engine engine, const char* path, const tape_load_options* options,
+                                   tape_program* program) {
+  return load_program(__func__, engine, options, program, [&](const tape_load_options& chosen) {
+    return chosen.data == nullptr ? read_tape(required(path, "path"))
+                                  : decode_tape({nullptr, bytes_at(chosen.data, chosen.bytes)});
+  });
+}
+
+tape_status tape_program_tensor_name(tape_program program, const char* name, const char** engine_name) {
+  clear(engine_name);
+  return on_program(__func__, program, [&](Host& /*host*/, const auto& loaded) {
+    const std::string& found = loaded->tensor_name(required(name, "name"));
+    *required(engine_name, "engine_name") = Descriptions::fresh().text(found);
+  });
+}
+
+tape_status tape_program_scope(tape_program program, const char** scope) {
+  clear(scope);
+  return on_program(__func__, program, [&](Host& /*host*/, const auto& loaded) {
+    *required(scope, "scope") = Descriptions::fresh().text(loaded->loaded()->claims.scope());
   });
 }
 

@@ -11,9 +11,16 @@ struct RingHandle {
   std::shared_ptr<Ring> ring;
   std::shared_ptr<Host> host;
   std::string function;
+  ProcessMark process = {};
 };
 
-std::shared_ptr<RingHandle> ring_of(tape_ring ring) { return Handles<RingHandle>::all().find(ring, "ring"); }
+std::shared_ptr<RingHandle> ring_of(tape_ring ring) {
+  std::shared_ptr<RingHandle> held = Handles<RingHandle>::all().find(ring, "ring");
+  if (held->process.was_forked()) {
+    fail(ErrorCode::Device, "this ring was started before fork(), and runs only in the parent");
+  }
+  return held;
+}
 
 Patience patience_of(std::int64_t timeout_us) {
   return timeout_us < 0 ? std::nullopt : Patience(std::chrono::microseconds(timeout_us));
@@ -23,7 +30,7 @@ template <typename Work>
 tape_status in_rings_turn(const char* call, tape_ring ring, const Work& work) {
   return guarded([&] {
     const std::shared_ptr<RingHandle> held = ring_of(ring);
-    const std::lock_guard lock(*held->host->turn);
+    const std::unique_lock lock = held->host->take_turn();
     if (!held->host->rings.contains(ring)) {
       throw BadHandle("ring");
     }
@@ -46,6 +53,18 @@ SymbolValues ring_symbols(Engine& engine, const Program& program, FunctionId fun
     shapes.push_back(is_static(input.shape) ? evaluate(input.shape) : given->shape);
   }
   return bind_symbols(tape, tape.functions[function], shapes, engine.rank_place());
+}
+
+/// Rings run side by side, so two that wrote one tensor would race.
+void check_writes_alone(const Ring& ring, const Host& host) {
+  const std::vector<std::string> own = ring.written_state();
+  for (const auto& entry : host.rings) {
+    if (const auto shared = std::ranges::find_first_of(own, entry.second->written_state());
+        shared != own.end()) {
+      fail(ErrorCode::BadInput,
+           "another ring of this engine writes '{}'; stop it, or start this one on a fork", *shared);
+    }
+  }
 }
 
 }  // namespace
@@ -72,6 +91,7 @@ tape_status tape_ring_start(tape_program program, const char* function, const ta
         const FunctionId id = loaded->tape().function_named(function == nullptr ? "" : function);
         const auto started = std::make_shared<Ring>(*host.engine, host.turn, *loaded, id,
                                                     ring_symbols(*host.engine, *loaded, id), chosen);
+        check_writes_alone(*started, host);
         *ring = Handles<RingHandle>::all().add<tape_ring>(std::make_shared<RingHandle>(
             RingHandle{started, host.shared_from_this(), loaded->tape().functions[id].name}));
         host.rings.emplace(*ring, started);

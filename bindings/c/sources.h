@@ -1,9 +1,11 @@
 // The compiler library's options, as the compiler takes them.
 #pragma once
 
+#include <utility>
+
 #include "base/assignments.h"
-#include "base/tensor_files/safetensors.h"
 #include "bindings/c/boundary.h"
+#include "bindings/c/weights.h"
 #include "compiler/frontends/front_end.h"
 #include "tape/compiler.h"
 #include "verify/source_check.h"
@@ -18,20 +20,22 @@ inline std::vector<std::string> strings_from(const char* const* items) {
   return strings;
 }
 
-inline NamedTensors tensors_from(const char* path) {
-  return path == nullptr ? NamedTensors() : read_safetensors(path).tensors;
-}
-
 inline Source source_from(const char* path, const tape_compile_options* options) {
   const tape_compile_options chosen = options_from(options);
-  const compiler::SourceOptions source{parse_assignments(strings_from(chosen.settings), "a setting"),
-                                       chosen.config != nullptr
-                                           ? chosen.config
-                                           : model_config(chosen.weights == nullptr ? "" : chosen.weights),
-                                       parse_dimensions(strings_from(chosen.bounds), "a bound")};
+  const TensorArchive weights = archive_from(chosen.weights);
+  compiler::CompileOptions compiling{chosen.disable_fusion == 0, weights.tensors,
+                                     chosen.leave_out_weights == 0};
+  compiling.weights_metadata = weights.metadata;
+  compiling.matching = matching_from(chosen, compiling.weights);
+  // The folder's config goes into the source, where the caller's may override it.
+  const compiler::SourceOptions source{
+      .settings = parse_assignments(strings_from(chosen.settings), "a setting"),
+      .config = chosen.config == nullptr ? "" : chosen.config,
+      .bounds = parse_dimensions(strings_from(chosen.bounds), "a bound"),
+      .model_config = std::exchange(compiling.matching.config, {})};
   return {chosen.text == nullptr ? compiler::trace_file(path, source)
                                  : compiler::trace_source(path, chosen.text, source),
-          {chosen.disable_fusion == 0, tensors_from(chosen.weights), chosen.leave_out_weights == 0}};
+          std::move(compiling)};
 }
 
 }  // namespace tape::api

@@ -85,7 +85,7 @@ tape_status tape_tensor_create(tape_engine engine, const char* name, tape_dtype 
 }
 
 tape_status tape_tensor_free(tape_engine engine, const char* name) {
-  return on_engine(__func__, engine, [&](Host& host) { host.engine->store().erase(required(name, "name")); });
+  return on_engine(__func__, engine, [&](Host& host) { host.engine->names().free(required(name, "name")); });
 }
 
 tape_status tape_tensor_describe(tape_engine engine, const char* name, const tape_tensor_info** info) {
@@ -170,6 +170,12 @@ tape_status tape_tensor_copy(tape_engine engine, const char* to, const char* fro
            to_string(source.type, source.shape), to, to_string(target.type, target.shape));
     }
     accumulate(host.engine->device(), target, 0, source);
+  });
+}
+
+tape_status tape_tensor_swap(tape_engine engine, const char* left, const char* right) {
+  return on_engine(__func__, engine, [&](Host& host) {
+    host.engine->store().swap(required(left, "left"), required(right, "right"));
   });
 }
 

@@ -18,19 +18,23 @@ std::vector<Verification> verify_all(const char* path, const tape_verify_options
   const auto if_set = [](double tolerance) {
     return tolerance > 0 ? std::optional(tolerance) : std::nullopt;
   };
-  const VerifyRequest request{.inputs = tensors_from(options.inputs),
-                              .dimensions = parse_dimensions(strings_from(options.dimensions), "a dimension"),
-                              .weights = tensors_from(options.weights),
-                              .expected = tensors_from(options.expected),
-                              .rtol = if_set(options.rtol),
-                              .atol = if_set(options.atol),
-                              .steps = options.steps,
-                              .stepper = {options.tf32 != 0 && device.device().info().id != "cpu"}};
+  VerifyRequest request{.inputs = archive_from(options.inputs).tensors,
+                        .dimensions = parse_dimensions(strings_from(options.dimensions), "a dimension"),
+                        .weights = archive_from(options.weights).tensors,
+                        .expected = archive_from(options.expected).tensors,
+                        .rtol = if_set(options.rtol),
+                        .atol = if_set(options.atol),
+                        .steps = options.steps,
+                        .stepper = {options.tf32 != 0 && device.device().info().id != "cpu"}};
+  request.matching = {
+      subject.source || options.weights == nullptr ? "" : model_config(options.weights, request.weights),
+      options.partial != 0};
   std::vector<Verification> all;
   for (const FunctionId id : subject.functions(options.function == nullptr ? "" : options.function,
                                                request.inputs.empty() && request.expected.empty())) {
     all.push_back(verify(subject.tape, subject.completed(request, id), device, cpu));
   }
+  require_findings(all);
   return all;
 }
 

@@ -21,7 +21,7 @@ def folder_of(model: str) -> Path:
     from huggingface_hub import snapshot_download
 
     return Path(
-        snapshot_download(model, allow_patterns=["config.json", "tokenizer.json", "model*.safetensors*"])
+        snapshot_download(model, allow_patterns=["*config.json", "tokenizer.json", "model*.safetensors*"])
     )
 
 
@@ -40,10 +40,9 @@ def continuation(args: argparse.Namespace) -> str:
         )
     tokenizer = tokenizer_in(folder)
     tape = tapevm.compile(
-        args.sources / SOURCES[config["model_type"]], config=config, settings={"precision": args.precision}
+        args.sources / SOURCES[config["model_type"]], weights=folder, settings={"precision": args.precision}
     )
     engine = tapevm.Engine(args.device, seed=args.seed)
-    engine.load(tape, weights=folder)
     prompt = tokenizer.encode(args.prompt).ids
     result = engine.run(
         tape, "generate", prompt=prompt, count=args.tokens, temperature=args.temperature, top_k=args.top_k

@@ -3,16 +3,19 @@
 #include <dlpack/dlpack.h>
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "calls.h"
 #include "tape/builder.hpp"
 
 namespace nb = nanobind;
 
 namespace {
 
+using tapevm::Released;
 using Strings = std::vector<std::string>;
 using Description = std::tuple<std::string, int, tape::Shape>;
 constexpr const char* kCapsuleName = "dltensor";
@@ -44,7 +47,7 @@ bool bind(tape::Engine& engine, const std::string& name, nb::handle capsule) {
   if (tensor == nullptr || PyCapsule_SetName(capsule.ptr(), "used_dltensor") != 0) {
     throw nb::python_error();
   }
-  const nb::gil_scoped_release released;
+  const Released released;
   return engine.bind(name, tensor);
 }
 
@@ -57,29 +60,70 @@ std::vector<const char*> null_terminated(const Strings& strings) {
   return pointers;
 }
 
-nb::bytes compile(const std::string& path, const std::optional<std::string>& text, const std::string& weights,
-                  const std::string& config, const Strings& settings, const Strings& bounds) {
+void append_line(void* lines, const char* line) { static_cast<Strings*>(lines)->emplace_back(line); }
+
+/// Each of these two also gives what `partial` left out.
+std::pair<nb::bytes, Strings> compile(const std::string& path, const std::optional<std::string>& text,
+                                      const std::string& weights, const std::string& config,
+                                      const Strings& settings, const Strings& bounds, bool partial) {
   std::vector<std::byte> bytes;
+  Strings lines;
   {
-    const nb::gil_scoped_release released;
+    const Released released;
     bytes = tape::compile(path, {0, text ? text->c_str() : nullptr, tape::detail::or_null(weights),
                                  tape::detail::or_null(config), null_terminated(settings).data(),
-                                 null_terminated(bounds).data(), 0, 0});
+                                 null_terminated(bounds).data(), 0, 0, partial ? 1 : 0, append_line, &lines});
   }
-  return nb::bytes(bytes.data(), bytes.size());
+  return {nb::bytes(bytes.data(), bytes.size()), lines};
+}
+
+std::pair<tape::Program, Strings> load(tape::Engine& engine, const std::string& path, const nb::bytes& tape,
+                                       const std::string& weights, const std::optional<std::string>& scope,
+                                       bool partial) {
+  Strings lines;
+  const tape_load_options options{0,
+                                  path.empty() ? tape.data() : nullptr,
+                                  tape.size(),
+                                  tape::detail::or_null(weights),
+                                  scope ? scope->c_str() : nullptr,
+                                  partial ? 1 : 0,
+                                  append_line,
+                                  &lines};
+  const Released released;
+  tape::Program program = engine.load_with(path, options);
+  return {std::move(program), lines};
+}
+
+void run(tape::Program& program, const std::string& function, std::uintptr_t cancel_flag,
+         bool is_interruptible) {
+  auto* flag = std::bit_cast<volatile std::uint8_t*>(cancel_flag);
+  tape_status status = TAPE_OK;
+  {
+    const Released released(flag);
+    std::optional<tapevm::CancelOnInterrupt> interrupt;
+    if (is_interruptible) {
+      interrupt.emplace(flag);
+    }
+    status = tape_program_run(program.handle(), function.c_str());
+  }
+  if (PyErr_CheckSignals() != 0) {
+    throw nb::python_error();
+  }
+  tape::check(status);
 }
 
 /// `texts` are the device, function, inputs, expected, weights, HTML report and reproducer.
 std::string verify(const std::string& path, const Strings& texts, const Strings& dimensions,
                    const Strings& settings, std::uint64_t seed, double rtol, double atol, int steps,
-                   bool tf32) {
+                   bool tf32, bool partial) {
   const auto text = [&](std::size_t index) { return tape::detail::or_null(texts.at(index)); };
   const std::vector<const char*> constants = null_terminated(settings);
   const tape_compile_options source{sizeof source,    nullptr, text(4), nullptr,
-                                    constants.data(), nullptr, 0,       0};
+                                    constants.data(), nullptr, 0,       0,
+                                    partial ? 1 : 0,  nullptr, nullptr};
   return tape::verify_file(
              path, {0, text(0), text(1), text(2), text(3), text(4), null_terminated(dimensions).data(),
-                    &source, text(5), text(6), seed, rtol, atol, steps, tf32 ? 1 : 0})
+                    &source, text(5), text(6), seed, rtol, atol, steps, tf32 ? 1 : 0, partial ? 1 : 0})
       .json;
 }
 
@@ -139,12 +183,12 @@ nb::dict ring_info(const tape::Ring& ring) {
 
 void add_rings(nb::module_& module) {
   using std::chrono::microseconds;
-  const nb::call_guard<nb::gil_scoped_release> released;
+  const nb::call_guard<Released> released;
   nb::class_<tape::Ring>(module, "Ring")
       .def("send",
            [](tape::Ring& self, const nb::bytes& request, std::int64_t timeout) {
              const std::span bytes(request.c_str(), request.size());
-             const nb::gil_scoped_release sending;
+             const Released sending;
              return self.send(bytes, microseconds(timeout));
            })
       .def(
@@ -169,10 +213,12 @@ void add_rings(nb::module_& module) {
 
 NB_MODULE(_native, module) {
   using tape::Engine;
-  const nb::call_guard<nb::gil_scoped_release> released;
+  const nb::call_guard<Released> released;
   const nb::exception<tape::Error> error(module, "Error", PyExc_RuntimeError);
   module.def("version", tape_version)
-      .def("compile", compile, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg())
+      .def("compile", compile, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg())
+      .def("end_calls", tapevm::end_calls)
       .def("verify", verify, released)
       .def("devices", devices, released);
 
@@ -191,7 +237,9 @@ NB_MODULE(_native, module) {
             return self.start_ring(function, {0, capacity, idle_ms});
           },
           released)
-      .def("run", &tape::Program::run, released)
+      .def("run", run)
+      .def("tensor_name", &tape::Program::tensor_name, released)
+      .def("scope", &tape::Program::scope, released)
       .def("record", &tape::Program::record, released)
       .def("functions", functions_of, released)
       .def(
@@ -201,7 +249,7 @@ NB_MODULE(_native, module) {
       .def("__init__",
            [](Engine* self, const std::string& device, std::uint64_t seed, std::int64_t memory_limit,
               int threads, bool tf32, std::int64_t time_limit_ms) {
-             const nb::gil_scoped_release starting;
+             const Released starting;
              new (self) Engine(
                  device, {0, seed, memory_limit, threads, tf32 ? 1 : 0, 0, nullptr, nullptr, time_limit_ms});
            })
@@ -213,6 +261,10 @@ NB_MODULE(_native, module) {
       .def(
           "stream", [](const Engine& self) { return reinterpret_cast<std::uintptr_t>(self.info().stream); },
           released)
+      .def(
+          "cancel_flag",
+          [](const Engine& self) { return reinterpret_cast<std::uintptr_t>(self.info().cancel_flag); },
+          released)
       .def("cancel", &Engine::cancel)
       .def(
           "set_ranks",
@@ -223,18 +275,7 @@ NB_MODULE(_native, module) {
           released)
       .def("set_share", &Engine::set_share, released)
       .def("synchronize", &Engine::synchronize, released)
-      .def(
-          "load_file",
-          [](Engine& self, const std::string& path, const std::string& weights) {
-            return self.load(path, weights);
-          },
-          released)
-      .def("load_bytes",
-           [](Engine& self, const nb::bytes& tape, const std::string& weights) {
-             const std::span bytes(static_cast<const std::byte*>(tape.data()), tape.size());
-             const nb::gil_scoped_release loading;
-             return self.load(bytes, weights);
-           })
+      .def("load", load, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
       .def("bind", bind)
       .def(
           "export",
@@ -258,6 +299,7 @@ NB_MODULE(_native, module) {
       .def(
           "copy", [](Engine& self, const std::string& to, const std::string& from) { self.copy(to, from); },
           released)
+      .def("swap", &Engine::swap_tensors, released)
       .def("convert", &Engine::convert, released)
       .def("free", &Engine::free, released)
       .def("save_tensors", &Engine::save_tensors, released)

@@ -8,6 +8,7 @@
 #include "compiler/frontends/tl/exports.h"
 #include "compiler/frontends/tl/settings.h"
 #include "compiler/library/library.h"
+#include "ops/weights.h"
 
 namespace tape::compiler {
 namespace {
@@ -39,6 +40,9 @@ class FrontEnd {
       fail(ErrorCode::BadSource, "{} has no `export fn`, so there is nothing to compile", name);
     }
     settings_.check_all_used();
+    for (const auto& [constant, value] : settings_.recorded()) {
+      tracer_.model().metadata[std::string(kConstantKey) + constant] = value;
+    }
     for (const auto& entry : options_.constant_inputs) {
       if (std::ranges::count(input_names_, entry.first) == 0) {
         fail(ErrorCode::BadInput, "no exported function has an input '{}'{}", entry.first,
@@ -169,6 +173,11 @@ Model trace_file(const std::string& path, const SourceOptions& options) {
 }
 
 Model trace_file(const std::string& path, const SharedBytes& file, const SourceOptions& options) {
+  if (looks_like_onnx(path, file) && !options.config.empty()) {
+    fail(ErrorCode::BadInput,
+         "a config sets the constants of a source, and {} is an ONNX model; --set fixes its dimensions",
+         path);
+  }
   return looks_like_onnx(path, file) ? trace_onnx(path, file, options)
                                      : trace_source(path, std::string(file.text()), options);
 }

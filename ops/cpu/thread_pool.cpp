@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <memory>
 #include <system_error>
 
 namespace tape::cpu {
@@ -34,6 +35,11 @@ ThreadPool::ThreadPool(int threads) {
 }
 
 ThreadPool::~ThreadPool() {
+  if (process_.was_forked()) {
+    // The workers stayed in the parent, and the caller has run every task since. There is nothing to join.
+    std::ranges::for_each(workers_, [](std::thread& worker) { std::construct_at(&worker); });
+    return;
+  }
   stopping_ = true;
   ++round_;
   round_.notify_all();

@@ -6,6 +6,8 @@
 #include <thread>
 #include <vector>
 
+#include "base/process.h"
+
 namespace tape::cpu {
 
 /// The cores that this process may use.
@@ -46,6 +48,7 @@ class ThreadPool {
   std::atomic<std::uint32_t> round_ = 0;
   std::atomic<bool> stopping_ = false;
   std::vector<std::thread> workers_;
+  ProcessMark process_;
 };
 
 }  // namespace tape::cpu

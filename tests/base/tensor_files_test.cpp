@@ -136,6 +136,17 @@ TEST(TensorFiles, WhatIsWrittenReadsBack) {
   }
 }
 
+TEST(TensorFiles, AnArrayThatIsNotAskedForIsNotRead) {
+  const TemporaryFolder folder;
+  write_tensors(folder / "t.npz", {{{"names", HostTensor(DType::I16, {1})}, {"x", floats({1}, {7})}}});
+  // This makes it an array of text, and breaks its checksum too, which inflating it would find.
+  std::string bytes(read_file(folder / "t.npz").text());
+  bytes.replace(bytes.find("<i2"), 3, "|S2");
+  const TensorFile file(folder.write("t.npz", bytes));
+  EXPECT_EQ(text_of(file.read("x")), "[7]");
+  EXPECT_TRUE(fails_with(ErrorCode::BadInput, {"names.npy"}, [&] { file.read("names"); }));
+}
+
 TEST(TensorFiles, ACsvHeaderKeepsNamesAsText) {
   const TemporaryFolder folder;
   write_tensors(folder / "t.csv", {{{"=a,\"b", floats({1}, {1})}, {"c", floats({1, 2}, {2, 0.5})}}});

@@ -1,4 +1,5 @@
 #include <malloc.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <thread>
@@ -31,6 +32,39 @@ TEST_P(Running, TapesShareWeightsByName) {
   engine().set("x", {1, 2}, Floats{5, 7});
   first.run();
   EXPECT_EQ(get("y"), Floats({7, 5}));
+}
+
+TEST_P(Running, AnotherModelKeepsItsOwnWeightsOnAForkToo) {
+  const std::vector<std::byte> other =
+      compiled("w = param([100.0, 1.0])\nexport fn f() -> (total) { total = sum(w) }");
+  const Program first = engine().load(counting_tape());
+  const Program second = engine().load(other);
+  EXPECT_EQ(std::tuple(second.scope(), second.tensor_name("w")), std::tuple("2", "2/w"));
+  engine().write(second.tensor_name("w"), Floats{200});
+  Engine fork = engine().fork();
+  fork.load(other).run();
+  EXPECT_EQ(fork.get<float>("total"), Floats{201});
+  fork.load_with("", {.data = other.data(), .bytes = other.size(), .scope = "fresh"}).run();
+  EXPECT_EQ(fork.get<float>("total"), Floats{101});
+  EXPECT_EQ(fork.get<float>("w"), Floats({1, 2, 3, 4}));
+}
+
+TEST_P(Running, PartialWeightsAreReported) {
+  const std::string path = testing::TempDir() + "partial" + std::to_string(getpid());
+  Engine saved("cpu");
+  saved.set("count", {}, Floats{5});
+  saved.save_tensors(path);
+  EXPECT_TRUE(throws(TAPE_BAD_INPUT, "missing: w", [&] { engine().load(counting_tape(), path); }));
+  std::string report;
+  engine().load_with(
+      "", {.data = counting_tape().data(),
+           .bytes = counting_tape().size(),
+           .weights = path.c_str(),
+           .partial = 1,
+           .report = [](void* text, const char* line) { *static_cast<std::string*>(text) += line; },
+           .report_context = &report});
+  unlink(path.c_str());
+  EXPECT_EQ(std::tuple(report, get("count")), std::tuple("missing: w", Floats{5}));
 }
 
 TEST_P(Running, AnExecutableFollowsItsTensors) {
@@ -139,6 +173,29 @@ TEST_P(Running, TheTraceHasEachCall) {
   EXPECT_EQ(std::ranges::count(lines, "tape_engine_dispose"), 1);
   EXPECT_TRUE(
       std::ranges::any_of(lines, [](const std::string& line) { return line.starts_with("allocate"); }));
+}
+
+TEST(Callbacks, CannotUseTheEngineThatCallsThem) {
+  struct Context {
+    tape_engine engine = nullptr;
+    tape_status status = TAPE_OK;
+  } context;
+  const auto reenter = [](void* given, const char* /*line*/) {
+    auto& own = *static_cast<Context*>(given);
+    own.status = tape_engine_synchronize(own.engine);
+  };
+  Engine engine("cpu", {.trace = reenter, .trace_context = &context});
+  context.engine = engine.handle();
+  engine.allocate("a", TAPE_F32, {2});
+  EXPECT_TRUE(refused(context.status, TAPE_BAD_INPUT, "a callback cannot"));
+}
+
+TEST(TwoRings, CannotWriteOneState) {
+  Engine engine("cpu");
+  engine.set("x", {1, 2}, Floats{1, 1});
+  Program program = engine.load(counting_tape());
+  const Ring first = program.start_ring();
+  EXPECT_TRUE(throws(TAPE_BAD_INPUT, "writes 'count'", [&] { program.start_ring(); }));
 }
 
 TEST_P(Running, AThousandEnginesLeakNoHostMemory) {

@@ -1,7 +1,6 @@
 // The sources in models/, at small sizes. tools/check_models.py compares them with PyTorch at full size.
 #include "compiler/frontends/front_end.h"
 #include "ops/monitored_device.h"
-#include "ops/weights.h"
 #include "tests/support/harness.h"
 #include "verify/report.h"
 
@@ -100,8 +99,8 @@ TEST_P(Models, DecodingPreparesOnceAndAgreesWithTheWholeSequence) {
     EXPECT_EQ(blocks, 1);
     const std::vector<double> whole =
         call("logits", {{"tokens", tokens.reshaped({1, 503})}}).at("logits").values();
-    const Comparison result = compare(floats({50}, scores), floats({50}, {whole.end() - 50, whole.end()}),
-                                      {default_l2_tolerance(program.tape(), false)});
+    const Comparison result =
+        compare(floats({50}, scores), floats({50}, {whole.end() - 50, whole.end()}), {1e-4});
     EXPECT_TRUE(result.passed) << file << ": " << result.worst;
   }
 }
@@ -174,29 +173,6 @@ TEST(ModelTapes, ASettingThatCannotBeHonouredIsRefused) {
       compiler::trace_file(model_path(row[0]), {{}, row[1]});
     }));
   }
-}
-
-TEST(ModelWeights, MayLieUnderOneMoreModuleAndAreReportedTogether) {
-  const Tape tape =
-      compile_source("import nn\nnorm = nn.BatchNorm2d(1)\nhead = nn.Linear(1, 1, false)\nexport fn f() {}");
-  const HostTensor one = floats({1}, {5});
-  NamedTensors weights = {{"bert.norm.gamma", one},
-                          {"bert.norm.beta", one},
-                          {"bert.norm.running_mean", one},
-                          {"bert.norm.running_var", one},
-                          {"head.weight", one.reshaped({1, 1})}};
-  EXPECT_EQ(match_weights(tape.buffers, weights).size(), 5U);
-  EXPECT_TRUE(fails_with(
-      ErrorCode::BadInput, {"'a.weight' is missing", "'b.weight' has shape [1], but must be [1, 1]"}, [&] {
-        match_weights(
-            compile_source(
-                "import nn\na, b = nn.Linear(1, 1, false), nn.Linear(1, 1, false)\nexport fn f() {}")
-                .buffers,
-            {{"b.weight", one}, {"x.y.a.weight", one}});
-      }));
-  weights.erase("bert.norm.running_var");
-  EXPECT_TRUE(fails_with(ErrorCode::BadInput, {"'norm.running_var' is missing"},
-                         [&] { match_weights(tape.buffers, weights); }));
 }
 
 }  // namespace

@@ -9,7 +9,7 @@ TEST_P(Cli, RunPrintsOrWritesTheOutputs) {
   EXPECT_EQ(tool.json("run f.tape f -i x=x.csv" + on_device())["outputs"]["y"]["data"].dump(), "[210,480]");
   write_tensors(tool.folder / "w.npz", {{{"w", HostTensor::of(DType::F64, {2}, {1, 0})}}});
   EXPECT_EQ(tool.run("run f.tape -i x.csv --weights w.npz -o y.csv" + on_device()).out, "");
-  EXPECT_EQ(tool.text("y.csv"), "1\n3\n");
+  EXPECT_EQ(tool.text("y.csv"), "y\n1\n3\n");
 }
 
 TEST_P(Cli, TrainsResumesAndPredicts) {
@@ -71,6 +71,27 @@ TEST_P(Cli, BenchReportsAMedian) {
 
 TAPE_ON_EACH_DEVICE(Cli);
 
+TEST(Tool, RunSaysWhenTheModelIsUntrained) {
+  const Tool tool;
+  tool.folder.write("r.tl", "w = param(randn([2]))\nexport fn f(x: f32[2, 2]) -> y { y = x @ w }");
+  write_tensors(tool.folder / "w.npz", {{{"w", floats({2}, {1, 0})}}});
+  EXPECT_NE(tool.shell("tape compile r.tl -o r.tape && tape run r.tape -i x.csv").err.find("random draws"),
+            std::string::npos);
+  EXPECT_EQ(tool.run("run r.tape -i x.csv --weights w.npz --device cpu").err, "");
+}
+
+TEST(Tool, BatchesSliceOnlyTheInputsThatHaveTheirDimension) {
+  const Tool tool;
+  tool.folder.write("near.tl", R"(dim n <= 8
+    dim k <= 8
+    export fn f(keys: f32[k], x: f32[n]) -> y { y = x + sum(keys) })");
+  tool.folder.write("x.csv", "1\n2\n3\n4\n");
+  EXPECT_EQ(
+      tool.shell("tape compile near.tl -o near.tape && tape run near.tape -i keys=x.csv -i x.csv --batch 2")
+          .out,
+      "y: f32[4] = [11, 12, 13, 14]\n");
+}
+
 TEST(Tool, DisassemblyCanBeEditedAndAssembled) {
   const Tool tool;
   EXPECT_EQ(tool.shell("tape dis f.tape > f.txt && tape asm f.txt -o same.tape && cmp f.tape same.tape").code,
@@ -131,7 +152,7 @@ TEST(Tool, EachMistakeGetsItsCauseAndExitCode) {
       {"run cut.tape -i x.csv", 2, "cut.tape: the tape is cut off"},
       {"run f.tl", 2, "not a tape"},
       {"run bare.tape -i x.csv", 2, "not supplied: w"},
-      {"run bare.tape -i x.csv --weights other.npz", 2, "'w' is missing"},
+      {"run bare.tape -i x.csv --weights other.npz", 2, "missing: w"},
       {"run f.tape -i x.csv --device gpu", 2, "'gpu' is not a device"},
       {"run f.tape -i x.csv --device cuda:99", 3, "cannot open cuda:99"},
       {"run f.tape -i x.csv >/dev/full", 2, "stdout"},

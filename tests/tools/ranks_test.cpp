@@ -190,7 +190,7 @@ constexpr std::string_view kEveryCollective = R"(
 std::string collective_results(const RankedTool& tool, int ranks, const std::string& flags) {
   tool.folder.write("all.tl", fmt::format("ROOT = {}\n{}", std::max(ranks - 1, 0), kEveryCollective));
   EXPECT_EQ(tool.run("compile all.tl -o all.tape").err.find("error"), std::string::npos);
-  tool.train(ranks, "--epochs 1 --checkpoint all.safetensors " + flags, "all.tape");
+  tool.train(ranks, "--epochs 1 --checkpoint all.safetensors --overwrite " + flags, "all.tape");
   return join(read_tensors(tool.folder / "all.safetensors").tensors, " ",
               [](const auto& entry) { return text_of(entry.second); });
 }

@@ -45,9 +45,34 @@ TEST(Table, TrainsOnNamedColumnsAndPredictsNamedClasses) {
       tool.run(predict).out.starts_with(R"(label: i64[3] = ["heavy", "light", "mid, \x22so-so\x22"])"))
       << tool.run(predict).out;
   EXPECT_EQ(tool.run(predict + " --batch 2 -o out.csv").code, 0);
-  const CsvTable written(tool.text("out.csv"));
-  ASSERT_EQ(written.rows().size(), 3U);
-  EXPECT_EQ(written.rows()[2].cells[0], "mid, \"so-so\"");
+  EXPECT_NE(tool.text("out.csv").find("\n\"mid, \"\"so-so\"\"\","), std::string::npos)
+      << tool.text("out.csv");
+
+  // A tape that is compiled with the checkpoint knows them too.
+  ASSERT_EQ(tool.run("compile " + model_path("tabular.tl") +
+                     " --set features=2 --weights best.safetensors -o whole.tape")
+                .code,
+            0);
+  EXPECT_EQ(tool.run("run whole.tape predict --device cpu -i new.csv").out, tool.run(predict).out);
+
+  tool.folder.write("gap.csv", "mass,x-1\n9003,1\nNaN,2\n");
+  const Outcome gap = tool.run("run whole.tape predict --device cpu -i gap.csv");
+  EXPECT_TRUE(gap.out.starts_with(R"(label: i64[2] = ["light", none])")) << gap.out;
+  EXPECT_NE(gap.err.find("row 2 of 'x'"), std::string::npos) << gap.err;
+}
+
+TEST(Table, ClassesKeepTheirLettersInAnyEncoding) {
+  const TableTool tool;
+  tool.folder.write("t.csv", "a,b,name\n1,2,M\xfcller\n3,4,M\xf6ller\n");
+  const std::string flags =
+      "-i t.csv --columns x=1-2 --columns label=name --epochs 1 --checkpoint c.safetensors";
+  EXPECT_NE(tool.train(flags).err.find("--encoding"), std::string::npos);
+  ASSERT_EQ(tool.train(flags + " --encoding windows-1252").code, 0);
+  EXPECT_EQ(
+      tool.json(
+          "run t.tape predict --weights c.safetensors -i t.csv --encoding windows-1252")["outputs"]["label"]
+                                                                                        ["classes"],
+      nlohmann::json({"Möller", "Müller"}));
 }
 
 TEST(Table, EachMistakeIsNamed) {

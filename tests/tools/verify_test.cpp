@@ -41,6 +41,47 @@ TEST_P(Examining, ALossTooSmallForItsTypeIsNoFault) {
   EXPECT_EQ(tool.json("verify loss.tl -i x.csv" + on_device())["checks"][1]["verdict"], "drifts");
 }
 
+TEST(Verify, CannotPassOnWhatItDidNotCompare) {
+  const Tool tool;
+  write_tensors(tool.folder / "slip.npz", {{{"y", floats({2}, {210, 480})}, {"yy", floats({1}, {0})}}});
+  write_tensors(tool.folder / "none.npz", {});
+  tool.folder.write("idle.tl", "export fn f() {}");
+  const std::vector<std::pair<std::string, std::string>> rows = {
+      {"f.tape -i x.csv --expect slip.npz", "'yy' is none of the results"},
+      {"f.tape -i x.csv --expect none.npz", "holds no tensors"},
+      {"idle.tl", "nothing to compare"}};
+  for (const auto& [arguments, cause] : rows) {
+    const Outcome outcome = tool.run("verify --device cpu " + arguments);
+    EXPECT_EQ(outcome.code, 2) << arguments;
+    EXPECT_NE(outcome.err.find(cause), std::string::npos) << outcome.err;
+  }
+}
+
+TEST(Verify, EachResultHasTheToleranceOfWhatItIsComputedFrom) {
+  const Tool tool;
+  tool.folder.write("mixed.tl",
+                    "export fn f(x: f32[2, 2]) -> (exact, rough) { exact, rough = x * 2, f32(bf16(x) * 2) }");
+  for (const auto& [name, code] : {std::pair("exact", 1), std::pair("rough", 0)}) {
+    write_tensors(tool.folder / "off.npz", {{{name, floats({2, 2}, {2.096, 4.192, 6.288, 9.432})}}});
+    EXPECT_EQ(tool.run("verify mixed.tl --device cpu -i x.csv --expect off.npz").code, code) << name;
+  }
+}
+
+TEST(Verify, SaysWhereAProgramIsUnstable) {
+  const Tool tool;
+  tool.folder.write("v.tl", R"(export fn f(x: f32[2, 2]) -> y {
+    far = (x + 10000) @ eye(2)
+    spread = mean(far * far) - mean(far) * mean(far)
+    y = (spread * x) @ x })");
+  const std::string out = tool.run("verify v.tl --device cpu -i x.csv").out;
+  const std::string last = out.substr(out.rfind('\n', out.size() - 2));
+  EXPECT_NE(last.find("the program itself is unstable"), std::string::npos) << out;
+  EXPECT_EQ(last.find("verified"), std::string::npos);
+  const nlohmann::json report = tool.json("verify v.tl --device cpu -i x.csv");
+  EXPECT_EQ(report["unstable"], true);
+  EXPECT_TRUE(report["functions"][0]["unstable"]["location"].get<std::string>().starts_with("v.tl:3")) << out;
+}
+
 TEST_P(Examining, AProfileGivesCommandsLinesAndATrace) {
   const Tool tool;
   const nlohmann::json report = tool.json("bench f.tape --profile -o trace.json" + on_device());

@@ -165,11 +165,11 @@ TEST_P(Replay, StateKeepsItsMeaningWhenSwappedOrReadLate) {
 TEST_P(Replay, TapesShareTensorsByName) {
   Program writer(engine(), compile_source("w = param([1.0])\nexport fn f() { w += 1 }"));
   writer.run(0, {});
-  Program reader(engine(), compile_source("w = param([100.0])\nexport fn f() -> y { y = w }"));
+  Program reader(engine(), compile_source("w = param([1.0])\nexport fn f() -> y { y = w }"));
   writer.run(0, {});
   EXPECT_EQ(text_of(reader.run(0, {}).at("y")), "[3]");
   EXPECT_TRUE(fails_with(ErrorCode::BadInput, {"'w' is f32[1], but f32[2]"}, [&] {
-    Program(engine(), compile_source("w = param([1.0, 2.0])\nexport fn f() -> y { y = w }"));
+    Program(engine(), compile_source("w = param(randn([2]))\nexport fn f() -> y { y = w }"));
   }));
 }
 

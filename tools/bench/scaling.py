@@ -40,6 +40,8 @@ export fn train_step(x: f32[n, 4, 16]) -> (loss) {
 """
 TOTAL = "dim n <= 100000000\nexport fn f(x: f32[n, 4]) -> (y) { y = sum(x) }"
 
+WIDE = "const width = 1\ndim n <= 100000\nexport fn f(x: f32[n, width]) -> (y) { y = sum(x) }"
+
 
 def cost_of(*command: str) -> tuple[float, float]:
     """Seconds, and peak memory in MB."""
@@ -61,6 +63,13 @@ def costs_at(tool: str, scale: int) -> dict[str, tuple[float, float]]:
         rows.writelines("1.5,-2,3e2,40\n" * 1000 for _ in range(300 * scale))
     Path("x.csv").write_text(",".join(["1"] * 64))
     cost_of(tool, "compile", "total.tl", "-o", "total.tape")
+    Path("wide.tl").write_text(WIDE)
+    width = 3000 * scale
+    Path("wide.csv").write_text(",".join(f"c{n}" for n in range(width)) + "\n" + ",".join(["1"] * width))
+    cost_of(tool, "compile", "wide.tl", "--set", f"width={width}", "-o", "wide.tape")
+    with open("pixels.csv", "w") as rows:
+        rows.writelines(",".join(["0"] * 784) + "\n" for _ in range(6000 * scale))
+    cost_of(tool, "compile", "wide.tl", "--set", "width=784", "-o", "pixels.tape")
     return {
         "compile": cost_of(tool, "compile", "layers.tl", "--set", f"depth={12 * scale}", "-o", "t.tape"),
         "load and run": cost_of(tool, "run", "t.tape", "-i", "x.csv", "--device", "cpu"),
@@ -72,6 +81,10 @@ def costs_at(tool: str, scale: int) -> dict[str, tuple[float, float]]:
         "dis": cost_of(tool, "dis", "t.tape", "-o", "t.txt"),
         "asm": cost_of(tool, "asm", "t.txt", "-o", "t.tape"),
         "read CSV": cost_of(tool, "run", "total.tape", "-i", "rows.csv", "--device", "cpu"),
+        "read images as CSV": cost_of(tool, "run", "pixels.tape", "-i", "pixels.csv", "--device", "cpu"),
+        "pick columns": cost_of(
+            tool, "run", "wide.tape", "-i", "wide.csv", "--columns", "x=1-", "--device", "cpu"
+        ),
     }
 
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <numeric>
 #include <utility>
 
@@ -10,6 +11,12 @@
 
 namespace tape::cli {
 namespace {
+
+/// A burst is long enough to hide its wait, and short enough for Ctrl-C and the progress line.
+constexpr double kBurstMicroseconds = 20'000;
+constexpr std::int64_t kMostBurstSteps = 256;
+constexpr Bytes kMostBurstBytes = 8 << 20;
+constexpr Bytes kScalarBytes = 8;
 
 /// std::shuffle's order differs between standard libraries, and a resumed run must repeat it.
 std::vector<std::int64_t> shuffled_order(std::int64_t count, std::uint64_t seed, std::int64_t round) {
@@ -24,83 +31,129 @@ std::vector<std::int64_t> shuffled_order(std::int64_t count, std::uint64_t seed,
   return order;
 }
 
-/// A scalar has no rows, and is given as it is.
-HostTensor rows_of(const HostTensor& tensor, std::span<const std::int64_t> rows) {
+Bytes row_bytes(const HostTensor& tensor) { return std::ssize(tensor.bytes()) / tensor.shape()[0]; }
+
+Shape shape_with_rows(const HostTensor& tensor, std::span<const std::int64_t> rows) {
   Shape shape = tensor.shape();
-  if (shape.empty()) {
-    return tensor;
+  shape[0] = std::ssize(rows);
+  return shape;
+}
+
+void copy_rows(const HostTensor& tensor, std::span<const std::int64_t> rows, std::byte* to) {
+  const Bytes width = row_bytes(tensor);
+  for (const std::int64_t row : rows) {
+    to = std::ranges::copy(tensor.bytes().subspan(row * width, width), to).out;
   }
-  const std::size_t row_bytes = tensor.bytes().size() / std::exchange(shape[0], std::ssize(rows));
-  HostTensor picked(tensor.type(), shape);
-  for (std::byte* next = picked.mutable_bytes().data(); const std::int64_t row : rows) {
-    next = std::ranges::copy(tensor.bytes().subspan(row * row_bytes, row_bytes), next).out;
-  }
+}
+
+HostTensor rows_of(const HostTensor& tensor, std::span<const std::int64_t> rows) {
+  HostTensor picked(tensor.type(), shape_with_rows(tensor, rows));
+  copy_rows(tensor, rows, picked.mutable_bytes().data());
   return picked;
 }
 
 }  // namespace
 
-NamedTensors hold_out(NamedTensors& data, double share, std::uint64_t seed) {
-  NamedTensors held;
-  for (auto& [name, tensor] : data) {
-    const std::int64_t rows = tensor.shape().empty() ? 0 : tensor.shape()[0];
+Strings sampled_inputs(const Tape& tape, const Function& function, const NamedTensors& data) {
+  std::vector<const Buffer*> inputs;
+  for (const BufferId id : function.inputs) {
+    const Buffer& input = tape.buffers[id];
+    if (!data.contains(input.name)) {
+      fail(ErrorCode::BadInput, "the input '{}' is missing; the function is {}", input.name,
+           signature_of(tape, function));
+    }
+    if (!input.shape.empty() && !data.at(input.name).shape().empty()) {
+      inputs.push_back(&input);
+    }
+  }
+  const auto is_batched = [&](BufferId output) {
+    const Sizes& shape = tape.buffers[output].shape;
+    return !shape.empty() &&
+           std::ranges::any_of(inputs, [&](const Buffer* input) { return input->shape[0] == shape[0]; });
+  };
+  if (const auto output = std::ranges::find_if(function.outputs, is_batched); !inputs.empty()) {
+    const Size batch =
+        output == function.outputs.end() ? inputs[0]->shape[0] : tape.buffers[*output].shape[0];
+    std::erase_if(inputs, [&](const Buffer* input) { return input->shape[0] != batch; });
+  }
+  // A fixed size may be the batch's by chance. Beside longer data, a tensor of just that size is whole.
+  const auto fits = [&](const Buffer* input) { return input->shape[0] == data.at(input->name).shape()[0]; };
+  if (!std::ranges::all_of(inputs, fits)) {
+    std::erase_if(inputs, fits);
+  }
+  Strings names;
+  std::ranges::transform(inputs, std::back_inserter(names), &Buffer::name);
+  return names;
+}
+
+NamedTensors hold_out(NamedTensors& data, const Strings& sampled, double share, std::uint64_t seed) {
+  NamedTensors held = data;
+  for (const std::string& name : sampled) {
+    HostTensor& tensor = data.at(name);
+    const std::int64_t rows = tensor.shape()[0];
     const std::int64_t count = std::llround(share * static_cast<double>(rows));
-    if (!tensor.shape().empty() && (count == 0 || count == rows)) {
+    if (count == 0 || count == rows) {
       fail(ErrorCode::BadInput, "--validation {} of {} rows leaves none to {}", share, rows,
            count == 0 ? "evaluate" : "train on");
     }
     const std::vector<std::int64_t> order = shuffled_order(rows, seed, -1);
-    held.emplace(name, rows_of(tensor, std::span(order).first(count)));
+    held.at(name) = rows_of(tensor, std::span(order).first(count));
     tensor = rows_of(tensor, std::span(order).subspan(count));
   }
   return held;
 }
 
-void Means::add(const std::vector<std::pair<std::string, double>>& values, std::int64_t samples) {
-  sums_.resize(values.size());
-  for (std::size_t index = 0; index < values.size(); ++index) {
-    sums_[index] = {values[index].first,
-                    sums_[index].second + values[index].second * static_cast<double>(samples)};
+void Means::add(const Strings& names, std::span<const double> values, std::int64_t samples) {
+  if (samples_ == 0) {
+    names_ = names;
+    sums_.resize(names.size());
   }
   samples_ += samples;
+  for (std::size_t index = 0; index < values.size(); ++index) {
+    sums_[index] += values[index] * static_cast<double>(samples);
+    if (names_[index] == "loss") {
+      first_loss_ = first_loss_.value_or(values[index]);
+      samples_to_nan_ = std::isnan(sums_[index]) ? samples_to_nan_.value_or(samples_) : samples_to_nan_;
+    }
+  }
 }
 
 std::vector<std::pair<std::string, double>> Means::values() const {
-  std::vector<std::pair<std::string, double>> means = sums_;
-  for (auto& entry : means) {
-    entry.second /= static_cast<double>(samples_);
+  std::vector<std::pair<std::string, double>> means;
+  for (const double sum : sums_) {
+    means.emplace_back(names_[means.size()], sum / static_cast<double>(samples_));
   }
   return means;
 }
 
 std::optional<double> Means::loss() const {
-  const auto found = std::ranges::find(sums_, "loss", &std::pair<std::string, double>::first);
-  return found == sums_.end() ? std::nullopt : std::optional(found->second / static_cast<double>(samples_));
+  const auto found = std::ranges::find(names_, "loss");
+  return found == names_.end() ? std::nullopt
+                               : std::optional(sums_[found - names_.begin()] / static_cast<double>(samples_));
 }
 
 Batches::Batches(const Tape& tape, FunctionId function, NamedTensors data, std::int64_t batch, const Job* job)
-    : job_(job), function_(function), data_(std::move(data)), batch_(batch) {
+    : job_(job),
+      function_(function),
+      data_(std::move(data)),
+      sampled_(sampled_inputs(tape, tape.functions[function], data_)),
+      batch_(batch) {
   const Function& fed = tape.functions[function];
   std::vector<Shape> shapes;
-  std::string first;
   bool fixed_size = false;
   for (const BufferId id : fed.inputs) {
     const Buffer& input = tape.buffers[id];
-    if (!data_.contains(input.name)) {
-      fail(ErrorCode::BadInput, "the input '{}' is missing; the function is {}", input.name,
-           signature_of(tape, fed));
-    }
     Shape& shape = shapes.emplace_back(data_.at(input.name).shape());
-    if (shape.empty() || input.shape.empty()) {
+    if (std::ranges::count(sampled_, input.name) == 0) {
+      whole_.push_back(input.name);
       continue;
     }
     if (samples_ >= 0 && shape[0] != samples_) {
-      fail(ErrorCode::BadInput, "for {}, '{}' has {} rows and '{}' has {}", fed.name, first, samples_,
+      fail(ErrorCode::BadInput, "for {}, '{}' has {} rows and '{}' has {}", fed.name, sampled_[0], samples_,
            input.name, shape[0]);
     }
-    first = input.name;
     samples_ = shape[0];
-    fixed_size = fixed_size || input.shape[0].is_constant();
+    fixed_size = input.shape[0].is_constant();
     shape[0] = divide_rounding_up(std::min(batch, samples_), ranks());
   }
   if (samples_ <= 0) {
@@ -117,10 +170,31 @@ Batches::Batches(const Tape& tape, FunctionId function, NamedTensors data, std::
   usable_ = fixed_size ? samples_ / batch_ * batch_ : samples_;
   order_.resize(samples_);
   std::iota(order_.begin(), order_.end(), 0);
+  for (const BufferId id : fed.outputs) {
+    if (const Buffer& output = tape.buffers[id]; output.shape.empty()) {
+      scalars_.push_back(output.name);
+      scalar_types_.push_back(output.type);
+    }
+  }
 }
 
 void Batches::shuffle(std::uint64_t seed, std::int64_t epoch) {
   order_ = shuffled_order(samples_, seed, epoch);
+}
+
+/// The first ranks take what is left over, so rank 0 is never idle.
+Batches::Step Batches::step_at(std::int64_t position) const {
+  const std::int64_t size = std::min(batch_, usable_ - position);
+  const std::int64_t rank = job_ != nullptr ? job_->rank() : 0;
+  const Share share{rank * (size / ranks()) + std::min(rank, size % ranks()),
+                    size / ranks() + (rank < size % ranks() ? 1 : 0), size};
+  // A rank with no samples must still join the collectives, so it runs one, which has no weight.
+  return {share, share.count > 0 ? std::span(order_).subspan(position + share.first, share.count)
+                                 : std::span(order_).subspan(position, 1)};
+}
+
+void Batches::write_whole_inputs(Engine& engine) const {
+  std::ranges::for_each(whole_, [&](const std::string& name) { engine.store().write(name, data_.at(name)); });
 }
 
 NamedTensors Batches::outputs_for_all(Engine& engine, Program& program) {
@@ -129,15 +203,18 @@ NamedTensors Batches::outputs_for_all(Engine& engine, Program& program) {
     fail(ErrorCode::BadInput, "{} takes exactly {} rows, which do not divide {}", function.name, batch_,
          samples_);
   }
+  write_whole_inputs(engine);
   std::map<std::string, std::string> joined;
   NamedTensors last;
-  Means unused;
-  for (std::int64_t position = 0; position < samples_;) {
-    const std::int64_t size = run(engine, program, position, unused);
-    position += size;
+  for (std::int64_t position = 0; position < samples_; position += batch_) {
+    const Step step = step_at(position);
+    std::ranges::for_each(sampled_, [&](const std::string& name) {
+      engine.store().write(name, rows_of(data_.at(name), step.rows));
+    });
+    program.prepare(function_)->launch();
     last = program.read_outputs(function_);
     for (const auto& [name, tensor] : last) {
-      if (tensor.shape().empty() || tensor.shape()[0] != size) {
+      if (tensor.shape().empty() || tensor.shape()[0] != step.share.all) {
         fail(ErrorCode::BadInput, "--batch needs a row of each output for each row of input, and '{}' is {}",
              name, to_string(tensor.type(), tensor.shape()));
       }
@@ -145,54 +222,145 @@ NamedTensors Batches::outputs_for_all(Engine& engine, Program& program) {
     }
   }
   for (auto& [name, tensor] : last) {
-    Shape shape = tensor.shape();
-    shape[0] = samples_;
-    tensor = HostTensor(tensor.type(), shape, SharedBytes::from(std::move(joined[name])));
+    tensor = HostTensor(tensor.type(), shape_with_rows(tensor, order_),
+                        SharedBytes::from(std::move(joined[name])));
   }
   return last;
 }
 
-/// The first ranks take what is left over, so rank 0 is never idle.
-Share Batches::share_of(std::int64_t size) const {
-  const std::int64_t rank = job_ != nullptr ? job_->rank() : 0;
-  return {rank * (size / ranks()) + std::min(rank, size % ranks()),
-          size / ranks() + (rank < size % ranks() ? 1 : 0), size};
+Bytes Batches::slot_bytes(const std::string& input) const {
+  return aligned_size(row_bytes(data_.at(input)) * divide_rounding_up(batch_, ranks()));
 }
 
-std::int64_t Batches::run(Engine& engine, Program& program, std::int64_t position, Means& means) {
-  const std::int64_t size = std::min(batch_, usable_ - position);
-  const Share share = share_of(size);
-  // A rank with no samples must still join the collectives, so it runs one, which has no weight.
-  const auto rows = share.count > 0 ? std::span(order_).subspan(position + share.first, share.count)
-                                    : std::span(order_).subspan(position, 1);
-  engine.set_share(share);
-  own_samples_ += share.count;
-  for (const BufferId id : program.tape().functions[function_].inputs) {
-    const std::string& name = program.tape().buffers[id].name;
-    engine.store().write(name, rows_of(data_.at(name), rows));
-  }
-  program.prepare(function_)->launch();
-  engine.synchronize();
-  std::vector<std::pair<std::string, double>> values;
-  for (const BufferId id : program.tape().functions[function_].outputs) {
-    const Buffer& output = program.tape().buffers[id];
-    if (output.shape.empty()) {
-      values.emplace_back(output.name, engine.store().read(output.name).at(0).as<double>());
+void Batches::make_staging(Device& device) {
+  Bytes step_bytes = 0;
+  std::ranges::for_each(sampled_, [&](const std::string& name) { step_bytes += slot_bytes(name); });
+  step_bytes = std::max(step_bytes, kMemoryAlignment);
+  const std::int64_t capacity = std::clamp<std::int64_t>(
+      kMostBurstBytes / step_bytes, 1, std::min(kMostBurstSteps, divide_rounding_up(usable_, batch_)));
+  const Bytes output_bytes = aligned_size(capacity * std::ssize(scalars_) * kScalarBytes + 1);
+  staging_ = {step_bytes,
+              capacity,
+              {device.allocate_pinned(capacity * step_bytes), device.allocate_pinned(capacity * step_bytes)},
+              device.allocate_pinned(output_bytes),
+              device.allocate(capacity * step_bytes),
+              device.allocate(output_bytes)};
+}
+
+Batches::Burst Batches::gather(std::int64_t position, std::int64_t end, std::size_t side) const {
+  Burst burst;
+  for (; position < end && std::ssize(burst) < burst_steps_; position += batch_) {
+    std::byte* slot = static_cast<std::byte*>(staging_.pinned_inputs.at(side).get()) +
+                      std::ssize(burst) * staging_.step_bytes;
+    burst.push_back(step_at(position));
+    for (const std::string& name : sampled_) {
+      copy_rows(data_.at(name), burst.back().rows, slot);
+      slot += slot_bytes(name);
     }
   }
+  return burst;
+}
+
+void Batches::launch(Engine& engine, Program& program, const Burst& burst, std::size_t side) const {
+  Device& device = engine.device();
+  TensorStore& store = engine.store();
+  device.upload({staging_.inputs.get(), 0},
+                {static_cast<const std::byte*>(staging_.pinned_inputs.at(side).get()),
+                 burst.size() * staging_.step_bytes});
+  std::shared_ptr<Plan> plan;
+  Bytes output_offset = 0;
+  for (std::int64_t index = 0; const Step& step : burst) {
+    if (!plan || step.share.all != batch_) {
+      engine.set_share(step.share);
+      for (const std::string& name : sampled_) {
+        store.allocate(name, data_.at(name).type(), shape_with_rows(data_.at(name), step.rows));
+      }
+      plan = program.prepare(function_);
+    }
+    Bytes offset = index++ * staging_.step_bytes;
+    for (const std::string& name : sampled_) {
+      const DeviceTensor& input = store.get_for_writing(name);
+      device.copy(input.at(), {staging_.inputs.get(), offset}, input.bytes());
+      offset += slot_bytes(name);
+    }
+    plan->launch();
+    for (const std::string& name : scalars_) {
+      const DeviceTensor& output = store.get(name);
+      device.copy({staging_.outputs.get(), output_offset}, output.at(), output.bytes());
+      output_offset += kScalarBytes;
+    }
+  }
+  if (output_offset > 0) {
+    device.start_download(
+        {static_cast<std::byte*>(staging_.pinned_outputs.get()), static_cast<std::size_t>(output_offset)},
+        {staging_.outputs.get(), 0});
+  }
+}
+
+void Batches::collect(const Burst& burst, double microseconds, Means& means) {
+  std::vector<double> values;
+  for (const Step& step : burst) {
+    for (const DType type : scalar_types_) {
+      const auto value = Scalar::load(type, static_cast<const std::byte*>(staging_.pinned_outputs.get()) +
+                                                values.size() * kScalarBytes)
+                             .as<double>();
+      values.push_back(ranks() == 1            ? value
+                       : step.share.count == 0 ? 0
+                                               : value * static_cast<double>(step.share.count) /
+                                                     static_cast<double>(step.share.all));
+    }
+  }
+  // The ranks add their times up too, so that all choose bursts of one length. That length changes no result.
+  values.push_back(microseconds / ranks());
   if (ranks() > 1) {
-    std::vector<double> parts;
-    std::ranges::transform(values, std::back_inserter(parts), [&](const auto& entry) {
-      return share.count == 0 ? 0
-                              : entry.second * static_cast<double>(share.count) / static_cast<double>(size);
+    job_->sum(values);
+  }
+  for (std::size_t index = 0; index < burst.size(); ++index) {
+    means.add(scalars_, std::span(values).subspan(index * scalars_.size(), scalars_.size()),
+              burst[index].share.all);
+  }
+  const double fitting =
+      kBurstMicroseconds * static_cast<double>(burst.size()) / std::max(values.back(), 1.0);
+  burst_steps_ = std::clamp<std::int64_t>(std::llround(fitting), 1, staging_.capacity);
+}
+
+void Batches::run_range(Engine& engine, Program& program, std::int64_t position, std::int64_t end,
+                        Means& means, const Listener& listener) {
+  if (!staging_.inputs) {
+    make_staging(engine.device());
+  }
+  write_whole_inputs(engine);
+  std::size_t side = 0;
+  for (Burst next = gather(position, end, side); !next.empty();) {
+    const Burst burst = std::move(next);
+    std::int64_t samples = 0;
+    std::int64_t own = 0;
+    for (const Step& step : burst) {
+      samples += step.share.all;
+      own += step.share.count;
+    }
+    position += samples;
+    const double microseconds = microseconds_of([&] {
+      launch(engine, program, burst, std::exchange(side, 1 - side));
+      next = gather(position, end, side);
+      engine.synchronize();
     });
-    job_->sum(parts);
-    for (std::size_t index = 0; index < parts.size(); ++index) {
-      values[index].second = parts[index];
+    collect(burst, microseconds, means);
+    if (listener && !listener(samples, own)) {
+      return;
     }
   }
-  means.add(values, size);
-  return size;
+}
+
+void Batches::run(Engine& engine, Program& program, std::int64_t position, Means& means,
+                  const Listener& listener) {
+  run_range(engine, program, position, usable_, means, listener);
+}
+
+Means Batches::run_first(Engine& engine, Program& program) {
+  Means means;
+  run_range(engine, program, 0, batch_, means, {});
+  return means;
 }
 
 }  // namespace tape::cli

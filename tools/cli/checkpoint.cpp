@@ -22,6 +22,22 @@ Number number_in(const Metadata& metadata, const std::string& key) {
   return value;
 }
 
+TrainingPlace place_of(const Metadata& metadata) {
+  if (const auto version = number_in<std::uint64_t>(metadata, "tape.checkpoint");
+      version > kCheckpointVersion) {
+    fail(ErrorCode::BadInput, "the checkpoint has version {}, and this Tape reads up to {}", version,
+         kCheckpointVersion);
+  }
+  const auto count = [&](const char* key) { return number_in<std::int64_t>(metadata, key); };
+  const TrainingPlace place{number_in<std::uint64_t>(metadata, "tape.seed"), count("tape.samples"),
+                            count("tape.epoch"), count("tape.position"),
+                            number_in<double>(metadata, "tape.best_loss")};
+  if (place.epoch < 0 || place.position < 0 || place.position >= place.samples) {
+    fail(ErrorCode::BadInput, "the checkpoint's place in the data is out of range");
+  }
+  return place;
+}
+
 }  // namespace
 
 void write_checkpoint(const std::string& path, const Checkpoint& checkpoint) {
@@ -36,28 +52,27 @@ void write_checkpoint(const std::string& path, const Checkpoint& checkpoint) {
   write_file(path, [&](const ByteSink& sink) { encode_safetensors(archive, sink); });
 }
 
-Checkpoint read_checkpoint(const std::string& path, const Tape& tape) {
+Checkpoint read_checkpoint(const std::string& path) {
   TensorArchive archive = read_safetensors(path);
-  return with_context(path, [&] {
-    if (const auto version = number_in<std::uint64_t>(archive.metadata, "tape.checkpoint");
-        version > kCheckpointVersion) {
-      fail(ErrorCode::BadInput, "the checkpoint has version {}, and this Tape reads up to {}", version,
-           kCheckpointVersion);
+  const TrainingPlace place = with_context(path, [&] { return place_of(archive.metadata); });
+  return {std::move(archive), place};
+}
+
+std::optional<TrainingPlace> place_in(const std::string& path) {
+  try {
+    const Metadata metadata = decode_safetensors(read_file(path)).metadata;
+    return metadata.contains("tape.checkpoint") ? std::optional(place_of(metadata)) : std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+void check_resumable(const Checkpoint& checkpoint, const Tape& tape) {
+  for (const Buffer& buffer : tape.buffers) {
+    if (buffer.storage == BufferClass::State && !checkpoint.archive.tensors.contains(buffer.name)) {
+      fail(ErrorCode::BadInput, "the checkpoint lacks '{}', so it is of another model", buffer.name);
     }
-    const auto count = [&](const char* key) { return number_in<std::int64_t>(archive.metadata, key); };
-    const TrainingPlace place{number_in<std::uint64_t>(archive.metadata, "tape.seed"), count("tape.samples"),
-                              count("tape.epoch"), count("tape.position"),
-                              number_in<double>(archive.metadata, "tape.best_loss")};
-    if (place.epoch < 0 || place.position < 0 || place.position >= place.samples) {
-      fail(ErrorCode::BadInput, "the checkpoint's place in the data is out of range");
-    }
-    for (const Buffer& buffer : tape.buffers) {
-      if (buffer.storage == BufferClass::State && !archive.tensors.contains(buffer.name)) {
-        fail(ErrorCode::BadInput, "the checkpoint lacks '{}', so it is of another model", buffer.name);
-      }
-    }
-    return Checkpoint{std::move(archive), place};
-  });
+  }
 }
 
 }  // namespace tape::cli

@@ -24,7 +24,11 @@ struct Checkpoint {
 
 void write_checkpoint(const std::string& path, const Checkpoint& checkpoint);
 
-/// Throws unless the file has a place, and every tensor that the tape's functions change.
-Checkpoint read_checkpoint(const std::string& path, const Tape& tape);
+Checkpoint read_checkpoint(const std::string& path);
+/// Nothing if the file is not a checkpoint.
+std::optional<TrainingPlace> place_in(const std::string& path);
+
+/// Throws unless it has every tensor that the tape's functions change.
+void check_resumable(const Checkpoint& checkpoint, const Tape& tape);
 
 }  // namespace tape::cli

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "base/tensor_files/csv.h"
+
 namespace tape::cli {
 
 using Strings = std::vector<std::string>;
@@ -18,6 +20,7 @@ struct Options {
   std::string path;
   std::string function;
   std::string output;
+  bool overwrite = false;
 
   std::string device = "auto";
   std::uint64_t seed = 0;
@@ -37,6 +40,7 @@ struct Options {
   Strings dimensions;
   Strings inputs;
   Strings columns;
+  CsvOptions csv;
   Strings kernels;
 
   Strings evaluation;

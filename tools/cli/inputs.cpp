@@ -4,7 +4,9 @@
 #include <filesystem>
 
 #include "base/file.h"
+#include "base/non_finite.h"
 #include "compiler/frontends/onnx/file/model.h"
+#include "tools/cli/output.h"
 #include "vm/planning/symbols.h"
 
 namespace tape::cli {
@@ -61,15 +63,27 @@ std::map<std::string, const Buffer*> defaults_of(const Tape& tape) {
   return defaults;
 }
 
-HostTensor replacement_for(const Buffer& buffer, const TensorArchive& archive, const std::string& path) {
-  return with_context(fmt::format("input '{}' from {}", buffer.name, path), [&] {
-    const HostTensor& read = tensor_named(archive, buffer.name, path);
-    const HostTensor tensor = archive.is_table ? fitted(read, buffer.shape) : read;
+/// The file's tensor for `buffer`, in its type. It is a copy, so the file may change while the command runs.
+HostTensor tensor_for(const Buffer& buffer, const TensorFile& file) {
+  const std::string context = fmt::format("input '{}' from {}", buffer.name, file.path());
+  if (const std::optional<CsvTable>& table = file.table()) {
+    return with_context(
+        context, [&] { return fitted(table->numbers(table->all_columns(), buffer.type), buffer.shape); });
+  }
+  HostTensor tensor = file.read(buffer.name);
+  tensor = with_context(context, [&] { return tensor.converted(buffer.type); });
+  tensor.mutable_bytes();
+  return tensor;
+}
+
+HostTensor replacement_for(const Buffer& buffer, const TensorFile& file) {
+  const HostTensor tensor = tensor_for(buffer, file);
+  return with_context(fmt::format("input '{}' from {}", buffer.name, file.path()), [&] {
     if (sizes_of(tensor.shape()) != buffer.shape) {
       fail(ErrorCode::BadInput, "it has shape {}, and its default {}; compile with --const to change that",
            to_string(tensor.shape()), to_string(buffer.shape));
     }
-    return tensor.converted(buffer.type);
+    return tensor;
   });
 }
 
@@ -82,31 +96,33 @@ class InputBinder {
   }
 
   NamedTensors bind_all(const Strings& arguments) {
-    std::vector<std::pair<std::string, TensorArchive>> unnamed;
+    std::vector<TensorFile> unnamed;
     for (const std::string& text : arguments) {
       const InputArgument argument(text);
-      const std::string& path = argument.path;
       const std::string name = argument.name_or_stem();
-      if ((argument.name && defaults_.contains(name)) || bind_columns(argument.name.value_or(""), path)) {
+      if (argument.name && defaults_.contains(name)) {
         continue;
       }
-      TensorArchive archive = read_input_file(path);
-      if (argument.name || (archive.tensors.contains("") && is_input(name))) {
-        bind(name, archive, path);
-      } else if (!archive.tensors.contains("")) {
-        bind_by_names(archive, path);
+      TensorFile file = open_input(argument.path, layout_.csv_options());
+      if (bind_columns(argument.name.value_or(""), file)) {
+        continue;
+      }
+      if (argument.name || (file.contains("") && is_input(name))) {
+        bind(name, file);
+      } else if (!file.contains("")) {
+        bind_by_names(file);
       } else if (!defaults_.contains(name)) {
-        unnamed.emplace_back(path, std::move(archive));
+        unnamed.push_back(std::move(file));
       }
     }
-    for (const auto& [path, archive] : unnamed) {
+    for (const TensorFile& file : unnamed) {
       const auto free =
           std::ranges::find_if(names_, [&](const std::string& name) { return !inputs_.contains(name); });
       if (free == names_.end()) {
-        fail(ErrorCode::BadInput, "no input is left for {}; the function is {}", path,
+        fail(ErrorCode::BadInput, "no input is left for {}; the function is {}", file.path(),
              signature_of(tape_, function_));
       }
-      bind(*free, archive, path);
+      bind(*free, file);
     }
     return std::move(inputs_);
   }
@@ -114,51 +130,60 @@ class InputBinder {
  private:
   bool is_input(const std::string& name) const { return std::ranges::count(names_, name) > 0; }
 
-  void bind(const std::string& name, const TensorArchive& archive, const std::string& path) {
+  void bind(const std::string& name, const TensorFile& file) {
     if (!is_input(name)) {
       fail(ErrorCode::BadInput, "{} has no input '{}'{}", signature_of(tape_, function_), name,
            suggestion(name, names_));
     }
     const Buffer& input = tape_.buffers[function_.inputs[std::ranges::find(names_, name) - names_.begin()]];
-    const HostTensor& tensor = tensor_named(archive, name, path);
-    HostTensor converted = with_context(fmt::format("input '{}' from {}", name, path),
-                                        [&] { return tensor.converted(input.type); });
-    if (!inputs_.emplace(name, archive.is_table ? fitted(converted, input.shape) : converted).second) {
-      fail(ErrorCode::BadInput, "the input '{}' is given twice, the second time by {}", name, path);
+    add(name, tensor_for(input, file), file);
+  }
+
+  void add(const std::string& name, HostTensor tensor, const TensorFile& file) {
+    if (!inputs_.emplace(name, std::move(tensor)).second) {
+      fail(ErrorCode::BadInput, "the input '{}' is given twice, the second time by {}", name, file.path());
     }
   }
 
   /// If the file is a table, binds the input `only`, or else every input, that the layout has columns for.
-  bool bind_columns(const std::string& only, const std::string& path) {
-    std::vector<BufferId> wanted = function_.inputs;
-    std::erase_if(wanted, [&](BufferId id) {
-      const std::string& name = tape_.buffers[id].name;
-      return !layout_.covers(name) || !(only.empty() || only == name);
-    });
-    const std::optional<CsvTable> table = wanted.empty() ? std::nullopt : read_table(path);
-    for (const BufferId id : table ? wanted : std::vector<BufferId>()) {
-      const Buffer& input = tape_.buffers[id];
-      const HostTensor cells = with_context(fmt::format("input '{}' from {}", input.name, path),
-                                            [&] { return layout_.read(input, *table, learns_); });
-      bind(input.name, {.tensors = {{"", cells}}, .is_table = true}, path);
-    }
-    return table.has_value();
-  }
-
-  void bind_by_names(const TensorArchive& archive, const std::string& path) {
+  bool bind_columns(const std::string& only, const TensorFile& file) {
     const std::size_t before = inputs_.size();
-    for (const std::string& name : names_) {
-      if (archive.tensors.contains(name)) {
-        bind(name, archive, path);
+    for (const BufferId id : function_.inputs) {
+      const Buffer& input = tape_.buffers[id];
+      if (const std::optional<CsvTable>& table = file.table();
+          table && layout_.covers(input.name) && (only.empty() || only == input.name)) {
+        add(input.name,
+            with_context(fmt::format("input '{}' from {}", input.name, file.path()),
+                         [&] { return fitted(layout_.read(input, *table, learns_), input.shape); }),
+            file);
       }
     }
-    if (inputs_.size() == before && std::ranges::none_of(defaults_, [&](const auto& entry) {
-          return archive.tensors.contains(entry.first);
-        })) {
+    return inputs_.size() > before;
+  }
+
+  void bind_by_names(const TensorFile& file) {
+    const std::size_t before = inputs_.size();
+    for (const std::string& name : names_) {
+      if (file.contains(name)) {
+        bind(name, file);
+      }
+    }
+    Strings optional;
+    std::ranges::transform(defaults_, std::back_inserter(optional),
+                           [](const auto& entry) { return entry.first; });
+    std::erase_if(optional, [&](const std::string& name) { return file.contains(name); });
+    for (const std::string& name : file.names()) {
+      if (const std::string near = suggestion(name, optional);
+          !near.empty() && !is_input(name) && !defaults_.contains(name)) {
+        say(fmt::format("note: no input takes '{}' of {}{}", name, file.path(), near));
+      }
+    }
+    if (inputs_.size() == before &&
+        std::ranges::none_of(defaults_, [&](const auto& entry) { return file.contains(entry.first); })) {
       fail(ErrorCode::BadInput,
            "{} has the tensors [{}], and the inputs [{}] are missing from it; write -i NAME=FILE to bind a "
            "lone tensor",
-           path, join(names_of(archive.tensors)), join(names_));
+           file.path(), join(file.names()), join(names_));
     }
   }
 
@@ -173,28 +198,34 @@ class InputBinder {
 
 }  // namespace
 
-TensorArchive read_input_file(const std::string& path) {
-  if (!path.ends_with(".pb")) {
-    return read_tensors(path);
+TensorFile open_input(const std::string& path, const CsvOptions& options) {
+  if (path.ends_with(".pb")) {
+    const SharedBytes file = read_file(path);
+    return {path, TensorArchive{{with_context(path, [&] { return onnx::decode_tensor(file, path); })}}};
   }
-  const SharedBytes file = read_file(path);
-  return {.tensors = {with_context(path, [&] { return onnx::decode_tensor(file, path); })}};
+  TensorFile file(path, options);
+  if (const std::optional<CsvTable>& table = file.table()) {
+    std::ranges::for_each(table->notes(),
+                          [&](const std::string& note) { say(fmt::format("note: {}: {}", path, note)); });
+  }
+  return file;
 }
 
-const HostTensor& tensor_named(const TensorArchive& archive, const std::string& name,
-                               const std::string& path) {
-  const auto found = archive.tensors.size() == 1 ? archive.tensors.begin() : archive.tensors.find(name);
-  if (found == archive.tensors.end()) {
-    fail(ErrorCode::BadInput, "{} has no tensor '{}'; it has [{}]", path, name,
-         join(names_of(archive.tensors)));
+std::string first_row_with_nan(const NamedTensors& inputs, bool or_infinity) {
+  for (const auto& [name, tensor] : inputs) {
+    const std::vector<bool> rows = rows_with_nan(tensor, or_infinity);
+    if (const auto found = std::ranges::find(rows, true); found != rows.end()) {
+      return fmt::format("row {} of '{}' (counting from 1, below any header)", found - rows.begin() + 1,
+                         name);
+    }
   }
-  return found->second;
+  return "";
 }
 
-NamedTensors load_defaults(const Strings& arguments, const Tape& tape) {
+NamedTensors load_defaults(const Options& options, const Tape& tape) {
   const std::map<std::string, const Buffer*> defaults = defaults_of(tape);
   NamedTensors given;
-  for (const std::string& text : defaults.empty() ? Strings() : arguments) {
+  for (const std::string& text : defaults.empty() ? Strings() : options.inputs) {
     const InputArgument argument(text);
     const std::string& path = argument.path;
     const bool by_names =
@@ -202,11 +233,11 @@ NamedTensors load_defaults(const Strings& arguments, const Tape& tape) {
     if (!by_names && !defaults.contains(argument.name_or_stem())) {
       continue;
     }
-    const TensorArchive archive = read_input_file(path);
-    const bool lone = argument.name || archive.tensors.contains("");
+    const TensorFile file = open_input(path, options.csv);
+    const bool lone = argument.name || file.contains("");
     for (const auto& [name, buffer] : defaults) {
-      if (lone ? name == argument.name_or_stem() : archive.tensors.contains(name)) {
-        given.insert_or_assign(name, replacement_for(*buffer, archive, path));
+      if (lone ? name == argument.name_or_stem() : file.contains(name)) {
+        given.insert_or_assign(name, replacement_for(*buffer, file));
       }
     }
   }

@@ -5,12 +5,13 @@
 
 namespace tape::cli {
 
-/// Any tensor file, or a tensor of ONNX's if the name ends in .pb.
-TensorArchive read_input_file(const std::string& path);
+/// Any tensor file, or a tensor of ONNX's if the name ends in .pb. It says which rows of a table it leaves
+/// out.
+TensorFile open_input(const std::string& path, const CsvOptions& options);
 
-/// The archive's only tensor, or the one called `name`.
-const HostTensor& tensor_named(const TensorArchive& archive, const std::string& name,
-                               const std::string& path);
+/// "row 3 of 'x' (counting from 1, below any header)", for the first row that has a NaN, or with
+/// `or_infinity` anything that is not finite; or nothing.
+std::string first_row_with_nan(const NamedTensors& inputs, bool or_infinity = false);
 
 /// Reads each [NAME=]FILE. A table gives the inputs that `layout` covers. A file's named tensors go to the
 /// inputs of those names. A lone tensor without a name goes to the input named like the file, or else to the
@@ -19,7 +20,7 @@ NamedTensors load_inputs(const Strings& arguments, const Tape& tape, const Funct
                          TableLayout& layout, bool learns = false);
 
 /// A named constant that is no weight, such as an ONNX input that has an initializer, is a default. This
-/// gives what the same arguments have for those, which load_inputs() passes over.
-NamedTensors load_defaults(const Strings& arguments, const Tape& tape);
+/// gives what the arguments of -i have for those, which load_inputs() passes over.
+NamedTensors load_defaults(const Options& options, const Tape& tape);
 
 }  // namespace tape::cli

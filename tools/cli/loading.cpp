@@ -1,8 +1,10 @@
 #include "tools/cli/loading.h"
 
 #include <algorithm>
+#include <filesystem>
+#include <utility>
 
-#include "base/tensor_files/tensor_file.h"
+#include "base/tensor_files/model_folder.h"
 #include "compiler/frontends/front_end.h"
 #include "compiler/frontends/onnx/entry_points.h"
 #include "ops/monitored_device.h"
@@ -18,6 +20,21 @@ namespace {
 
 bool is_disabled(const Options& options, std::string_view feature) {
   return std::ranges::count(options.disabled, feature) > 0;
+}
+
+/// --config is JSON text, a file of it or a model folder.
+std::string config_text(const std::string& config) {
+  std::error_code ignored;
+  if (config.empty() || config.find_first_not_of(" \t\r\n") == config.find('{')) {
+    return config;
+  }
+  const std::string text = std::filesystem::is_directory(config, ignored)
+                               ? model_config(config)
+                               : std::string(read_file(config).text());
+  if (text.empty()) {
+    fail(ErrorCode::BadInput, "--config {} is empty, or is a folder with no config.json", config);
+  }
+  return text;
 }
 
 }  // namespace
@@ -39,52 +56,61 @@ std::unique_ptr<Device> chosen_device(const Options& options) {
              : std::move(device);
 }
 
-Tape load_tape(const Options& options) {
-  Tape tape = read_tape(options.path);
-  with_context(options.path, [&] { validate(tape); });
-  const NamedTensors defaults = load_defaults(options.inputs, tape);
+void replace_defaults(Tape& tape, const Options& options) {
+  const NamedTensors defaults = load_defaults(options, tape);
   for (Buffer& buffer : tape.buffers) {
     if (defaults.contains(buffer.name)) {
-      buffer.fill.data = defaults.at(buffer.name);
+      buffer.fill = {FillKind::Data, defaults.at(buffer.name)};
       buffer.fill.checksum.reset();
     }
   }
+}
+
+Tape load_tape(const Options& options) {
+  Tape tape = read_tape(options.path);
+  with_context(options.path, [&] { validate(tape); });
+  replace_defaults(tape, options);
   if (is_disabled(options, "fusion")) {
     say("note: fusion is decided when compiling, so --disable fusion does not change a tape");
   }
   return tape;
 }
 
-compiler::Model load_source(const Options& options, const Dimensions& bounds) {
-  compiler::SourceOptions source{parse_assignments(options.settings, "--set"), options.config, bounds};
-  if (!options.config.empty() && !options.config.starts_with('{')) {
-    source.config = model_config(options.config);
-    source.config =
-        source.config.empty() ? std::string(read_file(options.config).text()) + "\n" : source.config;
-  } else if (options.config.empty()) {
-    source.config = model_config(options.weights);
-  }
+Source load_source(const Options& options, const Dimensions& bounds) {
+  Weights weights = load_weights(options);
+  // The folder's config goes into the source, where --config and --set may override it.
+  compiler::SourceOptions source{.settings = parse_assignments(options.settings, "--set"),
+                                 .config = config_text(options.config),
+                                 .bounds = bounds,
+                                 .model_config = std::exchange(weights.matching.config, {})};
   for (const auto& [name, path] : parse_assignments(options.constants, "--const")) {
-    source.constant_inputs.emplace(name, tensor_named(read_input_file(path), name, path));
+    source.constant_inputs.emplace(name, open_input(path, options.csv).read(name));
   }
   const SharedBytes file = read_file(options.path);
   if (looks_like_tape(file.bytes)) {
     fail(ErrorCode::BadInput, "{} is already a tape", options.path);
   }
-  return compiler::trace_file(options.path, file, source);
+  return {compiler::trace_file(options.path, file, source),
+          {.fuse = !is_disabled(options, "fusion"),
+           .weights = std::move(weights.archive.tensors),
+           .embed_weights = !options.no_weights,
+           .matching = std::move(weights.matching),
+           .weights_metadata = std::move(weights.archive.metadata)}};
 }
 
-compiler::CompileOptions compile_options(const Options& options) {
-  return {!is_disabled(options, "fusion"), load_weights(options).tensors, !options.no_weights};
-}
-
-TensorArchive load_weights(const Options& options) {
+Weights load_weights(const Options& options) {
   if (options.weights.empty()) {
     return {};
   }
-  TensorArchive weights = read_tensors(options.weights);
-  if (weights.tensors.empty() || weights.tensors.contains("")) {
+  const TensorFile file(options.weights);
+  if (file.names().empty() || file.contains("")) {
     fail(ErrorCode::BadInput, "{} has no named tensors, so it cannot give weights", options.weights);
+  }
+  Weights weights{file.read_all()};
+  weights.matching = {model_config(options.weights, weights.archive.tensors), options.partial,
+                      [](const std::string& line) { say("--partial: " + line); }};
+  if (options.seed != 0) {
+    weights.archive.tensors.erase(compiler::kSeedName);
   }
   return weights;
 }

@@ -1,9 +1,12 @@
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
 #include <csignal>
 
 #include "base/error.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/output.h"
+#include "tools/cli/overwriting.h"
 
 namespace tape::cli {
 namespace {
@@ -30,6 +33,9 @@ class CommandLine {
       say(app_.help());
       return kBadInput;
     }
+    // Training first reads the checkpoint that it resumes, and only one rank writes.
+    const std::unique_ptr<ReservedOutputs> reserved =
+        chosen_ == train_command ? nullptr : reserve_outputs(options_);
     return chosen_(options_);
   }
 
@@ -54,6 +60,7 @@ class CommandLine {
                           "Seeds first values, random draws, shuffling and made-up inputs"))
         ->check(not_negative);
     shared(app.add_flag("--json", options_.json, "Print the results as JSON"));
+    shared(app.add_flag("--overwrite", options_.overwrite, "Let an output replace a checkpoint"));
     shared(app.add_flag("--trace", options_.trace, "Print every call to the device"));
     shared(app.add_flag("--tf32", options_.tf32, "Let f32 matrix products use TF32"));
     shared(app.add_option("--threads", options_.threads, "CPU threads (default: all cores)"))
@@ -106,6 +113,42 @@ class CommandLine {
   void add_columns(CLI::App& app) {
     repeated(app, "--columns", options_.columns, "INPUT=COLUMNS",
              "Picks an input's columns from a CSV file: names, numbers from 1 and ranges, as in 1-4,age");
+    add_table_flags(app);
+  }
+
+  void add_table_flags(CLI::App& app) {
+    CsvOptions& csv = options_.csv;
+    const auto table = [](CLI::Option* option) { return option->group("CSV flags"); };
+    table(app.add_option("--encoding", csv.encoding,
+                         "As iconv names it (default: from the byte-order mark, or UTF-8)"))
+        ->type_name("NAME");
+    const CLI::Validator one_character(
+        [](const std::string& text) {
+          return text == "tab" || text == "\\t" || (text.size() == 1 && text.find_first_of("\"\r\n") != 0)
+                     ? ""
+                     : "it is one character, or tab";
+        },
+        "");
+    table(app.add_option_function<std::string>(
+              "--separator",
+              [&csv](const std::string& text) { csv.separator = text.size() == 1 ? text[0] : '\t'; },
+              "What stands between cells: one character, or tab"))
+        ->check(one_character)
+        ->type_name("CHAR");
+    table(app.add_option_function<std::string>(
+              "--decimal", [&csv](const std::string& text) { csv.decimal_mark = text[0]; },
+              "The decimal mark. The other one may stand between thousands"))
+        ->check(CLI::IsMember({".", ","}));
+    table(app.add_flag_function(
+        "--header,!--no-header", [&csv](std::int64_t count) { csv.header = count > 0; },
+        "Whether the first row names the columns"));
+    table(app.add_option_function<int>(
+              "--skip-rows", [&csv](int count) { csv.skip_rows = count; }, "Lines to leave out at the top"))
+        ->check(CLI::NonNegativeNumber);
+    table(app.add_option_function<int>(
+              "--skip-footer", [&csv](int count) { csv.skip_footer = count; },
+              "Rows to leave out at the bottom"))
+        ->check(CLI::NonNegativeNumber);
   }
 
   void add_kernels(CLI::App& app) {
@@ -131,6 +174,7 @@ class CommandLine {
     compile.add_flag("--no-weights", options_.no_weights,
                      "Leave the parameters out; --weights supplies them at run time");
     add_source_flags(compile);
+    add_table_flags(compile);
     add_dimensions(compile, "Sets a dimension's upper bound");
 
     command("ops", "List the ONNX ops that compile supports", ops_command, nullptr);
@@ -253,6 +297,13 @@ class CommandLine {
   Command chosen_ = nullptr;
 };
 
+/// Files are mapped while they are read, and touching a part that has been cut off raises SIGBUS.
+void report_cut_file(int /*signal*/) {
+  constexpr std::string_view kMessage = "error: a file was cut short while it was being read\n";
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+  _exit(kBadInput);
+}
+
 }  // namespace
 }  // namespace tape::cli
 
@@ -261,6 +312,7 @@ int main(int count, char** arguments) {
   try {
     // A file that passes the size limit is then an error like any other, and its draft is removed.
     std::signal(SIGXFSZ, SIG_IGN);
+    std::signal(SIGBUS, cli::report_cut_file);
     return cli::CommandLine().run(count, arguments);
   } catch (const Error& error) {
     std::fprintf(stderr, "error: %s\n", error.what());

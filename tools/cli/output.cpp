@@ -76,7 +76,7 @@ std::string aligned_table(const std::vector<std::vector<std::string>>& rows, std
 std::string tensor_text(const std::string& name, const HostTensor& tensor, const ClassNames& classes) {
   const auto text = [&](Scalar value) {
     const std::optional<std::string> label = class_name(classes, name, value);
-    return label ? quote(*label) : to_string(value);
+    return !label ? to_string(value) : label->empty() ? "none" : quote(*label);
   };
   return tensor.count() == 0 ? "[]" : nested_text(tensor, text, 0, 0);
 }

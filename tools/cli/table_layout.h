@@ -9,9 +9,11 @@ namespace tape::cli {
 
 class TableLayout {
  public:
-  /// What a checkpoint recorded, if anything, and then each INPUT=COLUMNS of `flags` in its place.
-  TableLayout(const Metadata& recorded, const Strings& flags);
+  /// What the weights' file recorded, or else the tape, and then each INPUT=COLUMNS of --columns in its
+  /// place.
+  TableLayout(const Metadata& of_weights, const Tape& tape, const Options& options);
 
+  const CsvOptions& csv_options() const { return csv_; }
   bool empty() const { return columns_.empty(); }
   bool covers(const std::string& input) const { return columns_.contains(input); }
   const ClassNames& classes() const { return classes_; }
@@ -31,6 +33,7 @@ class TableLayout {
   std::map<std::string, Strings> columns_;
   Strings flagged_;
   ClassNames classes_;
+  CsvOptions csv_;
 };
 
 }  // namespace tape::cli

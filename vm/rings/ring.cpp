@@ -38,6 +38,8 @@ Ring::Ring(Engine& engine, std::shared_ptr<std::mutex> turn, const Program& prog
       std::ranges::copy_if(*set, std::back_inserter(persistent_),
                            [&](BufferId id) { return steps.buffers[id].persists(); });
     }
+    std::ranges::copy_if(command.accesses.writes, std::back_inserter(written_state_),
+                         [&](BufferId id) { return steps.buffers[id].persists(); });
   }
   places_.resize(steps.buffers.size());
   make_queues(options.capacity);
@@ -56,6 +58,13 @@ Ring::Ring(Engine& engine, std::shared_ptr<std::mutex> turn, const Program& prog
 }
 
 Ring::~Ring() { stop(); }
+
+std::vector<std::string> Ring::written_state() const {
+  std::vector<std::string> names;
+  std::ranges::transform(written_state_, std::back_inserter(names),
+                         [&](BufferId id) { return loaded_->claims.name_of(id); });
+  return names;
+}
 
 Bytes Ring::packed_bytes(const RingMessage& message) {
   Bytes total = 0;

@@ -64,6 +64,8 @@ class Ring {
   /// From the start of send() to the end of receive().
   const Latencies& latencies() const { return latencies_; }
   const ResidentInfo& info() const { return info_; }
+  /// The engine's names for the state that it writes.
+  std::vector<std::string> written_state() const;
   /// Their shapes are static.
   const std::vector<Buffer>& inputs() const { return inputs_; }
   const std::vector<Buffer>& outputs() const { return outputs_; }
@@ -88,6 +90,7 @@ class Ring {
   std::shared_ptr<const LoadedTape> loaded_;
   std::vector<Buffer> inputs_;
   std::vector<Buffer> outputs_;
+  std::vector<BufferId> written_state_;
   RingMessage request_;
   RingMessage reply_;
   std::shared_ptr<void> memory_;

@@ -9,6 +9,7 @@
 #include "ops/collectives/communicator.h"
 #include "ops/user_kernels.h"
 #include "vm/planning/symbols.h"
+#include "vm/tensors/tensor_names.h"
 #include "vm/tensors/tensor_store.h"
 
 namespace tape {
@@ -26,6 +27,7 @@ class Engine {
 
   Device& device() { return *device_; }
   TensorStore& store() { return store_; }
+  TensorNames& names() { return names_; }
   std::uint64_t seed() const { return seed_; }
 
   /// Waits for all work. If a run has faulted, this throws, naming the op, and clears the fault. Until
@@ -74,6 +76,7 @@ class Engine {
 
   std::unique_ptr<Device> device_;
   TensorStore store_;
+  TensorNames names_{store_};
   std::uint64_t seed_;
   std::shared_ptr<Memory> fault_;
   std::vector<Location> sites_;

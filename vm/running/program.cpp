@@ -4,7 +4,6 @@
 #include <set>
 #include <utility>
 
-#include "ops/weights.h"
 #include "schema/checksum.h"
 #include "vm/planning/symbols.h"
 #include "vm/running/rank_agreement.h"
@@ -51,7 +50,8 @@ std::future<void> start_verifying(const std::vector<Buffer>& buffers, const std:
 
 const DeviceTensor& persistent_tensor(Engine& engine, const LoadedTape& loaded, BufferId id) {
   const Buffer& buffer = loaded.tape.buffers[id];
-  const DeviceTensor& tensor = buffer.name.empty() ? loaded.literals.at(id) : engine.store().get(buffer.name);
+  const DeviceTensor& tensor =
+      buffer.name.empty() ? loaded.literals.at(id) : engine.store().get(loaded.claims.name_of(id));
   check_matches(tensor, buffer, {});
   if (buffer.storage == BufferClass::State) {
     tensor.packed->stop_tracking();
@@ -182,12 +182,13 @@ void Plan::launch() {
   prepared_.launch();
 }
 
-Program::Program(Engine& engine, Tape tape, const NamedTensors& weights)
+Program::Program(Engine& engine, Tape tape, const NamedTensors& weights, const LoadOptions& options)
     : engine_(engine), loaded_(std::make_shared<LoadedTape>(LoadedTape{std::move(tape), {}})) {
   validate(loaded_->tape);
   TensorStore& store = engine_.store();
   std::vector<Buffer>& buffers = loaded_->tape.buffers;
-  const NamedTensors supplied = match_weights(buffers, weights);
+  const NamedTensors supplied = match_weights(loaded_->tape, weights, options.matching);
+  TensorClaims& claims = loaded_->claims = engine_.names().plan(buffers, supplied, options.scope);
   std::vector<BufferId> to_fill;
   std::vector<std::string> missing;
   for (BufferId id = 0; id < buffers.size(); ++id) {
@@ -195,8 +196,10 @@ Program::Program(Engine& engine, Tape tape, const NamedTensors& weights)
     if (buffer.persists() && supplied.contains(buffer.name)) {
       buffer.fill = {FillKind::Data, supplied.at(buffer.name)};
       to_fill.push_back(id);
-    } else if (buffer.persists() && !buffer.name.empty() && store.find(buffer.name) != nullptr) {
-      check_matches(store.get(buffer.name), buffer, {});
+    } else if (buffer.persists() && !buffer.name.empty() && store.find(claims.name_of(id)) != nullptr) {
+      with_context(
+          "the engine has a tensor of this name already; the load option `scope` keeps the tape's apart",
+          [&] { check_matches(store.get(claims.name_of(id)), buffer, {}); });
     } else if (buffer.persists() && buffer.fill.kind == FillKind::None) {
       missing.push_back(buffer.name);
     } else if (buffer.persists()) {
@@ -217,17 +220,34 @@ Program::Program(Engine& engine, Tape tape, const NamedTensors& weights)
   }
   engine_.device().synchronize();
   verified.get();
+  engine_.names().commit(claims);
   for (std::size_t index = 0; index < to_fill.size(); ++index) {
-    // The data may be the caller's, and is not needed again.
-    buffers[to_fill[index]].fill.data = HostTensor();
-    buffers[to_fill[index]].fill.checksum.reset();
-    const std::string& name = buffers[to_fill[index]].name;
-    if (name.empty()) {
+    const Buffer& buffer = buffers[to_fill[index]];
+    if (buffer.parameter && (buffer.fill.kind == FillKind::Uniform || buffer.fill.kind == FillKind::Normal)) {
+      drawn_parameters_.push_back(buffer.name);
+    }
+    if (buffer.name.empty()) {
       loaded_->literals.emplace(to_fill[index], std::move(filled[index]));
     } else {
-      store.insert(name, std::move(filled[index]));
+      store.insert(claims.name_of(to_fill[index]), std::move(filled[index]));
     }
   }
+  // The data may be the caller's, and is not needed again.
+  std::ranges::for_each(buffers, [](Buffer& buffer) {
+    buffer.fill.data = HostTensor();
+    buffer.fill.checksum.reset();
+  });
+}
+
+const std::string& Program::tensor_name(std::string_view name) const {
+  const std::vector<Buffer>& buffers = tape().buffers;
+  const auto found = std::ranges::find_if(buffers, [&](const Buffer& buffer) {
+    return buffer.name == name && !name.empty() && buffer.storage != BufferClass::Temporary;
+  });
+  if (found == buffers.end()) {
+    fail(ErrorCode::BadInput, "the tape has no tensor named '{}'", name);
+  }
+  return loaded_->claims.name_of(static_cast<BufferId>(found - buffers.begin()));
 }
 
 SymbolValues Program::symbols_now(FunctionId function) const {
@@ -304,9 +324,9 @@ Tape Program::tape_to_reload() const {
 NamedTensors Program::read_persistent() {
   engine_.synchronize();
   NamedTensors tensors;
-  for (const Buffer& buffer : tape().buffers) {
-    if (buffer.persists() && !buffer.name.empty()) {
-      tensors.emplace(buffer.name, engine_.store().read(buffer.name));
+  for (BufferId id = 0; id < tape().buffers.size(); ++id) {
+    if (const Buffer& buffer = tape().buffers[id]; buffer.persists() && !buffer.name.empty()) {
+      tensors.emplace(buffer.name, engine_.store().read(loaded_->claims.name_of(id)));
     }
   }
   return tensors;

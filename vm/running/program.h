@@ -1,9 +1,10 @@
-// A tape loaded on an engine. Its inputs, outputs, weights and state are the engine's tensors of the
-// same names, so tapes on one engine share them.
+// A tape loaded on an engine. Its inputs and outputs are the engine's tensors of the same names, and
+// TensorNames says which tensors its weights and state are.
 #pragma once
 
 #include <list>
 
+#include "ops/weights.h"
 #include "vm/running/prepared_function.h"
 
 namespace tape {
@@ -15,6 +16,15 @@ struct LoadedTape {
   std::map<BufferId, DeviceTensor> literals;
   /// The ranks whose weights have been found equal.
   mutable std::weak_ptr<Communicator> agreed_among = {};
+  /// Where the named buffers lie in the engine.
+  TensorClaims claims = {};
+};
+
+struct LoadOptions {
+  WeightMatching matching = {};
+  /// Tapes of one scope share their weights whatever data they hold, and those of two never do. Without it,
+  /// the scope follows from the data.
+  std::optional<std::string> scope = {};
 };
 
 /// The tensor that a constant or state now is. Throws if it is gone, or has another type or shape.
@@ -65,11 +75,15 @@ class Plan {
 class Program {
  public:
   /// Validates the tape, and gives a first value to each constant and state: from `weights` if it has
-  /// that name; otherwise the engine's tensor of that name is kept; otherwise from the tape.
-  Program(Engine& engine, Tape tape, const NamedTensors& weights = {});
+  /// that name; otherwise a tensor that it shares is kept; otherwise from the tape.
+  Program(Engine& engine, Tape tape, const NamedTensors& weights = {}, const LoadOptions& options = {});
 
   const Tape& tape() const { return loaded_->tape; }
   std::shared_ptr<const LoadedTape> loaded() const { return loaded_; }
+  /// The engine's name for a weight, state, input or output of the tape.
+  const std::string& tensor_name(std::string_view name) const;
+  /// The parameters that this load filled with random draws.
+  const std::vector<std::string>& drawn_parameters() const { return drawn_parameters_; }
 
   SymbolValues symbols_now(FunctionId function) const;
   /// The plan for the shapes that the function's inputs now have. Recent plans are kept.
@@ -92,6 +106,7 @@ class Program {
   /// The most recently used comes first.
   std::list<std::shared_ptr<Plan>> plans_;
   std::uint64_t plans_version_ = 0;
+  std::vector<std::string> drawn_parameters_;
 };
 
 }  // namespace tape

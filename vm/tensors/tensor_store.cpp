@@ -1,5 +1,7 @@
 #include "vm/tensors/tensor_store.h"
 
+#include <array>
+
 namespace tape {
 
 const DeviceTensor* TensorStore::find(std::string_view name) const {
@@ -66,6 +68,20 @@ void TensorStore::erase(std::string_view name) {
   get(name);
   release(name);
   tensors_.erase(tensors_.find(name));
+  ++version_;
+}
+
+void TensorStore::swap(std::string_view left, std::string_view right) {
+  if (find(right) == nullptr) {
+    get(left);
+  }
+  std::array nodes = {tensors_.extract(std::string(left)), tensors_.extract(std::string(right))};
+  for (std::size_t side = 0; side < nodes.size(); ++side) {
+    if (nodes.at(side)) {
+      nodes.at(side).key() = side == 0 ? right : left;
+      tensors_.insert(std::move(nodes.at(side)));
+    }
+  }
   ++version_;
 }
 

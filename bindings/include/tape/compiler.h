@@ -21,11 +21,14 @@ typedef struct {
   size_t struct_size;          /* sizeof(tape_compile_options). In any other field, 0 is the default */
   const char* text;            /* the source, if it is not to be read from `path` */
   const char* weights;         /* a safetensors file or a model folder */
-  const char* config;          /* JSON text; by default, a model folder's config.json */
+  const char* config;          /* JSON text, whose keys override those of a model folder */
   const char* const* settings; /* "NAME=VALUE" for constants, ending in null */
   const char* const* bounds;   /* "NAME=MAX" for dimensions, ending in null */
   int32_t leave_out_weights;
   int32_t disable_fusion;
+  int64_t partial; /* these three are as in tape_load_options */
+  tape_reporter report;
+  void* report_context;
 } tape_compile_options;
 
 /* `options` may be null. */
@@ -49,6 +52,7 @@ typedef struct {
   double atol;
   int32_t steps;
   int32_t tf32;
+  int64_t partial; /* for `weights` */
 } tape_verify_options;
 
 /* As `tape verify`, on a source, a tape or a recorded call. Results that differ are no error: they set

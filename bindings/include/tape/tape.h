@@ -5,6 +5,8 @@
  * - A handle is never dereferenced. One that is null, destroyed or of a disposed engine gives
  *   TAPE_BAD_HANDLE.
  * - Any thread may call any function. Calls on one engine take turns; fork it to run in parallel.
+ * - A call on an engine from inside a callback gives an error.
+ * - After fork(), the child may go on with a CPU engine that has no rings. Any other gives an error.
  * - Descriptions (the *_info structs and their strings) belong to the library, and last until the same
  *   thread next asks for one. Later versions may add fields at their ends.
  * - Tensors are dense and row-major. Offsets count elements, and sizes count bytes.
@@ -87,7 +89,7 @@ typedef struct {
   int32_t threads;      /* CPU threads; all cores by default */
   int32_t tf32;
   int32_t disable_graphs;
-  /* Given a line for each call to this API and to the device. It must not call Tape. */
+  /* Given a line for each call to this API and to the device. */
   void (*trace)(void* context, const char* line);
   void* trace_context;
   int64_t time_limit_ms; /* after this long, tape_program_run and tape_engine_synchronize cancel */
@@ -103,8 +105,9 @@ tape_status tape_engine_dispose(tape_engine engine);
 
 typedef struct {
   const tape_device_info* device;
-  int64_t memory_in_use; /* by the engine and its forks */
-  void* stream;          /* the CUstream in use, or null */
+  int64_t memory_in_use;         /* by the engine and its forks */
+  void* stream;                  /* the CUstream in use, or null */
+  volatile uint8_t* cancel_flag; /* storing 1 is tape_engine_cancel, and is safe in a signal handler */
 } tape_engine_info;
 
 tape_status tape_engine_describe(tape_engine engine, const tape_engine_info** info);
@@ -166,6 +169,9 @@ tape_status tape_tensor_read(tape_engine engine, const char* name, int64_t offse
                              uint32_t flags);
 /* Without TAPE_ACCUMULATE, `to` is made or replaced. With it, both must have one type and shape. */
 tape_status tape_tensor_copy(tape_engine engine, const char* to, const char* from, uint32_t flags);
+/* Exchanges the tensors of two names, of which one may have none. No memory is written, so forks see nothing.
+ */
+tape_status tape_tensor_swap(tape_engine engine, const char* left, const char* right);
 /* Replaces a tensor by its values in another type, by way of the host. They must fit. */
 tape_status tape_tensor_convert(tape_engine engine, const char* name, tape_dtype dtype);
 
@@ -191,13 +197,36 @@ tape_status tape_tensor_export(tape_engine engine, const char* name, struct DLMa
 
 /* ----------------------------------------------------------------------------------------- Programs */
 
-/* A program's inputs, outputs, weights and state are the engine's tensors of the same names. Each weight
- * comes from `weights` (a safetensors file or a model folder, or null) if that has it; otherwise a tensor
- * that the engine already has is kept; otherwise it comes from the tape. */
+/* A program's inputs and outputs are the engine's tensors of the same names. Each weight comes from `weights`
+ * (a safetensors file or a model folder, or null), which must account for the whole model. Without that, it
+ * is a tensor that the host has made, or that a tape of the same model has, or else comes from the tape. A
+ * tape that holds other data than one that is loaded is another model, and keeps its own tensors. */
 tape_status tape_program_load(tape_engine engine, const char* path, const char* weights,
                               tape_program* program);
 tape_status tape_program_load_bytes(tape_engine engine, const void* data, size_t bytes, const char* weights,
                                     tape_program* program);
+
+typedef void (*tape_reporter)(void* context, const char* line);
+
+typedef struct {
+  size_t struct_size; /* sizeof(tape_load_options). In any other field, 0 is the default */
+  const void* data;   /* the tape, if it is not to be read from `path` */
+  size_t bytes;
+  const char* weights;
+  /* Programs of one scope share their weights whatever data they hold, and those of two never do. "" is the
+   * first model's. With a new name, each tensor is called SCOPE/NAME. */
+  const char* scope;
+  int64_t partial;      /* loads the weights that match, where the others would be an error */
+  tape_reporter report; /* given a line about each kind of tensor that `partial` leaves out */
+  void* report_context;
+} tape_load_options;
+
+tape_status tape_program_load_with(tape_engine engine, const char* path, const tape_load_options* options,
+                                   tape_program* program);
+/* The engine's name for one of the program's tensors. It is `name`, unless another model's tensor, or an
+ * input or output of another program, has that. */
+tape_status tape_program_tensor_name(tape_program program, const char* name, const char** engine_name);
+tape_status tape_program_scope(tape_program program, const char** scope);
 /* Its tensors and executables remain. */
 tape_status tape_program_destroy(tape_program program);
 
@@ -359,7 +388,7 @@ tape_status tape_kernel_launch(tape_module module, const char* entry, const tape
                                const tape_argument* arguments, size_t count, double* milliseconds);
 
 /* Called when a function is prepared, with the result's shape. `launch` starts as one thread for each
- * element, in blocks of 256. It must not call Tape. */
+ * element, in blocks of 256. */
 typedef void (*tape_launch_planner)(void* context, size_t rank, const int64_t* shape, tape_launch* launch);
 
 /* Makes external("name", ...) run this kernel in what is prepared from now on. The kernel takes a pointer

@@ -154,6 +154,11 @@ class Program : public detail::Owner<tape_program, tape_program_destroy> {
   void record(const std::string& function, const std::string& path) const {
     check(tape_program_record(handle(), function.c_str(), path.c_str()));
   }
+  /// The engine's name for one of this program's tensors.
+  std::string tensor_name(const std::string& name) const {
+    return detail::get<const char*>(tape_program_tensor_name, handle(), name.c_str());
+  }
+  std::string scope() const { return detail::get<const char*>(tape_program_scope, handle()); }
   Executable prepare(const std::string& function = "") {
     return Executable(detail::get<tape_executable>(tape_executable_prepare, handle(), function.c_str()));
   }
@@ -273,6 +278,11 @@ class Engine : public detail::Owner<tape_engine, tape_engine_dispose> {
     return Program(detail::get<tape_program>(tape_program_load_bytes, handle(), tape.data(), tape.size(),
                                              detail::or_null(weights)));
   }
+  /// `options.struct_size` need not be set. With `options.data`, `path` is not used.
+  Program load_with(const std::string& path, tape_load_options options) {
+    options.struct_size = sizeof options;
+    return Program(detail::get<tape_program>(tape_program_load_with, handle(), path.c_str(), &options));
+  }
   Module load_module(const std::string& name, std::string_view code, std::int32_t format = TAPE_SOURCE) {
     return Module(
         detail::get<tape_module>(tape_module_load, handle(), name.c_str(), format, code.data(), code.size()));
@@ -329,6 +339,9 @@ class Engine : public detail::Owner<tape_engine, tape_engine_dispose> {
   void free(const std::string& name) { check(tape_tensor_free(handle(), name.c_str())); }
   void copy(const std::string& to, const std::string& from, std::uint32_t flags = 0) {
     check(tape_tensor_copy(handle(), to.c_str(), from.c_str(), flags));
+  }
+  void swap_tensors(const std::string& left, const std::string& right) {
+    check(tape_tensor_swap(handle(), left.c_str(), right.c_str()));
   }
   void convert(const std::string& name, tape_dtype dtype) {
     check(tape_tensor_convert(handle(), name.c_str(), dtype));

@@ -1,21 +1,28 @@
 """Devices and engines."""
 
+import atexit
 import math
 import os
+import signal
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from . import _native
 from ._ring import Ring
-from ._tape import StrPath, Tape
+from ._tape import StrPath, Tape, report_left_out
 from ._tensor import DTYPES, Tensor, TensorType, capsule_of, types_of
 
 _SCRATCH = "$tapevm"
+
+# A tensor's name, or a tape and the name that it uses.
+Key = str | tuple[Tape, str]
+
+atexit.register(_native.end_calls)
 
 
 class Device(NamedTuple):
@@ -44,11 +51,19 @@ def devices() -> list[Device]:
     return [Device(*fields) for fields in _native.devices()]
 
 
-class Engine:
-    """A device and its named tensors, which all the tapes that run on it share.
+def _ctrl_c_raises() -> bool:
+    return (
+        threading.current_thread() is threading.main_thread()
+        and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    )
 
-    `engine[name]` copies a weight or state out, and `engine[name] = array` copies one in. Threads may share
-    an engine, and take turns; to run in parallel, give each a `fork()`.
+
+class Engine:
+    """A device and its named tensors. Tapes of one model share those, and another model keeps its own.
+
+    `engine[name]` copies a weight or state out, and `engine[name] = array` copies one in. Where two models
+    use a name, that is the first one's, and `engine[tape, name]` is the given tape's. Threads may share an
+    engine, and take turns; to run in parallel, give each a `fork()`.
     """
 
     def __init__(
@@ -66,7 +81,9 @@ class Engine:
     def _start(self, native: _native.Engine) -> None:
         self._native = native
         self._stream = native.stream()
+        self._cancel_flag = native.cancel_flag()
         self._lock = threading.RLock()
+        self._scopes: weakref.WeakKeyDictionary[Tape, str] = weakref.WeakKeyDictionary()
         self._loaded: weakref.WeakKeyDictionary[Tape, _Loaded] = weakref.WeakKeyDictionary()
         self.device = native.device()
 
@@ -75,6 +92,7 @@ class Engine:
         other = Engine.__new__(Engine)
         with self._lock:
             other._start(self._native.fork())
+            other._scopes.update(self._scopes)
         return other
 
     def close(self) -> None:
@@ -87,34 +105,40 @@ class Engine:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def load(self, tape: Tape, weights: StrPath = "") -> dict[str, Signature]:
+    def load(
+        self, tape: Tape, weights: StrPath = "", *, partial: bool = False, scope: str | None = None
+    ) -> dict[str, Signature]:
         """Loads a tape, as its first run would, and gives its functions.
 
-        Each weight comes from `weights` if that has it, then from the engine, and then from the tape.
+        `weights` must account for the whole model, unless `partial` is set, which warns of the rest. Loading
+        a tape again replaces its weights. Tapes of one `scope` share their weights whatever data they hold,
+        and those of two never do; the first model's is "".
         """
         with self._lock:
-            if weights or tape not in self._loaded:
-                source, path = tape._source, os.fspath(weights)
-                program = (
-                    self._native.load_bytes(source, path)
-                    if isinstance(source, bytes)
-                    else self._native.load_file(os.fspath(source), path)
+            known = self._scopes.get(tape)
+            if weights or tape not in self._loaded or scope not in (None, known):
+                source = tape._source
+                path, data = ("", source) if isinstance(source, bytes) else (os.fspath(source), b"")
+                program, left_out = self._native.load(
+                    path, data, os.fspath(weights), known if scope is None else scope, partial
                 )
+                self._scopes[tape] = program.scope()
                 functions = {
                     name: Signature(types_of(ins), types_of(outs)) for name, ins, outs in program.functions()
                 }
                 self._loaded[tape] = _Loaded(program, functions)
+                report_left_out(left_out)
             return self._loaded[tape].functions
 
     def run(self, tape: Tape, function: str | None = None, /, **inputs: Any) -> dict[str, Tensor]:
         """Runs a function, waits, and gives its outputs by name.
 
         An input is anything with DLPack, or that NumPy takes. A dense array of the right type on the engine's
-        device is read where it lies. One that names a tensor of the engine, such as an ONNX model's default,
-        replaces it for this run.
+        device is read where it lies. One that names a weight or state, such as an ONNX model's default,
+        replaces it for this run, on this engine alone. Ctrl-C cancels the run.
         """
         with self._calling(tape, function, inputs) as (program, name, signature):
-            program.run(name)
+            program.run(name, self._cancel_flag, _ctrl_c_raises())
             return {key: self._export(key) for key in signature.outputs}
 
     def record(self, path: StrPath, tape: Tape, function: str | None = None, /, **inputs: Any) -> None:
@@ -167,7 +191,7 @@ class Engine:
             if name is None or name not in functions:
                 raise _native.Error(f"name one of the tape's functions, {list(functions)}, not {function!r}")
             signature = functions[name]
-            others = {key: inputs[key] for key in inputs.keys() - signature.inputs.keys()}
+            others = {(tape, key): inputs[key] for key in inputs.keys() - signature.inputs.keys()}
             if signature.inputs.keys() - inputs.keys() or any(key not in self for key in others):
                 raise _native.Error(
                     f"{name} takes the inputs {list(signature.inputs)}, and was given {list(inputs)}"
@@ -178,38 +202,64 @@ class Engine:
                 yield self._loaded[tape].program, name, signature
 
     @contextmanager
-    def _replacing(self, tensors: dict[str, Any]) -> Iterator[None]:
-        before = {name: self[name] for name in tensors}
-        try:
-            for name, array in tensors.items():
-                self[name] = array
+    def _replacing(self, tensors: dict[tuple[Tape, str], Any]) -> Iterator[None]:
+        """Forks share the memory of these tensors, so copies take their names for a while."""
+        with ExitStack() as undo:
+            for key, array in tensors.items():
+                name = self._name_of(key)
+                aside = f"{_SCRATCH} {name}"
+                undo.enter_context(self._passing(aside))
+                self._write(aside, array, self._type_of(name))
+                self._native.swap(name, aside)
+                undo.callback(self._native.swap, name, aside)
             yield
-        finally:
-            for name, tensor in before.items():
-                self[name] = tensor
+
+    def _name_of(self, key: Key) -> str:
+        if not isinstance(key, str):
+            self.load(key[0])
+            return self._loaded[key[0]].program.tensor_name(key[1])
+        if self._type_of(key) is None:
+            # A weight makes way for another tape's input or output of its name.
+            for loaded in self._loaded.values():
+                with suppress(_native.Error):
+                    if (name := loaded.program.tensor_name(key)) != key:
+                        return name
+        return key
+
+    def _type_of(self, name: str) -> str | None:
+        try:
+            return DTYPES[self._native.describe(name)[1]]
+        except _native.Error:
+            return None
+
+    def _write(self, name: str, array: Any, dtype: str | None) -> None:
+        with self._passing(_SCRATCH):
+            self._bind(_SCRATCH, array, dtype)
+            self._native.copy(name, _SCRATCH)
 
     def tensors(self) -> dict[str, TensorType]:
         with self._lock:
             return types_of(self._native.tensors())
 
-    def __getitem__(self, name: str) -> Tensor:
+    def __getitem__(self, key: Key) -> Tensor:
         with self._passing(_SCRATCH):
-            self._native.copy(_SCRATCH, name)
+            self._native.copy(_SCRATCH, self._name_of(key))
             self._native.synchronize()
             return self._export(_SCRATCH)
 
-    def __setitem__(self, name: str, array: Any) -> None:
-        with self._passing(_SCRATCH):
-            old = self.tensors().get(name)
-            self._bind(_SCRATCH, array, old.dtype if old else None)
-            self._native.copy(name, _SCRATCH)
-
-    def __delitem__(self, name: str) -> None:
+    def __setitem__(self, key: Key, array: Any) -> None:
         with self._lock:
-            self._native.free(name)
+            name = self._name_of(key)
+            self._write(name, array, self._type_of(name))
 
-    def __contains__(self, name: str) -> bool:
-        return name in self.tensors()
+    def __delitem__(self, key: Key) -> None:
+        with self._lock:
+            self._native.free(self._name_of(key))
+
+    def __contains__(self, key: Key) -> bool:
+        with self._lock, suppress(_native.Error):
+            return self._type_of(self._name_of(key)) is not None
+        return False
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.tensors())

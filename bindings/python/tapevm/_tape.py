@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -36,6 +37,12 @@ def assignments(values: Mapping[str, object] | None) -> list[str]:
     ]
 
 
+def report_left_out(lines: list[str]) -> None:
+    """Warns the caller's caller of what `partial` did not load."""
+    if lines:
+        warnings.warn("\n  ".join(["the weights were loaded in part:", *lines]), stacklevel=3)
+
+
 def load(path: StrPath) -> Tape:
     """The tape in a file, which is mapped and checked when an engine first uses it."""
     return Tape(Path(path).resolve(strict=True))
@@ -46,23 +53,25 @@ def compile(
     *,
     text: str | None = None,
     weights: StrPath = "",
+    partial: bool = False,
     config: Mapping[str, object] | None = None,
     settings: Mapping[str, object] | None = None,
     bounds: Mapping[str, int] | None = None,
 ) -> Tape:
     """Compiles the .tl file or ONNX model at `path`, or `text` as if it were there.
 
-    Each of `settings` must name a `const`, and each of `bounds` a `dim`. Keys of `config` that name no
-    constant are passed over. A folder of `weights` supplies its config.json by default.
+    Each of `settings` must name a `const`, and each of `bounds` a `dim`. A folder of `weights` sets constants
+    too, and the keys of `config` override it. With `partial`, weights that do not match give a warning.
     """
-    values, limits = assignments(settings), assignments(bounds)
-    return Tape(
-        _native.compile(
-            os.fspath(path),
-            text,
-            os.fspath(weights),
-            "" if config is None else json.dumps(dict(config)),
-            values,
-            limits,
-        )
+    config_text = "" if config is None else json.dumps(dict(config))
+    compiled, left_out = _native.compile(
+        os.fspath(path),
+        text,
+        os.fspath(weights),
+        config_text,
+        assignments(settings),
+        assignments(bounds),
+        partial,
     )
+    report_left_out(left_out)
+    return Tape(compiled)

@@ -13,7 +13,7 @@ from ._tape import StrPath, Tape, assignments
 
 
 def _saved(arrays: Mapping[str, Any] | None, path: Path) -> str:
-    if not arrays:
+    if arrays is None:
         return ""
     with Engine("cpu") as engine:
         for name, array in arrays.items():
@@ -30,6 +30,7 @@ def verify(
     inputs: Mapping[str, Any] | None = None,
     expected: Mapping[str, Any] | None = None,
     weights: StrPath = "",
+    partial: bool = False,
     dimensions: Mapping[str, int] | None = None,
     settings: Mapping[str, object] | None = None,
     seed: int = 0,
@@ -49,7 +50,7 @@ def verify(
         if isinstance(subject, Tape):
             subject.save(folder / "subject.tape")
             subject = folder / "subject.tape"
-        arrays = [_saved(inputs, folder / "inputs"), _saved(expected, folder / "expected")]
+        arrays = [_saved(inputs or None, folder / "inputs"), _saved(expected, folder / "expected")]
         texts = [device, function, *arrays, *(os.fspath(path) for path in (weights, html_report, reproducer))]
         report = _native.verify(
             os.fspath(subject),
@@ -61,5 +62,6 @@ def verify(
             atol,
             steps,
             tf32,
+            partial,
         )
     return dict(json.loads(report))

@@ -1,13 +1,13 @@
 #include "compiler/frontends/tl/settings.h"
 
-#include <nlohmann/json.hpp>
+#include <algorithm>
+
+#include "base/json.h"
 
 namespace tape::compiler {
 namespace {
 
 using Json = nlohmann::json;
-
-constexpr int kMaxJsonDepth = 16;
 
 /// A nested object has a field for each key, which `scopes` holds.
 Object object_of(const Json& json, std::deque<Scope>& scopes) {
@@ -34,6 +34,44 @@ Object object_of(const Json& json, std::deque<Scope>& scopes) {
     return make_list(std::move(items));
   }
   return json.is_null() ? Object() : Object{json.get<std::string>()};
+}
+
+/// Null for what a config cannot be compared with.
+Json json_of(const Object& object) {
+  if (object.is<List>()) {
+    Json items = Json::array();
+    std::ranges::transform(object.to_list(), std::back_inserter(items), json_of);
+    return items;
+  }
+  return object.is<bool>()                                     ? Json(object.to_bool())
+         : object.is<double>()                                 ? Json(object.to_real())
+         : object.is<std::string>()                            ? Json(to_string(object))
+         : object.is<Size>() && object.to_size().is_constant() ? Json(object.to_integer())
+                                                               : Json();
+}
+
+/// In lower case, and with only its letters and digits.
+std::string bare(std::string_view key) {
+  std::string text;
+  for (const char character : key) {
+    const char lower =
+        character >= 'A' && character <= 'Z' ? static_cast<char>(character - 'A' + 'a') : character;
+    text.append((lower >= 'a' && lower <= 'z') || (lower >= '0' && lower <= '9') ? 1 : 0, lower);
+  }
+  return text;
+}
+
+/// Whether they differ only in case and punctuation, or by one missing letter.
+bool is_misspelling(std::string_view key, std::string_view name) {
+  std::string shorter = bare(key);
+  std::string longer = bare(name);
+  if (shorter.size() > longer.size()) {
+    std::swap(shorter, longer);
+  }
+  if (shorter.size() > 3 && longer.size() == shorter.size() + 1) {
+    longer.erase(std::ranges::mismatch(shorter, longer).in2);
+  }
+  return shorter == longer;
 }
 
 Object like(const Object& declared, const Object& given) {
@@ -77,23 +115,25 @@ void check_used(const Given& given, const std::vector<std::string>& declared, st
 }  // namespace
 
 Settings::Settings(const SourceOptions& options) : options_(options) {
-  if (options.config.empty()) {
-    return;
+  read_config(options.model_config);
+  given_keys_ = read_config(options.config);
+}
+
+std::vector<std::string> Settings::read_config(const std::string& text) {
+  const Json config = text.empty()
+                          ? Json::object()
+                          : with_context("the config", [&] { return parse_json(SharedBytes::from(text)); });
+  if (!config.is_object()) {
+    fail(ErrorCode::BadInput, "the config is not a JSON object, but of the type {}", config.type_name());
   }
-  const auto shallow = [](int depth, Json::parse_event_t /*event*/, const Json& /*value*/) {
-    if (depth > kMaxJsonDepth) {
-      fail(ErrorCode::BadInput, "the config is nested more than {} deep", kMaxJsonDepth);
+  std::vector<std::string> keys;
+  for (const auto& [key, value] : config.items()) {
+    keys.push_back(key);
+    if (!value.is_null()) {
+      config_.insert_or_assign(key, Entry{object_of(value, objects_), value.dump()});
     }
-    return true;
-  };
-  try {
-    const Json config = Json::parse(options.config, shallow);
-    for (const auto& [key, value] : config.get_ref<const Json::object_t&>()) {
-      config_[key] = object_of(value, objects_);
-    }
-  } catch (const Json::exception& error) {
-    fail(ErrorCode::BadInput, "the config is not a JSON object: {}", error.what());
   }
+  return keys;
 }
 
 Object Settings::value_of(const std::string& name, const Object& declared, Interpreter& interpreter) {
@@ -102,8 +142,12 @@ Object Settings::value_of(const std::string& name, const Object& declared, Inter
   if (const auto setting = options_.settings.find(name); setting != options_.settings.end()) {
     const bool is_text = declared.is<std::string>() || declared.is<DType>();
     given = is_text ? Object{setting->second} : parsed(name, setting->second, interpreter);
-  } else if (config_.contains(name) && !config_[name].is<None>()) {
-    given = config_[name];
+    recorded_[name] = "null";
+  } else if (const auto entry = config_.find(name); entry != config_.end()) {
+    given = entry->second.value;
+    recorded_[name] = entry->second.json;
+  } else {
+    recorded_[name] = json_of(declared).dump(-1, ' ', false, Json::error_handler_t::replace);
   }
   return with_context(fmt::format("const {}", name), [&] { return like(declared, given); });
 }
@@ -116,6 +160,22 @@ std::int64_t Settings::bound_of(const std::string& name, std::int64_t declared) 
 void Settings::check_all_used() const {
   check_used(options_.settings, constants_, "const");
   check_used(options_.bounds, dimensions_, "dim");
+  if (!given_keys_.empty() && std::ranges::find_first_of(given_keys_, constants_) == given_keys_.end()) {
+    fail(ErrorCode::BadInput, "no key of the config ({:.200}) names a const of the source (it has {}){}",
+         join(given_keys_), constants_.empty() ? "none" : join(constants_),
+         suggestion(given_keys_[0], constants_));
+  }
+  for (const std::string& name : constants_) {
+    const auto slip = std::ranges::find_if(given_keys_, [&](const std::string& key) {
+      return !config_.contains(name) && !recorded_.contains(key) && is_misspelling(key, name);
+    });
+    if (slip != given_keys_.end()) {
+      fail(ErrorCode::BadInput, "the config's key {} names no const; did you mean '{}'?", quote(*slip), name);
+    }
+  }
+  if (config_.contains("quantization_config") && !recorded_.contains("quantization_config")) {
+    fail(ErrorCode::BadInput, "the config has a quantization_config, and the source takes plain floats");
+  }
 }
 
 }  // namespace tape::compiler

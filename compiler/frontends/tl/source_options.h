@@ -10,12 +10,14 @@ namespace tape::compiler {
 struct SourceOptions {
   /// Values for `const` declarations, as the language writes them. Each must name one.
   std::map<std::string, std::string> settings = {};
-  /// A JSON object whose keys set the constants of those names. Other keys are passed over.
+  /// A JSON object whose keys set the constants of those names. It may have others, but not only others.
   std::string config = {};
   /// Upper bounds for `dim` declarations.
   std::map<std::string, std::int64_t> bounds = {};
   /// Values that replace the inputs of these names.
   NamedTensors constant_inputs = {};
+  /// Another such object, from the weights' folder, which `config` overrides and which need not set anything.
+  std::string model_config = {};
 };
 
 }  // namespace tape::compiler

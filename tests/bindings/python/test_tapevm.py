@@ -119,6 +119,95 @@ def test_threads_run_on_forks(engine):
     assert results == {number: [number, number + 1, number + 2] for number in range(8)}
 
 
+def test_models_keep_their_own_weights(engine, tmp_path):
+    two, hundred = (
+        compiled(f"w = param([{scale}, 0.0])\nexport fn f(x: f32[2]) -> y {{ y = sum(w * x) }}")
+        for scale in (2.0, 100.0)
+    )
+    takes_w = compiled("export fn f(w: f32[1]) -> y { y = sum(w) }")
+
+    def results(on):
+        return [on.run(tape, x=[1, 0])["y"].numpy().item() for tape in (two, hundred)]
+
+    assert results(engine) == [2, 100]
+    assert engine.run(takes_w, w=[7])["y"].numpy() == 7
+    assert (results(engine), engine["w"].numpy()[0], engine[hundred, "w"].numpy()[0]) == ([2, 100], 2, 100)
+    with tapevm.Engine("cpu") as saved:
+        saved["w"] = np.array([50, 0], np.float32)
+        saved.save_tensors(tmp_path / "w")
+    engine.load(hundred, tmp_path / "w")
+    engine["w"] = [3, 0]
+    assert results(engine) == results(engine.fork()) == [3, 50]
+
+
+def test_partial_weights_give_a_warning(engine, tmp_path):
+    engine["count"] = np.float32(5)
+    engine.save_tensors(tmp_path / "w")
+    del engine["count"]
+    tape = compiled(COUNTING)
+    with pytest.raises(tapevm.Error, match="missing: w"):
+        engine.load(tape, tmp_path / "w")
+    with pytest.warns(match="missing: w"):
+        engine.load(tape, tmp_path / "w", partial=True)
+    with pytest.warns(match="missing: w"):
+        compiled(COUNTING, weights=tmp_path / "w", partial=True)
+    assert engine.run(tape, x=[[1, 0]])["y"].numpy().tolist() == [[6, 7]]
+
+
+def test_a_weight_that_one_run_replaces_is_unchanged_on_other_forks(engine):
+    tape = compiled("w = param([1.0, 2.0])\nexport fn f() -> y { y = sum(w) }")
+    engine.load(tape)
+    replacing, plain = engine.fork(), engine.fork()
+    results = set()
+    thread = threading.Thread(
+        target=lambda: results.update(replacing.run(tape, w=[50, 50])["y"].numpy().item() for _ in range(300))
+    )
+    thread.start()
+    seen = {plain.run(tape)["y"].numpy().item() for _ in range(300)}
+    thread.join()
+    assert (seen, results, replacing.run(tape)["y"].numpy()) == ({3}, {100}, 3)
+
+
+ENDINGS = {
+    "fork": """
+        engine.run(tape, x=-1.0)
+        if (child := os.fork()) == 0:
+            assert engine.run(tape, x=-2.0)["y"].numpy() == -2
+            engine.close()
+        else:
+            assert os.waitpid(child, 0)[1] == 0""",
+    "daemon": """
+        def serve(own, x):
+            while True:
+                own.run(tape, x=x)
+                started.set()
+        engine.load(tape)
+        started = threading.Event()
+        for x in (1.0, -1.0):
+            threading.Thread(target=serve, args=(engine.fork(), x), daemon=True).start()
+        started.wait()""",
+    "interrupt": """
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        engine.load(tape)
+        threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+        try:
+            engine.run(tape, x=1.0)
+        except KeyboardInterrupt:
+            assert engine.run(tape, x=-1.0)["y"].numpy() == -1
+        else:
+            raise AssertionError""",
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_the_process_ends_cleanly(ending):
+    script = f"""if True:
+        import os, signal, threading, tapevm
+        tape = tapevm.compile("t.tl", text="export fn f(x: f32[]) -> y {{ y = x; while y > 0 {{ y += 1 }} }}")
+        engine = tapevm.Engine("cpu", threads=4){ENDINGS[ending]}"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
+
+
 def test_the_command_reads_a_saved_tape(tmp_path):
     compiled(COUNTING).save(tmp_path / "m.tape")
     shown = subprocess.check_output(
@@ -147,6 +236,26 @@ def test_a_tape_is_one_autograd_node(engine):
     (function(engine, compiled(SQUARES))(a, b[:, 0]) * 10).sum().backward()
     assert a.grad.tolist() == [60, 160]
     assert b.grad.tolist() == [[10, 0], [40, 0]]
+
+
+def test_backward_draws_the_mask_that_forward_drew(engine):
+    torch = pytest.importorskip("torch")
+    from tapevm.torch import function
+
+    tape = compiled("""
+        export fn train(x: f32[64]) -> (y) { y = dropout(x, 0.5) }
+        export fn train_backward(x: f32[64], grad_y: f32[64]) -> (grad_x) {
+          grad_x = grad(sum(train(x) * grad_y), x)
+        }
+        export fn backward(grad_y: f32[64]) -> (grad_x) { grad_x = train(grad_y) }""")
+    dropped = function(engine, tape, "train", "train_backward")
+    x = torch.ones(64, device=engine.device, requires_grad=True)
+    first, second = dropped(x), dropped(x)
+    (first + 10 * second).sum().backward()
+    assert torch.equal(x.grad, first + 10 * second)
+    assert not torch.equal(first, second) and not torch.equal(dropped(x), second)
+    with pytest.raises(tapevm.Error, match="only one of"):
+        function(engine, tape, "train", "backward")
 
 
 @pytest.mark.parametrize("name", ["jax.numpy", "cupy"])

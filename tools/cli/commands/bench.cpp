@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "tools/cli/commands/profile.h"
 #include "tools/cli/loading.h"
-#include "tools/cli/profile.h"
 #include "verify/round_trips.h"
 
 namespace tape::cli {
@@ -146,17 +146,14 @@ ExitCode bench_command(const Options& options) {
   const Tape tape = load_tape(options);
   const FunctionId function = tape.function_named(options.function);
   const SymbolValues symbols = choose_symbols(tape, dimensions_of(options), options.ring ? 1 : 64);
-  if (!options.output.empty()) {
-    check_writable(options.output);
-  }
   Engine engine(chosen_device(options), options.seed);
   register_kernels(engine, options);
-  const TensorArchive weights = load_weights(options);
-  TableLayout layout(weights.metadata, options.columns);
+  const Weights weights = load_weights(options);
+  TableLayout layout(weights.archive.metadata, tape, options);
   if (options.force_collectives) {
     engine.set_communicator(std::make_shared<Communicator>());
   }
-  Program program(engine, tape, weights.tensors);
+  Program program(engine, tape, weights.archive.tensors, {weights.matching});
   if (options.inputs.empty()) {
     write_sample_inputs(engine, tape, function, symbols);
   } else {

@@ -50,9 +50,14 @@ void print_summary(const std::vector<Verification>& all) {
     commands += each.stepped.commands.size();
   }
   const auto failed = std::ssize(all) - std::ranges::count_if(all, &Verification::passed);
-  print(failed == 0 ? fmt::format("verified: {} results{}\n", results,
-                                  commands == 0 ? "" : fmt::format(" and {} commands", commands))
-                    : fmt::format("{} of {} functions differ\n", failed, all.size()));
+  const auto unstable =
+      std::ranges::find_if(all, [](const Verification& each) { return each.instability.has_value(); });
+  const std::string checked =
+      fmt::format("{} results{}", results, commands == 0 ? "" : fmt::format(" and {} commands", commands));
+  print(failed > 0 ? fmt::format("{} of {} functions differ\n", failed, all.size())
+        : unstable == all.end()
+            ? fmt::format("verified: {}\n", checked)
+            : fmt::format("no fault in {}, but {}\n", checked, instability_text(*unstable)));
 }
 
 /// Each of --select is a buffer's label, an op, a line or a FILE:LINE.
@@ -62,6 +67,16 @@ bool is_selected(const Strings& selected, const Location& location, BufferId id)
            return item == fmt::format("b{}", id) || item == location.op || place.ends_with("/" + item) ||
                   place.ends_with(":" + item);
          });
+}
+
+NamedTensors load_expected(const Options& options) {
+  NamedTensors expected = options.expected.empty()
+                              ? NamedTensors()
+                              : open_input(options.expected, options.csv).read_all().tensors;
+  if (!options.expected.empty() && expected.empty()) {
+    fail(ErrorCode::BadInput, "--expect {} holds no tensors", options.expected);
+  }
+  return expected;
 }
 
 void write_files(const std::vector<Verification>& all, const Options& options) {
@@ -91,34 +106,29 @@ void write_files(const std::vector<Verification>& all, const Options& options) {
 }  // namespace
 
 ExitCode verify_command(const Options& options) {
-  for (const std::string& path : {options.report, options.reproducer}) {
-    if (!path.empty()) {
-      check_writable(path);
-    }
-  }
-  const Subject subject = Subject::read(options.path, [&] {
-    return Source{load_source(options, {}), compile_options(options)};
-  });
+  Subject subject = Subject::read(options.path, [&] { return load_source(options, {}); });
   if (!subject.source && !(options.settings.empty() && options.constants.empty() && options.config.empty())) {
     fail(ErrorCode::BadInput, "--set, --const and --config apply to a source, and {} is not one",
          options.path);
   }
-  const TensorArchive weights = load_weights(options);
-  TableLayout layout(weights.metadata, options.columns);
+  Weights weights = load_weights(options);
+  if (subject.source) {
+    // Compiling has applied the config, and reported on the weights.
+    weights.matching = {.partial = options.partial};
+  }
+  replace_defaults(subject.tape, options);
+  TableLayout layout(weights.archive.metadata, subject.tape, options);
   Engine device(chosen_device(options), options.seed);
   register_kernels(device, options);
   Engine cpu(open_checker(device.device(), options.threads), options.seed);
-  VerifyRequest request{
-      .dimensions = dimensions_of(options),
-      .weights = weights.tensors,
-      .expected = options.expected.empty() ? NamedTensors() : read_input_file(options.expected).tensors,
-      .rtol = options.rtol,
-      .atol = options.atol,
-      .steps = options.steps,
-      .stepper = {options.tf32 && device.device().info().id != "cpu"}};
-  for (const auto& [name, tensor] : load_defaults(options.inputs, subject.tape)) {
-    request.weights.insert_or_assign(name, tensor);
-  }
+  VerifyRequest request{.dimensions = dimensions_of(options),
+                        .weights = weights.archive.tensors,
+                        .expected = load_expected(options),
+                        .rtol = options.rtol,
+                        .atol = options.atol,
+                        .steps = options.steps,
+                        .stepper = {options.tf32 && device.device().info().id != "cpu"},
+                        .matching = weights.matching};
   if (!options.dump.empty()) {
     check_tensor_output(options.dump, 1);
     request.stepper.keeps = [&](const Location& location, BufferId id) {
@@ -134,7 +144,9 @@ ExitCode verify_command(const Options& options) {
     all.push_back(
         (options.ring ? verify_ring : verify)(subject.tape, subject.completed(request, id), device, cpu));
     all.back().stepped.values.clear();
+    request.matching.report = {};
   }
+  require_findings(all);
   if (options.json) {
     print_json(report_json(all));
   } else {

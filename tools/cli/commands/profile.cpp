@@ -1,4 +1,4 @@
-#include "tools/cli/profile.h"
+#include "tools/cli/commands/profile.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>

@@ -1,5 +1,4 @@
 // The commands that write or print tapes: compile, dis and asm. Also ops, which says what can be imported.
-#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "compiler/frontends/onnx/entry_points.h"
@@ -12,16 +11,6 @@
 
 namespace tape::cli {
 namespace {
-
-void check_output(const Options& options) {
-  std::error_code ignored;
-  for (const std::string* input : {&options.path, &options.weights, &options.config}) {
-    if (std::filesystem::equivalent(*input, options.output, ignored)) {
-      fail(ErrorCode::BadInput, "the output would overwrite the input {}", *input);
-    }
-  }
-  check_writable(options.output);
-}
 
 ExitCode save(const Tape& tape, const Options& options) {
   validate(tape);
@@ -41,9 +30,8 @@ ExitCode save(const Tape& tape, const Options& options) {
 }  // namespace
 
 ExitCode compile_command(const Options& options) {
-  check_output(options);
-  const compiler::Model model = load_source(options, dimensions_of(options));
-  return save(compiler::compile(model, compile_options(options)), options);
+  const Source source = load_source(options, dimensions_of(options));
+  return save(compiler::compile(source.model, source.options), options);
 }
 
 ExitCode ops_command(const Options& options) {
@@ -66,14 +54,12 @@ ExitCode disassemble_command(const Options& options) {
   if (options.output.empty()) {
     print(print_tape(tape));
   } else {
-    check_output(options);
     write_file(options.output, print_tape(tape));
   }
   return kDone;
 }
 
 ExitCode assemble_command(const Options& options) {
-  check_output(options);
   return save(parse_tape(read_file(options.path).text(), options.path), options);
 }
 

@@ -1,5 +1,3 @@
-
-
 #include <algorithm>
 #include <cmath>
 #include <csignal>
@@ -7,16 +5,21 @@
 #include <nlohmann/json.hpp>
 
 #include "base/file.h"
+#include "base/non_finite.h"
 #include "ops/collectives/twins.h"
 #include "tools/cli/batches.h"
 #include "tools/cli/checkpoint.h"
 #include "tools/cli/loading.h"
 #include "tools/cli/output.h"
+#include "tools/cli/overwriting.h"
 #include "tools/cli/progress.h"
 #include "verify/stepper.h"
 
 namespace tape::cli {
 namespace {
+
+/// No training that can recover multiplies its loss by this much.
+constexpr double kMostLossGrowth = 1e6;
 
 volatile std::sig_atomic_t interrupted = 0;
 
@@ -45,64 +48,79 @@ Batches batches_of(const Tape& tape, std::string_view name, const NamedTensors& 
   return batches;
 }
 
-/// A fresh start has no samples yet.
-Checkpoint starting_point(const Options& options, const Tape& tape, const Job& job) {
+std::optional<Checkpoint> checkpoint_to_resume(const Options& options, const Job& job) {
   std::error_code ignored;
-  for (const std::string& path : {options.checkpoint, options.best}) {
-    if (job.leads() && !path.empty()) {
-      check_writable(path);
-    }
+  std::optional<Checkpoint> checkpoint;
+  if (options.resume && std::filesystem::exists(options.checkpoint, ignored)) {
+    checkpoint = read_checkpoint(options.checkpoint);
   }
-  if (!options.best.empty() &&
-      (options.best == options.checkpoint || (options.evaluation.empty() && options.validation == 0))) {
-    fail(ErrorCode::BadInput, "--best needs a file of its own, and --eval or --validation");
-  }
-  if (!options.resume || !std::filesystem::exists(options.checkpoint, ignored)) {
-    if (options.resume && job.leads()) {
-      say(fmt::format("note: {} does not exist yet, so training starts from the beginning",
-                      options.checkpoint));
-    }
-    return {load_weights(options), {options.seed}};
-  }
-  Checkpoint checkpoint = read_checkpoint(options.checkpoint, tape);
-  if (job.leads()) {
-    say(fmt::format("resuming after {} epochs and {} samples", checkpoint.place.epoch,
-                    checkpoint.place.position));
+  if (options.resume && job.leads()) {
+    say(checkpoint ? fmt::format("resuming after {} epochs and {} samples", checkpoint->place.epoch,
+                                 checkpoint->place.position)
+                   : fmt::format("note: {} does not exist yet, so training starts from the beginning",
+                                 options.checkpoint));
   }
   return checkpoint;
+}
+
+/// A run that starts afresh takes the model from --weights, and its optimizer and random stream from the
+/// tape.
+TensorArchive first_tensors(const Options& options, const Tape& tape,
+                            const std::optional<Checkpoint>& resumed) {
+  if (resumed) {
+    with_context(options.checkpoint, [&] { check_resumable(*resumed, tape); });
+    return {match_weights(tape, resumed->archive.tensors), resumed->archive.metadata};
+  }
+  const Weights weights = load_weights(options);
+  NamedTensors tensors = match_weights(tape, weights.archive.tensors, weights.matching);
+  std::ranges::for_each(training_state_of(tape), [&](const std::string& name) { tensors.erase(name); });
+  return {std::move(tensors), weights.archive.metadata};
 }
 
 struct DataSets {
   NamedTensors training;
   NamedTensors evaluation;
+  /// Each completes a message about a loss that is NaN.
+  std::string training_cause;
+  std::string evaluation_cause;
 
-  DataSets(const Options& options, const Tape& tape, TableLayout& layout, std::uint64_t seed)
-      : training(load_inputs(options.inputs, tape, tape.functions[tape.function_named("train_step")], layout,
-                             true)) {
+  DataSets(const Options& options, const Tape& tape, TableLayout& layout, std::uint64_t seed) {
+    const Function& step = tape.functions[tape.function_named("train_step")];
+    training = load_inputs(options.inputs, tape, step, layout, true);
+    training_cause = evaluation_cause = cause_in(training, "-i");
     if (options.validation > 0) {
-      evaluation = hold_out(training, options.validation, seed);
+      evaluation = hold_out(training, sampled_inputs(tape, step, training), options.validation, seed);
     } else if (!options.evaluation.empty()) {
       evaluation =
           load_inputs(options.evaluation, tape, tape.functions[tape.function_named("evaluate")], layout);
+      evaluation_cause = cause_in(evaluation, "--eval");
     }
+  }
+
+  static std::string cause_in(const NamedTensors& data, std::string_view flag) {
+    const std::string row = first_row_with_nan(data, true);
+    return row.empty() ? "check the data and the learning rate"
+                       : fmt::format("in {}, {} is not all finite", flag, row);
   }
 };
 
 class Trainer {
  public:
-  Trainer(const Options& options, const Job& job)
+  Trainer(const Options& options, const Job& job, const std::optional<Checkpoint>& resumed)
       : options_(options),
         job_(job),
         tape_(load_tape(options)),
-        start_(starting_point(options, tape_, job)),
-        layout_(start_.archive.metadata, options.columns),
+        start_(first_tensors(options, tape_, resumed)),
+        place_(resumed ? resumed->place : TrainingPlace{options.seed}),
+        layout_(start_.metadata, tape_, options),
         data_(options, tape_, layout_, place_.seed),
+        engine_(chosen_device(options), place_.seed),
         training_(batches_of(tape_, "train_step", data_.training, options.batch, job)),
         evaluation_(data_.evaluation.empty()
                         ? std::nullopt
                         : std::optional(batches_of(tape_, "evaluate", data_.evaluation, options.batch, job))),
-        engine_(chosen_device(options), place_.seed),
-        program_(engine_, tape_, start_.archive.tensors) {}
+        // The tensors have been accounted for.
+        program_(engine_, tape_, start_.tensors, {{.partial = true}}) {}
 
   ExitCode run() {
     register_kernels(engine_, options_);
@@ -117,6 +135,9 @@ class Trainer {
       const std::int64_t epoch = place_.epoch;
       const Means means = train_epoch(progress);
       progress.clear();
+      if (!options_.checkpoint.empty()) {
+        check_last_step();
+      }
       if (place_.epoch > epoch) {
         report(means);
       }
@@ -130,7 +151,7 @@ class Trainer {
       }
       return kInterrupted;
     }
-    const std::vector<std::int64_t> samples_by_rank = job_.gather(training_.own_samples());
+    const std::vector<std::int64_t> samples_by_rank = job_.gather(own_samples_);
     if (options_.json && job_.leads()) {
       print_json({{"device", engine_.device().info().id},
                   {"ranks", job_.ranks()},
@@ -217,9 +238,7 @@ class Trainer {
 
   Means pass_over(Batches& batches) {
     Means means;
-    for (std::int64_t position = 0; position < batches.usable();) {
-      position += batches.run(engine_, program_, position, means);
-    }
+    batches.run(engine_, program_, 0, means);
     return means;
   }
 
@@ -234,22 +253,48 @@ class Trainer {
   Means train_epoch(Progress& progress) {
     Means means;
     training_.shuffle(place_.seed, place_.epoch);
-    while (place_.position < place_.samples && !stops()) {
-      const std::int64_t size = training_.run(engine_, program_, place_.position, means);
-      place_.position += size;
-      if (std::isnan(means.loss().value_or(0))) {
+    const std::int64_t first = place_.position;
+    training_.run(engine_, program_, first, means, [&](std::int64_t samples, std::int64_t own) {
+      if (const std::optional<std::int64_t> until = means.samples_to_nan()) {
         progress.clear();
-        fail(ErrorCode::BadInput,
-             "the loss became NaN in epoch {}, after {} samples; check the data and the learning rate",
-             place_.epoch + 1, place_.position);
+        fail(ErrorCode::BadInput, "the loss became NaN in epoch {}, after {} samples; {}", place_.epoch + 1,
+             first + *until, data_.training_cause);
       }
-      progress.advance(size, place_, means);
-    }
+      place_.position += samples;
+      own_samples_ += own;
+      progress.advance(samples, place_, means);
+      return !stops();
+    });
+    first_loss_ = first_loss_ ? first_loss_ : means.first_loss();
     if (place_.position == place_.samples) {
       place_.position = 0;
       ++place_.epoch;
     }
     return means;
+  }
+
+  /// A step's loss is that of the weights before it, so the last step is tried by one more, which is then
+  /// undone.
+  void check_last_step() {
+    NamedTensors state;
+    std::string problem;
+    for (const Buffer& buffer : tape_.buffers) {
+      if (buffer.storage == BufferClass::State) {
+        const HostTensor& tensor = state[buffer.name] = engine_.store().read(buffer.name);
+        const bool is_ruined = buffer.parameter && std::ranges::count(rows_with_nan(tensor), true) > 0;
+        problem = is_ruined ? fmt::format("'{}' has a NaN", buffer.name) : problem;
+      }
+    }
+    const double loss = training_.run_first(engine_, program_).loss().value_or(0);
+    std::ranges::for_each(state,
+                          [&](const auto& entry) { engine_.store().write(entry.first, entry.second); });
+    if (!std::isfinite(loss) || loss > kMostLossGrowth * std::max(std::abs(first_loss_.value_or(0)), 1.0)) {
+      problem = fmt::format("the loss has gone from {:.4g} to {:.4g}", first_loss_.value_or(0), loss);
+    }
+    if (!problem.empty()) {
+      fail(ErrorCode::BadInput, "training has diverged: {}, so {} is left as it was; {}", problem,
+           options_.checkpoint, data_.training_cause);
+    }
   }
 
   void report(const Means& trained) {
@@ -260,6 +305,11 @@ class Trainer {
     const Means evaluated = evaluation_ ? pass_over(*evaluation_) : Means();
     if (!options_.best.empty() && !evaluated.loss()) {
       fail(ErrorCode::BadInput, "--best needs evaluate to have a scalar output named loss");
+    }
+    if (!options_.best.empty() && !std::isfinite(evaluated.loss().value_or(0))) {
+      save(options_.checkpoint);
+      fail(ErrorCode::BadInput, "the loss of evaluate is {} after epoch {}, so --best cannot judge it; {}",
+           evaluated.loss().value_or(0), place_.epoch, data_.evaluation_cause);
     }
     if (evaluated.loss() && *evaluated.loss() < place_.best_loss) {
       place_.best_loss = *evaluated.loss();
@@ -276,14 +326,18 @@ class Trainer {
   const Options& options_;
   const Job& job_;
   Tape tape_;
-  Checkpoint start_;
-  TrainingPlace place_ = start_.place;
+  TensorArchive start_;
+  /// A fresh start has no samples yet.
+  TrainingPlace place_;
   TableLayout layout_;
   DataSets data_;
+  Engine engine_;
   Batches training_;
   std::optional<Batches> evaluation_;
-  Engine engine_;
   Program program_;
+  std::int64_t own_samples_ = 0;
+  /// That of this run's first step.
+  std::optional<double> first_loss_;
   Json history_ = Json::array();
 };
 
@@ -291,7 +345,15 @@ class Trainer {
 
 ExitCode train_command(const Options& options) {
   Job job;
-  const auto train = [&] { return Trainer(job.with_own_device(options), job).run(); };
+  const auto train = [&] {
+    if (!options.best.empty() && options.evaluation.empty() && options.validation == 0) {
+      fail(ErrorCode::BadInput, "--best needs --eval or --validation");
+    }
+    const std::optional<Checkpoint> resumed = checkpoint_to_resume(options, job);
+    const std::unique_ptr<ReservedOutputs> reserved =
+        job.leads() ? reserve_outputs(options, resumed ? &resumed->place : nullptr) : nullptr;
+    return Trainer(job.with_own_device(options), job, resumed).run();
+  };
   const ExitCode code = job.ranks() > 1 ? with_context(fmt::format("rank {}", job.rank()), train) : train();
   job.finish();
   return code;

@@ -1,0 +1,124 @@
+#include "base/tensor_files/model_folder.h"
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/json.h"
+
+namespace tape {
+namespace {
+
+using nlohmann::json;
+
+std::optional<json> json_at(const std::filesystem::path& path) {
+  std::error_code ignored;
+  if (!std::filesystem::exists(path, ignored)) {
+    return std::nullopt;
+  }
+  const SharedBytes file = read_file(path);
+  return with_context(path.string(), [&] { return parse_json(file); });
+}
+
+json object_at(const std::filesystem::path& path) {
+  json object = json_at(path).value_or(json::object());
+  if (!object.is_object()) {
+    fail(ErrorCode::BadInput, "{} is not a JSON object", path.string());
+  }
+  return object;
+}
+
+/// Older folders have a flag for each mode. The embedding joins the modes in this order.
+json pooling_modes(const json& pooling) {
+  constexpr std::array<std::pair<const char*, const char*>, 6> kFlags = {
+      {{"pooling_mode_cls_token", "cls"},
+       {"pooling_mode_max_tokens", "max"},
+       {"pooling_mode_mean_tokens", "mean"},
+       {"pooling_mode_mean_sqrt_len_tokens", "mean_sqrt_len_tokens"},
+       {"pooling_mode_weightedmean_tokens", "weightedmean"},
+       {"pooling_mode_lasttoken", "lasttoken"}}};
+  if (const json named = pooling.value("pooling_mode", json()); !named.is_null()) {
+    return named.is_array() ? named : json::array({named});
+  }
+  json modes = json::array();
+  for (const auto& [flag, mode] : kFlags) {
+    if (pooling.value(flag, false)) {
+      modes.push_back(mode);
+    }
+  }
+  return modes.empty() ? json::array({"mean"}) : modes;
+}
+
+void add_sentence_modules(const std::filesystem::path& folder, const json& modules, json& config) {
+  config["normalize"] = false;
+  config["other_modules"] = json::array();
+  for (const json& entry : modules) {
+    const std::string type = entry.at("type");
+    const std::string kind = type.substr(type.rfind('.') + 1);
+    if (kind == "Pooling") {
+      const std::filesystem::path path = folder / entry.at("path").get<std::string>() / "config.json";
+      if (!json_at(path)) {
+        fail(ErrorCode::BadInput, "modules.json has a Pooling module, and {} is missing", path.string());
+      }
+      const json pooling = object_at(path);
+      config["pooling_mode"] = pooling_modes(pooling);
+      config["include_prompt"] = pooling.value("include_prompt", true);
+    } else if (kind == "Normalize") {
+      config["normalize"] = true;
+    } else if (kind != "Transformer") {
+      config["other_modules"].push_back(kind);
+    }
+  }
+}
+
+json folder_config(const std::filesystem::path& folder) {
+  if (json_at(folder / "adapter_config.json")) {
+    fail(ErrorCode::BadInput,
+         "{} has an adapter (adapter_config.json), which Tape does not apply; merge it into the weights",
+         folder.string());
+  }
+  json config = object_at(folder / "config.json");
+  if (const json stops = object_at(folder / "generation_config.json").value("eos_token_id", json());
+      !stops.is_null()) {
+    config["eos_token_id"] = stops;
+  }
+  try {
+    if (const std::optional<json> modules = json_at(folder / "modules.json")) {
+      add_sentence_modules(folder, *modules, config);
+    }
+  } catch (const json::exception& error) {
+    fail(ErrorCode::BadInput, "{}: modules.json or its pooling config is damaged: {}", folder.string(),
+         error.what());
+  }
+  return config;
+}
+
+bool has_own_head(const NamedTensors& tensors) {
+  const auto ending_in = [&](std::string_view end) {
+    return std::ranges::find_if(tensors, [&](const auto& entry) { return entry.first.ends_with(end); });
+  };
+  const auto head = ending_in("lm_head.weight");
+  auto embedding = ending_in("embed_tokens.weight");
+  embedding = embedding == tensors.end() ? ending_in("wte.weight") : embedding;
+  if (head == tensors.end() || embedding == tensors.end()) {
+    return false;
+  }
+  const HostTensor converted = head->second.converted(embedding->second.type());
+  return SharedBytes{nullptr, converted.bytes()}.text() !=
+         SharedBytes{nullptr, embedding->second.bytes()}.text();
+}
+
+}  // namespace
+
+std::string model_config(const std::string& path, const NamedTensors& tensors) {
+  std::error_code ignored;
+  json config = std::filesystem::is_directory(path, ignored) ? folder_config(path) : json::object();
+  if (has_own_head(tensors)) {
+    config["tie_word_embeddings"] = false;
+  }
+  return config.empty() ? "" : config.dump();
+}
+
+}  // namespace tape

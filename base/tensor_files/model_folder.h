@@ -1,0 +1,17 @@
+// What the folder of a published model says about it, as transformers and sentence-transformers read it.
+#pragma once
+
+#include "base/host_tensor.h"
+
+namespace tape {
+
+/// A JSON object: the keys of config.json, if `path` is a folder, and over them
+///   eos_token_id         from generation_config.json
+///   tie_word_embeddings  false, if `tensors` has a head that is not its embedding
+///   pooling_mode         from the Pooling entry of modules.json, as a list
+///   normalize            whether modules.json has a Normalize entry
+///   other_modules        the kinds of its other entries, such as Dense
+/// It is empty if there is none of these. A folder with an adapter beside its weights is refused.
+std::string model_config(const std::string& path, const NamedTensors& tensors = {});
+
+}  // namespace tape
