@@ -182,6 +182,12 @@ std::string CsvTable::advice_for(const CsvRows& row, std::string_view cell) cons
   }
   CsvRows first = body_;
   first.next_filled();
+  if (std::ranges::any_of(row.cells(), CsvNumbers::could_be_number)) {
+    return "is not a number";
+  }
+  if (!row.following().next_filled() && row.number() != first.number()) {
+    return "is not a number; if the table ends above it, give --skip-footer";
+  }
   return row.number() == first.number()
              ? "is not a number; if the table starts further down, give --skip-rows"
              : "is not a number";

@@ -44,6 +44,13 @@ std::optional<Scalar> with_decimal_mark(std::string_view cell, char mark) {
     text.replace(0, kMinusSign.size(), "-");
   }
   const char other = mark == '.' ? ',' : '.';
+  // Spreadsheets put a no-break space between thousands in French and other locales.
+  for (const std::string_view space : {"\xc2\xa0", "\xe2\x80\xaf"}) {
+    for (std::size_t at = text.find(space); at != std::string::npos && text.size() < 100;
+         at = text.find(space, at)) {
+      text.replace(at, space.size(), 1, other);
+    }
+  }
   if (const std::size_t last = text.rfind(other); last != std::string::npos) {
     const std::size_t end = text.find(mark);
     if (last > end || !is_grouped(std::string_view(text).substr(0, end), other)) {

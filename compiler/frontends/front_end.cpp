@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "base/encoding.h"
 #include "base/file.h"
 #include "compiler/frontends/onnx/entry_points.h"
 #include "compiler/frontends/tl/exports.h"
@@ -14,6 +15,12 @@ namespace tape::compiler {
 namespace {
 
 namespace fs = std::filesystem;
+
+Source decoded(const std::string& name, const SharedBytes& file) {
+  return {name, std::string(with_context(name, [&] {
+                              return decode_text(file, "", "save the source as UTF-8");
+                            }).text())};
+}
 
 class FrontEnd {
  public:
@@ -107,7 +114,7 @@ class FrontEnd {
     if (looks_like_onnx(path, bytes)) {
       return onnx_module(interpreter_, tracer_, path, bytes);
     }
-    return {Instance{nullptr, &load({path, std::string(bytes.text())}, false)}};
+    return {Instance{nullptr, &load(decoded(path, bytes), false)}};
   }
 
   Object dimension(const Statement& statement, Scope& scope) {
@@ -165,7 +172,7 @@ class FrontEnd {
 }  // namespace
 
 Model trace_source(const std::string& name, std::string text, const SourceOptions& options) {
-  return FrontEnd(options).run({name, std::move(text)});
+  return FrontEnd(options).run(decoded(name, SharedBytes::from(std::move(text))));
 }
 
 Model trace_file(const std::string& path, const SourceOptions& options) {

@@ -50,6 +50,7 @@ TEST(TensorFiles, ReadsEachOrdinaryForm) {
        "2\0\n\0"s,
        "i64[1, 2] [1, 2]"},
       {"label\n9007199254740993\nTRUE", "i64[2, 1] [9007199254740993, 1]"},
+      {"a;b\n1\u00a0200,5;2\n", "f64[1, 2] [1200.5, 2]"},
       {"a,b\n", "i64[0, 2] []"},
   };
   for (const auto& [file, expected] : rows) {

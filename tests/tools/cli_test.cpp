@@ -71,6 +71,19 @@ TEST_P(Cli, BenchReportsAMedian) {
 
 TAPE_ON_EACH_DEVICE(Cli);
 
+TEST(Tool, SourcesAndConfigsAreDecodedLikeTables) {
+  const Tool tool;
+  tool.folder.write("c.tl", "const size = 1 # Größe\nexport fn f() -> y { y = ones(size) }");
+  tool.folder.write("c.json", R"({"size": 2.0})");
+  EXPECT_EQ(tool.shell("for f in c.tl c.json; do iconv -f utf-8 -t utf-16 $f > w$f; done; "
+                       "tape compile wc.tl --config wc.json -o c.tape && tape run c.tape")
+                .out,
+            "y: f32[2] = [1, 1]\n");
+  EXPECT_NE(tool.shell("iconv -f utf-8 -t latin1 c.tl > l.tl; tape compile l.tl -o c.tape")
+                .err.find("l.tl: line 1 is not valid UTF-8"),
+            std::string::npos);
+}
+
 TEST(Tool, RunSaysWhenTheModelIsUntrained) {
   const Tool tool;
   tool.folder.write("r.tl", "w = param(randn([2]))\nexport fn f(x: f32[2, 2]) -> y { y = x @ w }");

@@ -39,7 +39,7 @@ TEST(Table, TrainsOnNamedColumnsAndPredictsNamedClasses) {
   EXPECT_EQ(text_of(best.tensors.at("count")) + text_of(best.tensors.at("opt.lr")), "[72][0.01]");
 
   // The columns are found again by name, in another order.
-  tool.folder.write("new.csv", "x-1,note,mass\n1,a,9204\n2,b,9003\n3,c,9103\n");
+  tool.folder.write("new.csv", "x-1,note,Mass\n1,a,9204\n2,b,9003\n3,c,9103\n");
   const std::string predict = "run t.tape predict --device cpu --weights best.safetensors -i new.csv";
   EXPECT_TRUE(
       tool.run(predict).out.starts_with(R"(label: i64[3] = ["heavy", "light", "mid, \x22so-so\x22"])"))

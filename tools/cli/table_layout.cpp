@@ -11,12 +11,24 @@
 namespace tape::cli {
 namespace {
 
+std::string in_upper_case(std::string_view name) {
+  std::string text(name);
+  std::ranges::transform(text, text.begin(), [](char each) {
+    return each >= 'a' && each <= 'z' ? static_cast<char>(each - 'a' + 'A') : each;
+  });
+  return text;
+}
+
 class ColumnFinder {
  public:
   explicit ColumnFinder(const CsvTable& table) : table_(table) {
     for (std::size_t column = 0; const std::string& name : table.header()) {
-      const auto [entry, is_new] = by_name_.try_emplace(name, column++);
-      entry->second = is_new ? entry->second : kRepeated;
+      for (const auto& [map, key] :
+           {std::pair(&by_name_, name), std::pair(&by_any_case_, in_upper_case(name))}) {
+        const auto [entry, is_new] = map->try_emplace(key, column);
+        entry->second = is_new ? column : kRepeated;
+      }
+      ++column;
     }
   }
 
@@ -42,6 +54,10 @@ class ColumnFinder {
       if (named->second == kRepeated) {
         fail(ErrorCode::BadInput, "two columns are named {}; pick by number", quote(text));
       }
+      return named->second;
+    }
+    if (const auto named = by_any_case_.find(in_upper_case(text));
+        named != by_any_case_.end() && named->second != kRepeated) {
       return named->second;
     }
     std::size_t number = 0;
@@ -72,7 +88,8 @@ class ColumnFinder {
   }
 
   const CsvTable& table_;
-  std::map<std::string_view, std::size_t> by_name_;
+  std::map<std::string, std::size_t, std::less<>> by_name_;
+  std::map<std::string, std::size_t, std::less<>> by_any_case_;
 };
 
 /// The texts in a column, or none if it is one of numbers, perhaps with a few slips.

@@ -2,18 +2,21 @@
 
 #include <algorithm>
 
+#include "schema/checksum.h"
+
 namespace tape {
 namespace {
 
 /// One value throughout is data too, unless it is 0 or 1, or the tape's other parameters are untrained.
 FirstValue first_value_of(const Buffer& buffer, const Fill& fill, bool is_untrained = false) {
   const auto value = Scalar{buffer.type, fill.value}.as<double>();
-  const std::hash<std::string_view> hash;
-  const std::size_t data =
-      fill.kind == FillKind::Data ? hash(SharedBytes{nullptr, fill.data.bytes()}.text()) : 0;
+  const std::uint64_t data = fill.kind != FillKind::Data ? 0
+                             : fill.checksum             ? *fill.checksum
+                                                         : checksum_of(fill.data.bytes());
   return {fill.kind,
-          hash(fmt::format("{} {} {} {} {} {} {}", to_string(buffer.type, buffer.shape), data, fill.value,
-                           fill.position, fill.scale, fill.shift, fill.zero_row.value_or(-1))),
+          std::hash<std::string>()(fmt::format("{} {} {} {} {} {} {}", to_string(buffer.type, buffer.shape),
+                                               data, fill.value, fill.position, fill.scale, fill.shift,
+                                               fill.zero_row.value_or(-1))),
           fill.kind == FillKind::Data ||
               (fill.kind == FillKind::Value && !is_untrained && value != 0 && value != 1)};
 }

@@ -77,9 +77,6 @@ const Statements& Interpreter::parse(Source source) {
   if (source.is_library) {
     return parsed_once(std::move(source));
   }
-  if (source.text.starts_with("\xef\xbb\xbf")) {
-    source.text.erase(0, 3);
-  }
   // A carriage return ends a line on its own too.
   for (std::size_t at = 0; (at = source.text.find('\r', at)) != std::string::npos; ++at) {
     source.text[at] = source.text[at + 1] == '\n' ? '\r' : '\n';

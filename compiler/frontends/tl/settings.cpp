@@ -1,6 +1,7 @@
 #include "compiler/frontends/tl/settings.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/json.h"
 
@@ -79,6 +80,10 @@ Object like(const Object& declared, const Object& given) {
       {"float64", DType::F64}, {"float32", DType::F32}, {"float16", DType::F16}, {"bfloat16", DType::BF16}};
   if (declared.is<double>() && given.is<Size>()) {
     return {given.to_real()};
+  }
+  if (const auto* real = given.as<double>();
+      declared.is<Size>() && real != nullptr && std::abs(*real) < 0x1p53 && *real == std::trunc(*real)) {
+    return {Size(static_cast<std::int64_t>(*real))};
   }
   if (declared.is<DType>() && given.is<std::string>()) {
     const std::string name = to_string(given);

@@ -16,3 +16,14 @@ def test_a_default_is_overridden_for_one_run(tmp_path):
         with pytest.raises(tapevm.Error, match="'w' is f32.2."):
             engine.run(tape, x=[1, 2], w=[20, 30])
         assert engine.run(tape, x=[1, 2])["y"].numpy().tolist() == [11, 12]
+
+
+@pytest.mark.parametrize("shape", [(1,), (2,), (2, 2)])
+def test_two_models_with_one_name_keep_their_own(tmp_path, shape):
+    tapes = []
+    for scale in (2, 100):
+        model = model_of("(float[2, 2] x) => (y) { y = Mul(x, val_0) }", val_0=np.full(shape, scale, "f4"))
+        (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+        tapes.append(tapevm.compile(tmp_path / "model.onnx"))
+    with tapevm.Engine(DEVICE) as engine:
+        assert [engine.run(tape, x=np.ones((2, 2)))["y"].numpy()[0, 0] for tape in tapes * 2] == [2, 100] * 2
