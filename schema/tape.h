@@ -141,8 +141,8 @@ struct Composite {
   std::string name;
   std::vector<View> inputs;
   std::vector<View> outputs;
-  Attributes attributes = {};
-  Commands fallback = {};
+  Attributes attributes;
+  Commands fallback;
 };
 
 using Operation = std::variant<Kernel, Matmul, If, While, Call, Composite>;

@@ -309,7 +309,7 @@ class Parser {
 
   Composite composite(int depth) {
     const auto views = [&] { return list("(", ")", [&] { return view(); }); };
-    Composite result{word_or_string(), views(), {}};
+    Composite result{word_or_string(), views(), {}, {}, {}};
     in_.expect("->");
     result.outputs = views();
     if (version_ == 1) {

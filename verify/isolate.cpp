@@ -10,7 +10,7 @@ namespace {
 
 Accesses visible_accesses(const Command& command) {
   if (const auto* composite = std::get_if<Composite>(&command.operation)) {
-    return accesses_of(Composite{composite->name, composite->inputs, composite->outputs});
+    return accesses_of(Composite{composite->name, composite->inputs, composite->outputs, {}, {}});
   }
   Accesses accesses = command.accesses;
   if (const auto* matmul = std::get_if<Matmul>(&command.operation)) {

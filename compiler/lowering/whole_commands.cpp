@@ -99,7 +99,7 @@ class CommandMaker {
   }
 
   Operation composite() {
-    Composite result{std::string(node_.name), {}, {}, node_.attributes};
+    Composite result{std::string(node_.name), {}, {}, node_.attributes, {}};
     const InputLayout layout = find_definition(node_.name)->layout;
     GraphFunction fallback{.name = ""};
     fallback.graph.location = node_.location;

@@ -34,7 +34,8 @@ Numbers gathered(Engine& engine, const Numbers& own) {
                 Composite{std::string(kAllGather),
                           {View::dense(0, sizes_of(from.shape))},
                           {View::dense(1, sizes_of(to.shape))},
-                          Attributes().set("ranks", Size(ranks.ranks()))},
+                          Attributes().set("ranks", Size(ranks.ranks())),
+                          {}},
                 {from, to}, {});
   device.download(target, to.at());
   return all;
