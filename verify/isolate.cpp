@@ -182,16 +182,16 @@ IsolatedCommand IsolatedCommand::widened(double jitter, std::uint64_t seed) cons
 
 NamedTensors IsolatedCommand::run(Engine& engine, const NamedTensors& arguments) const {
   struct Tidy {
-    TensorStore& store;
+    Engine& engine;
     const NamedTensors& tensors;
     ~Tidy() {
       for (const auto& entry : tensors) {
-        if (store.find(entry.first) != nullptr) {
-          store.erase(entry.first);
+        if (engine.store().find(entry.first) != nullptr) {
+          engine.names().free(entry.first);
         }
       }
     }
-  } const tidy{engine.store(), arguments};
+  } const tidy{engine, arguments};
   for (const auto& [name, tensor] : arguments) {
     engine.store().write(name, tensor);
   }

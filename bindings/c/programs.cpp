@@ -90,8 +90,10 @@ tape_status tape_program_scope(tape_program program, const char** scope) {
 }
 
 tape_status tape_program_destroy(tape_program program) {
-  return on_program(__func__, program,
-                    [&](Host& host, const auto& /*loaded*/) { host.destroy(host.programs, program); });
+  return on_program(__func__, program, [&](Host& host, const auto& /*loaded*/) {
+    host.destroy(host.programs, program);
+    host.engine->names().forget_unused();
+  });
 }
 
 tape_status tape_program_functions(tape_program program, const tape_function_info* const** functions,
@@ -202,6 +204,7 @@ tape_status tape_executable_describe(tape_executable executable, const tape_exec
 tape_status tape_executable_destroy(tape_executable executable) {
   return on_executable(__func__, executable, [&](Host& host, HostExecutable& /*held*/) {
     host.destroy(host.executables, executable);
+    host.engine->names().forget_unused();
   });
 }
 

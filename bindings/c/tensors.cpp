@@ -175,7 +175,7 @@ tape_status tape_tensor_copy(tape_engine engine, const char* to, const char* fro
 
 tape_status tape_tensor_swap(tape_engine engine, const char* left, const char* right) {
   return on_engine(__func__, engine, [&](Host& host) {
-    host.engine->store().swap(required(left, "left"), required(right, "right"));
+    host.engine->store().exchange(required(left, "left"), required(right, "right"));
   });
 }
 

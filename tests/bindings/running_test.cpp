@@ -49,6 +49,16 @@ TEST_P(Running, AnotherModelKeepsItsOwnWeightsOnAForkToo) {
   EXPECT_EQ(fork.get<float>("w"), Floats({1, 2, 3, 4}));
 }
 
+TEST_P(Running, ANameThatNoTapeOrTensorHasIsTheHostsAgain) {
+  {
+    const Program first = engine().load(counting_tape());
+    engine().free("w");
+  }
+  engine().set("w", {2}, Floats{3, 4});
+  engine().load(compiled("w = param([100.0, 1.0])\nexport fn f() -> (total) { total = sum(w) }")).run();
+  EXPECT_EQ(get("total"), Floats{7});
+}
+
 TEST_P(Running, PartialWeightsAreReported) {
   const std::string path = testing::TempDir() + "partial" + std::to_string(getpid());
   Engine saved("cpu");

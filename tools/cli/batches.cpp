@@ -332,7 +332,7 @@ void Batches::run_range(Engine& engine, Program& program, std::int64_t position,
   write_whole_inputs(engine);
   std::size_t side = 0;
   for (Burst next = gather(position, end, side); !next.empty();) {
-    const Burst burst = std::move(next);
+    const Burst burst = std::exchange(next, {});
     std::int64_t samples = 0;
     std::int64_t own = 0;
     for (const Step& step : burst) {

@@ -77,7 +77,7 @@ HostTensor tensor_for(const Buffer& buffer, const TensorFile& file) {
 }
 
 HostTensor replacement_for(const Buffer& buffer, const TensorFile& file) {
-  const HostTensor tensor = tensor_for(buffer, file);
+  HostTensor tensor = tensor_for(buffer, file);
   return with_context(fmt::format("input '{}' from {}", buffer.name, file.path()), [&] {
     if (sizes_of(tensor.shape()) != buffer.shape) {
       fail(ErrorCode::BadInput, "it has shape {}, and its default {}; compile with --const to change that",

@@ -241,7 +241,7 @@ void TensorNames::commit(const TensorClaims& claims) {
         other->engine_name = scoped_name(other->scope, entry.name);
         taken_.insert(other->engine_name);
         if (store_.find(entry.name) != nullptr) {
-          store_.swap(entry.name, other->engine_name);
+          store_.exchange(entry.name, other->engine_name);
         }
       }
     }

@@ -72,6 +72,8 @@ class TensorNames {
 
   /// Erases a tensor. If no tape uses it, what the host next makes under that name is the host's.
   void free(const std::string& engine_name);
+  /// Drops the claims that have neither a tape nor a tensor left.
+  void forget_unused();
   /// Takes over the claims on the tensors that this fork's store has.
   void inherit(const TensorNames& parent);
 
@@ -79,8 +81,6 @@ class TensorNames {
   class Planner;
   using Claims = std::vector<std::shared_ptr<TensorClaim>>;
 
-  /// Drops the claims that have neither a tape nor a tensor left.
-  void forget_unused();
   std::string scoped_name(const std::string& scope, const std::string& name) const;
 
   TensorStore& store_;

@@ -71,7 +71,7 @@ void TensorStore::erase(std::string_view name) {
   ++version_;
 }
 
-void TensorStore::swap(std::string_view left, std::string_view right) {
+void TensorStore::exchange(std::string_view left, std::string_view right) {
   if (find(right) == nullptr) {
     get(left);
   }

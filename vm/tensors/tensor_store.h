@@ -39,7 +39,7 @@ class TensorStore {
   void insert(std::string_view name, DeviceTensor tensor);
   void erase(std::string_view name);
   /// Exchanges the tensors of two names, of which one may have none. No memory is touched.
-  void swap(std::string_view left, std::string_view right);
+  void exchange(std::string_view left, std::string_view right);
 
   void write(std::string_view name, const HostTensor& tensor);
   HostTensor read(std::string_view name) const;
