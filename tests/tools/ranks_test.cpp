@@ -141,6 +141,21 @@ TEST_F(Ranks, WeighEachLabelAlikeHoweverManyAreIgnored) {
   }
 }
 
+TEST_F(Ranks, ThatDifferInACollectiveEndTheJob) {
+  for (const char* loss :
+       {"sum(all_reduce(x))", "all_reduce(sum(x)) if rank() == 0 else all_reduce(max(x))"}) {
+    tool_.folder.write(
+        "astray.tl",
+        fmt::format("dim n <= 9\nexport fn train_step(x: f32[n, 6]) -> (loss: f32) {{ loss = {} }}", loss));
+    ASSERT_EQ(tool_.run("compile astray.tl -o astray.tape").code, 0);
+    const Outcome outcome = tool_.shell(
+        RankedTool::launcher(2) + "tape train astray.tape -i rows.npz --batch 3 --epochs 1 --device cpu");
+    EXPECT_EQ(outcome.code, 2);
+    EXPECT_NE(outcome.err.find("ranks 0 and 1 have reached different collectives"), std::string::npos)
+        << outcome.err;
+  }
+}
+
 TEST(Launchers, ThatOpenMpiHasNotJoinedAreRefused) {
   const RankedTool tool;
   const std::string training = " " + RankedTool::training("--device cpu --epochs 1");

@@ -1,6 +1,7 @@
 #include "vm/running/host_collective.h"
 
 #include "ops/definitions/composites/collectives.h"
+#include "vm/running/rank_agreement.h"
 
 namespace tape {
 namespace {
@@ -10,7 +11,10 @@ class HostCollective final : public Executable {
 
  public:
   HostCollective(const Block& block, Device& device, std::shared_ptr<Communicator> ranks)
-      : device_(device), ranks_(std::move(ranks)), step_{block.commands[0].accesses} {
+      : device_(device),
+        ranks_(std::move(ranks)),
+        step_{block.commands[0].accesses},
+        claim_(claim_of(block.commands[0], block.buffers, block.symbols)) {
     const auto& collective = std::get<Composite>(block.commands[0].operation);
     kind_ = CollectiveSettings::of(collective).kind;
     root_ = CollectiveSettings::of(collective).root;
@@ -44,6 +48,9 @@ class HostCollective final : public Executable {
       device_.start_download(std::span(packed_).subspan(piece.start, piece.bytes), piece.place);
     }
     device_.synchronize();
+    if (ranks_->ranks() > 1) {
+      check_ranks_agree(*ranks_, claim_);
+    }
     if (kind_ == Kind::AllGather) {
       ranks_->gather(gathered_, packed_);
     } else if (kind_ == Kind::Broadcast) {
@@ -79,6 +86,7 @@ class HostCollective final : public Executable {
   Device& device_;
   std::shared_ptr<Communicator> ranks_;
   Step step_;
+  RankClaim claim_;
   Kind kind_;
   int root_ = 0;
   DType type_;

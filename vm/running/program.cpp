@@ -6,7 +6,6 @@
 
 #include "schema/checksum.h"
 #include "vm/planning/symbols.h"
-#include "vm/running/rank_agreement.h"
 #include "vm/tensors/fills.h"
 #include "vm/validation/validator.h"
 
@@ -66,7 +65,7 @@ Plan::Plan(Engine& engine, std::shared_ptr<const LoadedTape> loaded, FunctionId 
       function_(function),
       symbols_(std::move(symbols)),
       prepared_(engine, loaded_->tape, function, symbols_),
-      trains_across_ranks_(trains_across_ranks(engine, loaded_->tape, function)) {}
+      rank_claim_(claim_of(engine, loaded_->tape, function, symbols_)) {}
 
 const DeviceTensor& Plan::tensor_for(BufferId id) const {
   const Buffer& buffer = loaded_->tape.buffers[id];
@@ -176,8 +175,8 @@ std::vector<PreparedFunction::Timing> Plan::profile() {
 
 void Plan::launch() {
   refresh();
-  if (trains_across_ranks_) {
-    check_ranks_agree(engine_, *loaded_, symbols_);
+  if (rank_claim_) {
+    check_ranks_agree(engine_, *loaded_, *rank_claim_);
   }
   prepared_.launch();
 }

@@ -6,6 +6,7 @@
 
 #include "ops/weights.h"
 #include "vm/running/prepared_function.h"
+#include "vm/running/rank_agreement.h"
 
 namespace tape {
 
@@ -65,7 +66,7 @@ class Plan {
   FunctionId function_;
   SymbolValues symbols_;
   PreparedFunction prepared_;
-  bool trains_across_ranks_;
+  std::optional<RankClaim> rank_claim_;
   std::uint64_t layout_version_ = 0;
   std::vector<PackedWeight> packed_;
   /// The address of each external buffer and packed weight, then the arena's.
