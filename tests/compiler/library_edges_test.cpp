@@ -132,6 +132,20 @@ TEST(LibraryEdgesInF64, NumbersKeepAllTheirDigits) {
   EXPECT_EQ(outputs.at("b").at(0).as<double>(), 1.0 / 3);
 }
 
+TEST(SymbolicSizes, AreComparedByEachRun) {
+  Engine engine(open_back_end("cpu"));
+  Program program(engine, compile_source(R"(dim n <= 9
+    export fn f(x: f32[n]) -> y {
+      assert n != 3, "three is too many"
+      y = 10 if n == 1 else 20
+    })"));
+  const auto result = [&](std::int64_t count) {
+    return text_of(program.run(0, {{"x", HostTensor(DType::F32, {count})}}).at("y"));
+  };
+  EXPECT_EQ(result(1) + result(2), "[10][20]");
+  EXPECT_TRUE(fails_with(ErrorCode::BadInput, {"three is too many"}, [&] { result(3); }));
+}
+
 TEST(LibraryErrors, NameTheCause) {
   const std::vector<std::pair<std::string, std::string>> rows = {
       {R"(s = ""; while true { s += "abcdefgh" })", "more than 20000000 steps"},

@@ -172,14 +172,17 @@ std::optional<Object> Interpreter::execute_first(std::span<const Statement>& sta
         }
       }
       break;
-    case Statement::Kind::Assert:
-      if (!evaluated(parts[0]).to_bool()) {
+    case Statement::Kind::Assert: {
+      const Object condition = evaluated(parts[0]);
+      const std::optional<Size> slack = slack_of(condition);
+      if (slack || !condition.to_bool()) {
         const std::string message =
             parts[1].absent() ? "this assertion does not hold" : to_string(evaluate(parts[1], scope));
         move_to(statement.place);
-        throw Error(ErrorCode::BadInput, message);
+        tracer_.graph().require(slack.value_or(-1), message);
       }
       break;
+    }
     default: move_to(statement.place); declare_(statement, scope);
   }
   return std::nullopt;

@@ -194,6 +194,29 @@ bool may_be_equal_at_run_time(const Object& left, const Object& right) {
          !known_at_most(right.to_size() + 1, left.to_size());
 }
 
+std::optional<Size> slack_of(const Object& condition) {
+  const auto* tensor = condition.as<Tensor>();
+  if (tensor == nullptr || !tensor->weak || tensor->value.node().op != Op::Map) {
+    return std::nullopt;
+  }
+  Sizes sides;
+  for (const Value side : tensor->value.inputs()) {
+    if (side.type() != DType::I64 || (side.node().op != Op::Dimension && side.node().op != Op::Literal)) {
+      return std::nullopt;
+    }
+    sides.push_back(side.node().op == Op::Dimension ? side.node().sizes[0]
+                                                    : side.node().value.as<std::int64_t>());
+  }
+  const Size gap = sides.back() - sides.front();
+  switch (tensor->value.node().function) {
+    case Opcode::Less: return gap - 1;
+    case Opcode::LessEqual: return gap;
+    case Opcode::Equal: return minimum(gap, -gap);
+    case Opcode::NotEqual: return maximum(gap, -gap) - 1;
+    default: return std::nullopt;
+  }
+}
+
 Object apart_from(const Object& operand, Object result) {
   const auto* given = operand.as<Tensor>();
   const auto* tensor = result.as<Tensor>();

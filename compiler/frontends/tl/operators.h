@@ -17,6 +17,9 @@ bool is_known_number(const Object& object);
 /// Whether both are sizes, and only a run can tell if they are equal.
 bool may_be_equal_at_run_time(const Object& left, const Object& right);
 
+/// For a comparison of sizes that only a run can settle, a size that is negative just when it is false.
+std::optional<Size> slack_of(const Object& condition);
+
 /// `result`, as a tensor of its own if an op with nothing to do gave back `operand`. A gradient with respect
 /// to one then leaves out the uses of the other, whatever their shapes and types happen to be.
 Object apart_from(const Object& operand, Object result);
