@@ -1,4 +1,8 @@
-find_package(Eigen3 3.4 REQUIRED GLOBAL)
+# Eigen's own check takes a request for 3.4 to rule out 5.
+find_package(Eigen3 REQUIRED GLOBAL NO_MODULE)
+if(Eigen3_VERSION VERSION_LESS 3.4)
+  message(FATAL_ERROR "Tape needs Eigen 3.4 or later, and ${Eigen3_DIR} has ${Eigen3_VERSION}.")
+endif()
 
 tape_library(tape_ops *.cpp codegen/*.cpp collectives/*.cpp definitions/*.cpp definitions/composites/*.cpp)
 tape_catalog(tape_ops definitions/composites op_definitions)
@@ -8,17 +12,12 @@ add_subdirectory(cpu)
 tape_library(tape_devices selection/*.cpp)
 target_link_libraries(tape_devices PUBLIC tape_ops PRIVATE tape_cpu)
 
-# The CUDA back end needs only headers, so the folders of NVIDIA's PyPI packages do as well as a toolkit.
-find_path(TAPE_CUDA_INCLUDE_DIR cublasLt.h PATH_SUFFIXES include
-  HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda /opt/cuda ${PROJECT_BINARY_DIR}/cuda/nvidia/cu13)
-if(TAPE_CUDA AND TAPE_CUDA_INCLUDE_DIR)
-  file(STRINGS ${TAPE_CUDA_INCLUDE_DIR}/cuda.h recent_cuda REGEX "^#define CUDA_VERSION +(120[4-9]|1[3-9]0[0-9])0")
+if(TAPE_CUDA)
+  include(${PROJECT_SOURCE_DIR}/cmake/cuda.cmake)
 endif()
-if(recent_cuda)
+if(TAPE_CUDA AND TAPE_CUDA_INCLUDE_DIR)
   add_subdirectory(cuda)
   target_link_libraries(tape_devices PRIVATE tape_cuda)
-elseif(TAPE_CUDA)
-  message(NOTICE "Building without the CUDA back end: no CUDA Toolkit of version 12.4 or later was found.")
 endif()
 
 add_subdirectory(portable)

@@ -1,3 +1,4 @@
+# shellcheck shell=bash
 # Sourced by the scripts beside it.
 
 # need_packages NAME...: on Debian or Ubuntu, installs those that are missing, saying so first.

@@ -1,11 +1,10 @@
 tape_library(tape_cuda *.cpp */*.cpp kernels/*/*.cpp EXCEPT libraries/cudnn_graph.cpp)
 tape_embed(tape_cuda */*.cuh kernels/*/*.cuh)
-cmake_path(GET TAPE_CUDA_INCLUDE_DIR PARENT_PATH toolkit)
 target_include_directories(tape_cuda SYSTEM PRIVATE ${TAPE_CUDA_INCLUDE_DIR})
-target_compile_definitions(tape_cuda PRIVATE TAPE_CUDA_ROOT="${toolkit}" INTERFACE TAPE_HAS_CUDA)
+target_compile_definitions(tape_cuda PRIVATE TAPE_CUDA_ROOT="${cuda_root}" INTERFACE TAPE_HAS_CUDA)
 target_link_libraries(tape_cuda PUBLIC tape_ops PRIVATE Threads::Threads)
 
-find_path(TAPE_CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${TAPE_CUDA_INCLUDE_DIR} ${PROJECT_BINARY_DIR}/cuda/nvidia/cudnn/include)
+find_path(TAPE_CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${TAPE_CUDA_INCLUDE_DIR} NO_CACHE)
 find_path(TAPE_CUDNN_FRONTEND_DIR cudnn_frontend_shim.h
   HINTS ${PROJECT_SOURCE_DIR}/build/cudnn-frontend PATH_SUFFIXES include)
 if(TAPE_CUDNN_INCLUDE_DIR AND TAPE_CUDNN_FRONTEND_DIR)

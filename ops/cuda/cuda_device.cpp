@@ -6,6 +6,7 @@
 #include "ops/cuda/planning/step_plan.h"
 #include "ops/cuda/rings/resident.h"
 #include "ops/cuda/runtime/kernel_compiler.h"
+#include "ops/cuda/runtime/toolkit.h"
 
 namespace tape::cuda {
 namespace {
@@ -42,13 +43,16 @@ DeviceInfo describe(int ordinal) {
       .uuid = uuid_of(device),
       .ordinal = ordinal};
   try {
-    compiler_version();
+    info.problem = why_not_targeted(10 * attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                                    attribute_of(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
   } catch (const Error& error) {
     info.problem = error.what();
   }
   if (version / 1000 < CUDA_VERSION / 1000) {
-    info.problem =
-        fmt::format("the driver supports {}, and this build needs CUDA {}", info.driver, CUDA_VERSION / 1000);
+    info.problem = fmt::format(
+        "the driver supports {}, and this build needs CUDA {}; update the driver, or build Tape on this "
+        "machine",
+        info.driver, CUDA_VERSION / 1000);
   }
   return info;
 }

@@ -25,11 +25,13 @@ struct BackEnd {
   std::string name;
   std::vector<DeviceInfo> (*list)() = nullptr;
   std::unique_ptr<Device> (*open)(int, const DeviceOptions&) = nullptr;
+  std::string why_absent = {};
 
   std::vector<DeviceInfo> devices() const {
     try {
       if (list == nullptr) {
-        fail(ErrorCode::Device, "this build of Tape has no {} back end", name);
+        fail(ErrorCode::Device, "this build of Tape has no {} back end{}{}", name,
+             why_absent.empty() ? "" : ": when it was built, ", why_absent);
       }
       return list();
     } catch (const Error& error) {
@@ -42,6 +44,8 @@ std::vector<BackEnd> back_ends() {
   return {
 #ifdef TAPE_HAS_CUDA
       {"cuda", cuda::list_devices, cuda::open_device},
+#elif defined(TAPE_WITHOUT_CUDA)
+      {.name = "cuda", .why_absent = TAPE_WITHOUT_CUDA},
 #else
       {"cuda"},
 #endif
@@ -94,6 +98,17 @@ std::vector<DeviceInfo> list_devices() {
     std::ranges::move(back_end.devices(), std::back_inserter(all));
   }
   return all;
+}
+
+std::vector<DeviceInfo> passed_over_gpus() {
+  // With no NVIDIA driver at all, nobody expects CUDA.
+  const bool has_driver =
+      access("/dev/nvidiactl", F_OK) == 0 || access("/usr/lib/wsl/lib/libcuda.so.1", F_OK) == 0;
+  std::vector<DeviceInfo> gpus = back_ends().front().devices();
+  gpus.erase(std::ranges::find_if(gpus, [](const DeviceInfo& gpu) { return gpu.problem.empty(); }),
+             gpus.end());
+  std::erase_if(gpus, [&](const DeviceInfo& gpu) { return gpu.name.empty() && !has_driver; });
+  return gpus;
 }
 
 std::unique_ptr<Device> open_device(std::string_view id, const DeviceOptions& options) {

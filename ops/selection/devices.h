@@ -8,6 +8,9 @@ namespace tape {
 /// In order of preference. A back end with nothing to offer has one entry, whose `problem` says why.
 std::vector<DeviceInfo> list_devices();
 
+/// The NVIDIA GPUs that "auto" would take if it could, each with its problem.
+std::vector<DeviceInfo> passed_over_gpus();
+
 /// `id` is "auto", "cpu", "cuda[:N]", "opencl[:N]" or "webgpu[:N]". Only "auto" falls back, and never to a
 /// device that is software.
 std::unique_ptr<Device> open_device(std::string_view id, const DeviceOptions& options = {});

@@ -29,7 +29,8 @@ cmake -S examples -B out -G Ninja -DCMAKE_PREFIX_PATH="$work/moved" >/dev/null
 cmake --build out >/dev/null
 predicts out/predict_c
 predicts out/predict_cpp
-cc -std=c99 -pedantic -Wall -Werror examples/predict.c $(PKG_CONFIG_PATH=$lib/pkgconfig pkg-config --cflags --libs tape) -o plain
+read -ra flags < <(PKG_CONFIG_PATH=$lib/pkgconfig pkg-config --cflags --libs tape)
+cc -std=c99 -pedantic -Wall -Werror examples/predict.c "${flags[@]}" -o plain
 LD_LIBRARY_PATH=$lib predicts ./plain
 
 if [[ -n ${TAPE_DART:-} ]]; then LD_LIBRARY_PATH=$lib predicts "$TAPE_DART" examples/predict.dart; fi

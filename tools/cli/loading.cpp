@@ -49,6 +49,9 @@ DeviceOptions device_options(const Options& options) {
 std::unique_ptr<Device> chosen_device(const Options& options) {
   std::unique_ptr<Device> device = open_device(options.device, device_options(options));
   if (options.device == "auto") {
+    for (const DeviceInfo& gpu : passed_over_gpus()) {
+      say(fmt::format("note: not using {}: {}", gpu.id, gpu.problem));
+    }
     say(fmt::format("device: {} ({})", device->info().id, device->info().name));
   }
   return options.trace

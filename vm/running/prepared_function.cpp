@@ -191,8 +191,8 @@ void PreparedFunction::place(std::span<const Placement> places, std::vector<Plac
   }
   workspaces_.clear();
   for (std::size_t index = 0; index < memory_.offsets.size(); ++index) {
-    (index < temporaries_.size() ? places_[temporaries_[index]] : workspaces_.emplace_back()) = {
-        &arena, memory_.offsets[index]};
+    (index < temporaries_.size() ? places_[temporaries_[index]] : workspaces_.emplace_back()) =
+        Placement{&arena, memory_.offsets[index]};
   }
 }
 
