@@ -1,79 +1,38 @@
 #!/usr/bin/env python3
-"""Times Tape beside PyTorch, JAX and ONNX Runtime, and prints a Markdown table and a chart.
+"""Times Tape beside PyTorch, JAX and ONNX Runtime, and prints a Markdown table.
 
-Each tape is compiled from its source, checked with `tape verify`, and timed with `tape bench`.
-peers.py and cpu_peers.py define the workloads and time the peers.
+Every case is a process. They compile and are checked at the same time, and are then timed one after another,
+each with the device to itself. timing.py and cpu_peers.py say what the peers are.
 """
 
 import argparse
 import json
+import multiprocessing as mp
 import os
-import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from case import Case
 from report import Results, print_report
-from workloads import CPU_WORKLOADS, WORKLOADS, Workload, flags
+from subject import ROOT, Subject, output_of
+from timing import compiled_step, copy_bytes_per_us, step_us
+from workloads import ON_THE_CPU, TUNED
 
-ROOT = Path(__file__).resolve().parents[2]
 START_UP = "start-up"
-
-
-def output_of(*command: str | Path, allowed: tuple[int, ...] = (0,), cache: Path | None = None) -> str:
-    variables = {**os.environ, "TAPE_CACHE_DIR": str(cache)} if cache else None
-    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, cwd=ROOT, env=variables)
-    if done.returncode not in allowed:
-        sys.exit(f"failed with status {done.returncode}: {' '.join(map(str, command))}")
-    return done.stdout
-
-
-class Subject:
-    """A workload's tape, on one device."""
-
-    def __init__(self, tool: Path, workload: Workload, tape: Path, device: list[str]) -> None:
-        output_of(tool, "compile", workload.source, "-o", tape, "--json", *flags("--set", workload.settings))
-        self.tool, self.workload = tool, workload
-        self.call = [str(tape), workload.function, "--json", *device, *(["--tf32"] if workload.tf32 else [])]
-        self.dimensions = flags("--dim", workload.dimensions)
-
-    def verify(self) -> str:
-        sizes = self.workload.verify_with.split() or self.dimensions
-        verdict = json.loads(output_of(self.tool, "verify", *self.call, *sizes, allowed=(0, 1)))
-        return "yes" if verdict["passed"] else "NO"
-
-    def measure(self) -> Any:
-        return json.loads(output_of(self.tool, "bench", *self.call, *self.dimensions))
-
-
-def peer_rows(script: str, *arguments: str) -> list[Any]:
-    lines = output_of(sys.executable, f"tools/bench/{script}", *arguments).splitlines()
-    return [json.loads(line) for line in lines if line.startswith("{")]
-
-
-def copy_bytes_per_us() -> float:
-    """The rate of a 1 GiB copy on the device, counting the bytes read and the bytes written."""
-    import torch
-    from peers import median_us
-
-    source = torch.randn(1 << 28, device="cuda")
-    target = torch.empty_like(source)
-    target.copy_(source)
-    return float(
-        2 * source.nbytes / median_us(lambda: target.copy_(source), lambda _: torch.cuda.synchronize())
-    )
 
 
 def start_up_seconds(tool: Path, folder: Path) -> dict[str, float]:
     """Each is a whole process. The kernel cache starts empty."""
-    import numpy as np
 
     def seconds(*arguments: str | Path) -> float:
         start = time.perf_counter()
-        output_of(tool, *arguments, "--json", cache=folder / "kernels")
+        output_of(tool, *arguments, "--json", env={**os.environ, "TAPE_CACHE_DIR": str(folder / "kernels")})
         return time.perf_counter() - start
 
     np.savez(folder / "inputs.npz", prompt=np.arange(16), images=np.ones((1, 28, 28), np.uint8))
@@ -89,58 +48,126 @@ def start_up_seconds(tool: Path, folder: Path) -> dict[str, float]:
     return {**times, "run the MLP, with a warm cache": runs[1]}
 
 
-def measure_all(args: argparse.Namespace, folder: Path) -> Results:
-    tool, on_cpu = args.tape.resolve(), args.cpu_threads is not None
-    table = CPU_WORKLOADS if on_cpu else WORKLOADS
-    threads = ["--threads", str(args.cpu_threads)]
-    device = ["--device", "cpu", *threads] if on_cpu else ["--device", "cuda"]
-    names = [name for name in args.workloads or table if name != START_UP]
-    results: Results = {"rows": {}}
-    if not on_cpu and (START_UP in args.workloads or not args.workloads):
-        results["start_up"] = start_up_seconds(tool, folder)
+def run_case(
+    name: str, case: Case, args: argparse.Namespace, folder: Path, turn: Any, parent: Connection
+) -> None:
+    """Sends None when it is ready, and its row once it has been told to start."""
+    threads = [] if args.cpu_threads is None else ["--threads", str(args.cpu_threads)]
+    subject = Subject(args.tape.resolve(), case, folder, ["--device", "cpu" if threads else "cuda", *threads])
+    with turn:
+        verified = "not run" if args.no_verify else subject.check()
+        if not threads:
+            subject.measure()
+    peers = [] if args.no_peers or threads else case.peers.split(",")
+    # cuDNN keeps its choices for each thread, so those of the timed runs are made on an idle GPU.
+    with ThreadPoolExecutor(1) as other:
+        steps = {peer: other.submit(compiled_step, case, peer).result() for peer in peers if peer != "tuned"}
+    parent.send(None)
+    parent.recv()
+    row = {
+        **subject.measure(*(["--profile"] if args.profile else [])),
+        "verified": verified,
+        "memory_bound": case.memory_bound,
+    }
+    row["peers"] = [
+        {"peer": peer, "us": round(step_us(steps.get(peer) or compiled_step(case, peer), peer), 1)}
+        for peer in peers
+    ]
+    if threads and not args.no_peers:
+        lines = output_of(sys.executable, "tools/bench/cpu_peers.py", name, *threads).splitlines()
+        row["peers"] = [json.loads(line) for line in lines if line.startswith("{")]
+    parent.send(row)
+    parent.recv()
 
-    def prepared(name: str) -> tuple[Subject, str]:
-        subject = Subject(tool, table[name], folder / f"{name}.tape", device)
-        verified = "not run" if args.no_verify else subject.verify()
-        print(f"verified {name}: {verified}", file=sys.stderr)
-        return subject, verified
 
-    with ThreadPoolExecutor(args.jobs) as pool:
-        subjects = list(pool.map(prepared, names))
-    for name, (subject, verified) in zip(names, subjects, strict=True):
-        peers = ["cpu_peers.py", name, *threads] if on_cpu else ["peers.py", f"{name}:{table[name].peers}"]
-        row = {**subject.measure(), "verified": verified, "memory_bound": table[name].memory_bound}
-        results["rows"][name] = {**row, "peers": [] if args.no_peers else peer_rows(*peers)}
-        print(f"timed {name}", file=sys.stderr)
+def measure_all(cases: dict[str, Case], args: argparse.Namespace, folder: Path, results: Results) -> None:
+    # The threads of one case would only slow the others as they compile.
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+    context = mp.get_context("fork")
+    turn = context.Semaphore(args.jobs)
+    workers = {}
+    for name, case in cases.items():
+        own, theirs = context.Pipe()
+        process = context.Process(target=run_case, args=(name, case, args, folder / name, turn, theirs))
+        process.start()
+        theirs.close()
+        workers[name] = process, own
+
+    def answer(name: str, deadline: float) -> Any:
+        process, pipe = workers[name]
+        try:
+            if pipe.poll(max(deadline - time.time(), 0)):
+                return pipe.recv()
+        except EOFError:
+            pass
+        process.kill()
+        results["failed"].append(name)
+        print(f"{name} failed, or took too long", file=sys.stderr)
+
+    deadline = time.time() + args.patience
+    for name in cases:
+        answer(name, deadline)
+    for name in [name for name in cases if name not in results["failed"]]:
+        process, pipe = workers[name]
+        pipe.send(None)
+        if row := answer(name, time.time() + args.patience):
+            results["rows"][name] = {**row, "suite": "tuned" if name in TUNED else "everyday"}
+            print(f"timed {name}", file=sys.stderr)
+        process.kill()
+        process.join()
         if args.json:
             args.json.write_text(json.dumps(results, indent=1))
-    if any(table[name].memory_bound for name in names):
-        results["copy_bytes_per_us"] = copy_bytes_per_us()
-    return results
+
+
+def chosen_cases(args: argparse.Namespace) -> dict[str, Case]:
+    if args.cpu_threads is not None:
+        return {name: ON_THE_CPU[name] for name in args.workloads or ON_THE_CPU}
+    names = [name for name in args.workloads or ["tuned"] if name != START_UP]
+    suites = {"tuned": TUNED}
+    if not set(names) <= {"tuned", *TUNED}:
+        from everyday import EVERYDAY
+
+        suites["everyday"] = EVERYDAY
+    known = {name: case for suite in suites.values() for name, case in suite.items()}
+    return {each: known[each] for name in names for each in suites.get(name, [name])}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    everything = ", ".join([*WORKLOADS, START_UP])
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"default: {everything}")
-    parser.add_argument("--tape", type=Path, default=ROOT / "build/bin/tape", help="the tape tool")
     parser.add_argument(
-        "--cpu-threads", type=int, help=f"time {' and '.join(CPU_WORKLOADS)} on the CPU instead"
+        "workloads",
+        nargs="*",
+        metavar="WORKLOAD",
+        help=f"tuned, everyday, {START_UP}, or one case (default: tuned and {START_UP})",
     )
+    parser.add_argument("--tape", type=Path, default=ROOT / "build/bin/tape", help="the tape tool")
+    parser.add_argument("--cpu-threads", type=int, help=f"time {' and '.join(ON_THE_CPU)} on the CPU instead")
     parser.add_argument("--no-peers", action="store_true", help="time only Tape")
-    parser.add_argument("--no-verify", action="store_true", help="skip `tape verify`, which takes minutes")
-    parser.add_argument("--jobs", type=int, default=2, help="tapes to verify at once; each takes up to 16 GB")
+    parser.add_argument("--no-verify", action="store_true", help="skip the checks, which take minutes")
+    parser.add_argument("--profile", action="store_true", help="keep Tape's profiles in the --json file")
+    parser.add_argument("--jobs", type=int, default=4, help="cases to check at once; each takes up to 16 GB")
+    parser.add_argument("--patience", type=int, default=1800, help="seconds allowed for all to be ready")
     parser.add_argument("--json", type=Path, help="also write the results here, for report.py to draw")
     args = parser.parse_args()
-    known = {*WORKLOADS, START_UP} if args.cpu_threads is None else set(CPU_WORKLOADS)
-    if unknown := set(args.workloads) - known:
-        parser.error(f"no workload named {', '.join(sorted(unknown))}")
+    try:
+        cases = chosen_cases(args)
+    except KeyError as error:
+        parser.error(f"no workload named {error}")
+    results: Results = {"rows": {}, "failed": []}
     with tempfile.TemporaryDirectory() as folder:
-        results = measure_all(args, Path(folder))
+        if args.cpu_threads is None and (START_UP in args.workloads or not args.workloads):
+            results["start_up"] = start_up_seconds(args.tape.resolve(), Path(folder))
+        measure_all(cases, args, Path(folder), results)
+    if not args.no_peers and any(case.memory_bound for case in cases.values()):
+        results["copy_bytes_per_us"] = copy_bytes_per_us()
     if args.json:
         args.json.write_text(json.dumps(results, indent=1))
     print_report(results)
-    sys.exit(1 if any(row["verified"] == "NO" for row in results["rows"].values()) else 0)
+    sys.exit(
+        1
+        if results["failed"] or any(row["verified"].startswith("NO") for row in results["rows"].values())
+        else 0
+    )
 
 
 if __name__ == "__main__":

@@ -13,7 +13,8 @@ from typing import Any
 import onnxruntime
 import torch
 import torch.nn.functional as F
-from peers import GPT2, MINILM, POSITION, Transformer, median_us, torch_blocks
+from peers import GPT2, MINILM, POSITION, Transformer, torch_blocks
+from timing import median_us
 
 
 class Model(torch.nn.Module):  # type: ignore[misc]

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from compare import ROOT, output_of
+from subject import ROOT, output_of
 
 
 def pytorch_round_trip_us(width: int) -> float:
