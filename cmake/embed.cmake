@@ -1,5 +1,5 @@
 # tape_embed(TARGET PATTERN...) lets TARGET's sources take each file that matches as a string literal, with
-# `#include "NAME.inc"`, where NAME is the file's name.
+# `#include "NAME.inc"`, where NAME is the file's name. `embedded_files.inc` is a table of them all.
 
 if(CMAKE_SCRIPT_MODE_FILE)
   file(READ ${INPUT} text)
@@ -18,6 +18,9 @@ function(tape_embed target)
               -P ${CMAKE_CURRENT_FUNCTION_LIST_FILE}
       DEPENDS ${file})
     target_sources(${target} PRIVATE ${folder}/${name}.inc)
+    string(APPEND rows "{\"${name}\",\n#include \"${name}.inc\"\n},\n")
   endforeach()
+  file(CONFIGURE OUTPUT ${folder}/embedded_files.inc CONTENT
+    "constexpr std::pair<std::string_view, const char*> kEmbeddedFiles[] = {\n${rows}};\n")
   target_include_directories(${target} PRIVATE ${folder})
 endfunction()

@@ -6,5 +6,5 @@ target_link_libraries(tape_reference PUBLIC tape_compiler PRIVATE Eigen3::Eigen 
 target_compile_definitions(tape_reference PRIVATE EIGEN_MPL2_ONLY)
 
 tape_library(tape_verify *.cpp fuzz/*.cpp)
-tape_embed(tape_verify fuzz/templates.txt report_page.html)
+tape_embed(tape_verify fuzz/*.txt report_page.html)
 target_link_libraries(tape_verify PUBLIC tape_devices tape_reference tape_vm nlohmann_json::nlohmann_json)

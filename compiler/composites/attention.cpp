@@ -23,7 +23,7 @@ class AttentionAsProducts {
     const Value scores = masked_scores();
     const Value top = reduce(Opcode::ReduceMaximum, scores, {-1});
     const Value logsumexp = top + map(Opcode::Log, {sum(map(Opcode::Exp, {scores - top}), {-1})});
-    return {unstacked(mixed(softmax(scores, -1, false))),
+    return {unstacked(mixed(dropped(softmax(scores, -1, false)))),
             reshape(logsumexp, {shape_[0], shape_[2], shape_[1], 1})};
   }
 
@@ -31,11 +31,11 @@ class AttentionAsProducts {
   Values gradients() const {
     const Value shares = softmax(masked_scores(), -1, false);
     const Value incoming = stacked(inputs_.back());
-    const Value of_shares = matmul(incoming, transpose(valid(values_)));
+    const Value of_shares = dropped(matmul(incoming, transpose(valid(values_))));
     const Value of_scores = shares * (of_shares - sum(of_shares * shares, {-1})) * scale_;
     return {unstacked(matmul(of_scores, valid(keys_))),
             transpose(matmul(transpose(of_scores), queries_), 1, 2),
-            transpose(matmul(transpose(shares), incoming), 1, 2)};
+            transpose(matmul(transpose(dropped(shares)), incoming), 1, 2)};
   }
 
  private:
@@ -70,10 +70,28 @@ class AttentionAsProducts {
       const Value seen = !settings_.lengths ? own
                          : settings_.causal ? lengths(4) + (own - dimension(graph, shape_[1]))
                                             : lengths(4);
-      scores = where(less(iota(graph, slots_), seen), scores,
-                     number(scores, -std::numeric_limits<double>::infinity()));
+      Value visible = less(iota(graph, slots_), seen);
+      if (settings_.window > 0) {
+        visible = map(Opcode::And,
+                      {visible, less(seen, iota(graph, slots_) + dimension(graph, settings_.window) + 1)});
+      }
+      scores = where(visible, scores, number(scores, -std::numeric_limits<double>::infinity()));
     }
     return reshape(scores, {shape_[0], key_heads_, rows(), slots_});
+  }
+
+  Value dropped(Value shares) const {
+    if (!settings_.noise) {
+      return shares;
+    }
+    const Value noise = reshape(inputs_[*settings_.noise], {shape_[0], key_heads_, rows(), 1});
+    Value bits = noise + cast(iota(noise.graph(), slots_), DType::U32) * number(noise, DropoutHash::kStep);
+    for (const auto& [shift, factor] : DropoutHash::kRounds) {
+      bits = map(Opcode::Xor, {bits, map(Opcode::ShiftRight, {bits, number(bits, shift)})}) *
+             number(bits, factor);
+    }
+    return where(less(bits, number(bits, settings_.drop_below())), number(shares, 0),
+                 shares * (1 / (1 - settings_.dropout)));
   }
 
   Value mixed(Value shares) const {

@@ -31,27 +31,65 @@ fn _affine(y, weight, bias, x) {
   return _rounded_like(y, x)
 }
 
+# The mean and variance of each channel over `axes`, or of each of some groups of channels. Each channel is reduced
+# alone first, which reads an image in order however it lies in memory.
+fn _moments(x, axes, groups = none) {
+  centre = mean(x, axes, true)
+  spread = mean(square(x - centre), axes, true)
+  if groups == none { return centre, spread }
+  whole = _group_means(centre, groups)
+  return whole, _group_means(spread + square(centre - whole), groups)
+}
+
+fn _group_means(values, groups) {
+  if groups == none { return values }
+  rows = reshape(values, len(values), groups, values.shape[1] // groups)
+  return reshape(broadcast_to(mean(rows, -1, true), rows.shape), values.shape)
+}
+
+# Normalises by those moments. The gradient needs one pass for two sums and one for the result, where differentiating
+# each step would take four.
+fn _standardize(x, axes, groups, weight, bias, eps) {
+  wide = _wide(_float(x))
+  fn forward(z, w, b) {
+    centre, spread = _moments(z, axes, groups)
+    return (z - centre) * (rsqrt(spread + eps) * w) + b
+  }
+  fn backward(g, y, z, w, b) {
+    centre, spread = _moments(z, axes, groups)
+    scale, count = rsqrt(spread + eps), 1
+    for axis in axes { count *= z.shape[axis] }
+    plain, along = sum(g, axes, true), sum(g * (z - centre), axes, true) * scale
+    shift, slope = [_group_means(total * w, groups) * (scale / count) for total in [plain, along]]
+    return [g * (scale * w) - shift - (z - centre) * (slope * scale), sum(along, 0), sum(plain, 0)]
+  }
+  w, b = [_by_channel(full([x.shape[1]], absent, dtype = wide.dtype) if given == none else tensor(given, wide.dtype), x)
+          for given, absent in [(weight, 1), (bias, 0)]]
+  return _affine(custom_gradient(forward, backward, wide, w, b), none, none, x)
+}
+
 fn group_norm(x, num_groups, weight = none, bias = none, eps = 1e-5) {
   assert x.shape[1] % num_groups == 0, "the channels of " + x + " do not form " + num_groups + " groups"
-  groups = flatten(reshape(_wide(x), [len(x), num_groups, x.shape[1] // num_groups] + x.shape[2:]), 2)
+  if x.ndim > 2 { return _standardize(x, range(2, x.ndim), num_groups, weight, bias, eps) }
+  groups = reshape(_wide(x), len(x), num_groups, x.shape[1] // num_groups)
   return _affine(reshape(_normalize(groups, eps, true), x.shape), weight, bias, x)
 }
 
 # In training it uses the batch's own statistics, and moves the running ones, if any, towards them.
 fn batch_norm(x, running_mean, running_var, weight = none, bias = none, training = is_training(), momentum = 0.1, eps = 1e-5) {
-  centre, spread = running_mean, running_var
-  if training or running_mean == none {
-    others = [axis for axis in range(x.ndim) if axis != 1]
-    centre, spread = mean(_wide(x), others), var(_wide(x), others)
-    if running_mean != none {
-      count = x.size // x.shape[1]
-      unbiased = spread * (count / maximum(count - 1, 1))
-      running_mean.assign(tensor(running_mean + momentum * (centre - running_mean), running_mean.dtype))
-      running_var.assign(tensor(running_var + momentum * (unbiased - running_var), running_var.dtype))
-    }
+  if not training and running_mean != none {
+    scale = rsqrt(_wide(running_var) + eps)
+    return _affine(_wide(_float(x)) - _by_channel(running_mean, x), scale if weight == none else scale * weight, bias, x)
   }
-  scale = rsqrt(_wide(spread) + eps)
-  return _affine(_wide(_float(x)) - _by_channel(centre, x), scale if weight == none else scale * weight, bias, x)
+  others = [axis for axis in range(x.ndim) if axis != 1]
+  if running_mean != none {
+    centre, spread = [flatten(moment) for moment in _moments(_wide(x), others)]
+    count = x.size // x.shape[1]
+    unbiased = spread * (count / maximum(count - 1, 1))
+    running_mean.assign(tensor(running_mean + momentum * (centre - running_mean), running_mean.dtype))
+    running_var.assign(tensor(running_var + momentum * (unbiased - running_var), running_var.dtype))
+  }
+  return _standardize(x, others, none, weight, bias, eps)
 }
 
 # -------------------------------------------------------------------------------------- Attention
@@ -79,16 +117,21 @@ fn sinusoidal_encoding(length, size, base = 10000.0) {
 fn _four_axes(x) { return flatten(x, 0, -4) if x.ndim >= 4 else reshape(x, [1] * (4 - x.ndim) + x.shape) }
 
 # Which keys each query may see, as [batch or 1, 1, queries, keys].
-fn _visible(queries, keys, is_causal, length) {
+fn _visible(queries, keys, is_causal, length, window) {
   seen = keys if length == none else reshape(tensor(length), [-1, 1, 1, 1])
   if is_causal { seen = arange(queries)[:, none] + 1 + (0 if length == none else seen - queries) }
-  return arange(keys) < seen
+  return arange(keys) < seen if window == none else (arange(keys) < seen) & (arange(keys) >= seen - window)
 }
 
-# The tensors are [batch, positions, heads, size].
-fn _attend(q, k, v, scale, causal, bias, lengths) {
-  return _composite("attention", [q, k, v, bias, lengths], ["scale", scale], ["causal", causal],
-                    ["has_bias", bias != none], ["has_lengths", lengths != none])[0]
+# The tensors are [batch, positions, heads, size]. Dropout draws 32 bits for each query, from which the op makes its mask.
+fn _attend(q, k, v, scale, causal, bias, lengths, window = none, dropout_p = 0) {
+  noise = none
+  if dropout_p > 0 {
+    halves = u32(rand(2, len(q), q.shape[2], q.shape[1]) * 65536)
+    noise = (halves[0] << 16) + halves[1]
+  }
+  return _composite("attention", [q, k, v, bias, lengths, noise], ["scale", scale], ["causal", causal], ["has_bias", bias != none],
+                    ["has_lengths", lengths != none], ["window", window], ["dropout", dropout_p if dropout_p > 0 else none])[0]
 }
 
 # Keys or values, with zeros for those that the bias hides from every query of the heads that share them.
@@ -99,32 +142,32 @@ fn _without_hidden(x, bias) {
 }
 
 # The tensors are [..., heads, positions, size], and keys and values may have fewer heads than queries. `length`
-# counts the valid keys, for all sequences or for each; a causal mask then ends at the last of them.
+# counts the valid keys, for all sequences or for each; a causal mask then ends at the last of them. With a `window`,
+# a causal query sees only that many keys, its own among them.
 fn scaled_dot_product_attention(query, key, value, attn_mask = none, dropout_p = 0.0, is_causal = false, scale = none,
-                                enable_gqa = true, length = none) {
+                                enable_gqa = true, length = none, window = none) {
+  assert dropout_p >= 0 and dropout_p <= 1, "the dropout probability is " + dropout_p
+  assert window == none or (is_causal and window >= 1), "a window needs is_causal, and a size of 1 or more"
   assert query.ndim >= 2 and key.ndim == query.ndim and value.ndim == query.ndim, (
     "the query " + query + ", key " + key + " and value " + value + " need one rank, of 2 or more")
   q, k, v = [_four_axes(_autocast(x)) for x in [query, key, value]]
   assert is_floating_point(v), "it needs floats, not " + value
   if scale == none { scale = 1 / sqrt(q.shape[-1]) }
   bias, open = none, none
-  if attn_mask != none or dropout_p > 0 {
-    bias = zeros(1) if attn_mask == none else attn_mask if is_floating_point(attn_mask) else where(bool(attn_mask), 0.0, -inf)
+  if attn_mask != none {
+    bias = attn_mask if is_floating_point(attn_mask) else where(bool(attn_mask), 0.0, -inf)
     if query.ndim > 4 { bias = broadcast_to(bias, query.shape[:-1] + [k.shape[2]]) }
     bias = _four_axes(tensor(bias, q.dtype))
-    if is_causal or length != none { bias = where(_visible(q.shape[2], k.shape[2], is_causal, length), bias, -inf) }
+    if is_causal or length != none { bias = where(_visible(q.shape[2], k.shape[2], is_causal, length, window), bias, -inf) }
     # A query that sees nothing gives zeros.
     open = any(bias != -inf, -1, true)
     # A share of 0 times an inf is NaN. The attention op sees to that itself, unless it is given the length as a mask.
     if length != none { k, v = _without_hidden(k, bias), _without_hidden(v, bias) }
-    bias, is_causal, length = where(open, bias, 0), false, none
+    bias, is_causal, length, window = where(open, bias, 0), false, none, none
   }
-  if dropout_p > 0 {
-    k, v = [repeat_interleave(x, q.shape[1] // k.shape[1], 1) for x in [k, v]]
-    y = tensor(dropout(softmax(_wide(q @ k.mT) * scale + bias), dropout_p, true), v.dtype) @ v
-  } else {
-    y = swapaxes(_attend(swapaxes(q, 1, 2), swapaxes(k, 1, 2), swapaxes(v, 1, 2), scale, is_causal, bias, length), 1, 2)
-  }
+  q, k, v = [swapaxes(x, 1, 2) for x in [q, k, v]]
+  y = swapaxes(_attend(q, k, v, scale, is_causal, bias, length, window, dropout_p if dropout_p < 1 else 0), 1, 2)
+  if dropout_p == 1 { y = y * 0 }
   return reshape(y if open == none else where(open, y, 0), query.shape[:-1] + [v.shape[-1]])
 }
 

@@ -116,8 +116,11 @@ class Chooser {
     for (std::size_t id = uses.size(); id-- > 0;) {
       const Node& node = graph_.nodes[id];
       const bool passes_on = node.is_view() && !roots_.is_root[id];
+      // Of a value and its wider copy, the narrow one is the cheaper to store.
+      const bool widens = node.op == Op::Cast && node.type == DType::F32 && !roots_.is_root[id] &&
+                          is_narrow_float(graph_.nodes[node.inputs[0]].type);
       for (const NodeId input : std::set(node.inputs.begin(), node.inputs.end())) {
-        uses[input].count += passes_on ? std::min(uses[id].count, 2) : 1;
+        uses[input].count += passes_on || widens ? std::min(uses[id].count, 2) : 1;
         const bool is_table = node.op == Op::Gather && input == node.inputs[0];
         uses[input].guarded |=
             node.op == Op::Scatter || updated.contains(id) || (uses[id].guarded && !roots_.is_root[id]);

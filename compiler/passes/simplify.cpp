@@ -80,9 +80,14 @@ class Simplifier {
     if (is_identity(node)) {
       return node.inputs[0];
     }
-    return node.is_view()          ? simplified_view(node)
-           : node.op == Op::Reduce ? before_permute(node)
-                                   : std::nullopt;
+    switch (node.op) {
+      case Op::Reduce:
+      case Op::Concat:
+      case Op::Gather:
+      case Op::Slice:
+      case Op::Pad: return before_permute(node);
+      default: return node.is_view() ? simplified_view(node) : std::nullopt;
+    }
   }
 
   std::optional<NodeId> constant_of(const Node& node) {
@@ -204,9 +209,19 @@ class Simplifier {
       id = argument.op == Op::Broadcast ? with_inputs(unpermuted(argument), {moved_back(argument.inputs[0])})
                                         : moved_back(id);
     }
-    std::ranges::transform(node.numbers, inner.numbers.begin(),
-                           [&](std::int64_t axis) { return (*order)[axis]; });
-    std::ranges::sort(inner.numbers);
+    // A slice and a padding have a start and a step for each axis. The other ops name axes.
+    const bool by_axis = node.op == Op::Slice || node.op == Op::Pad;
+    for (std::size_t index = 0; index < node.numbers.size(); ++index) {
+      if (by_axis) {
+        inner.numbers[index] = node.numbers[inverse[index]];
+        inner.sizes[index] = node.sizes[inverse[index]];
+      } else {
+        inner.numbers[index] = (*order)[node.numbers[index]];
+      }
+    }
+    if (!by_axis) {
+      std::ranges::sort(inner.numbers);
+    }
     return add({.op = Op::Permute,
                 .type = node.type,
                 .shape = node.shape,
@@ -235,7 +250,7 @@ class Simplifier {
 
   std::optional<NodeId> simplified_view(Node node) {
     const Node& inner = input(node);
-    if (inner.op != node.op || node.op == Op::Slice || node.op == Op::Reindex) {
+    if (inner.op != node.op || node.op == Op::Reindex) {
       return std::nullopt;
     }
     for (std::int64_t& axis : node.numbers) {

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
-#include "ops/codegen/kernel_analysis.h"
+#include "ops/codegen/early_stores.h"
 #include "ops/definitions/signatures.h"
 
 namespace tape {
@@ -16,40 +17,45 @@ using Pass = KernelAnalysis::Pass;
 class Printer {
  public:
   Printer(const Kernel& kernel, const Block& block, const KernelSchedule& schedule, const Dialect& dialect,
-          const KernelAnalysis& analysis)
+          const KernelAnalysis& analysis, const EarlyStores& early)
       : kernel_(kernel),
         block_(block),
         schedule_(schedule),
         dialect_(dialect),
         analysis_(analysis),
+        early_(early),
         index_type_(schedule.wide_index ? DType::I64 : DType::I32),
         vector_axis_((schedule.along_rows ? kernel.rank() : kernel.outer.size()) - 1),
         computed_(kernel.code.size()) {}
 
   /// Prints passes `first` to `last`. Earlier ones have left partial results in the workspace.
   PrintedKernel print(std::size_t first, std::size_t last) {
-    locate_row();
+    locate();
     for (std::size_t number = 0; number <= last; ++number) {
       const Pass& pass = analysis_.passes[number];
+      in_first_pass_ = number == 0;
       instructions(pass.row_values);
       start_reductions(pass);
       if (number < first) {
         gather_partials(pass);
       } else if (pass.visits_elements()) {
-        visit_elements(pass);
+        visit_elements(pass, number > 0 && pass.reductions.empty());
       }
       finish_reductions(pass);
     }
-    open(kernel_.inner.empty()                              ? ""
-         : first > 0 && last + 1 == analysis_.passes.size() ? "if (live && part == 0 && split == 0)"
-                                                            : "if (live && part == 0)");
+    const bool ends_split_rows = schedule_.splits > 1 && last + 1 == analysis_.passes.size();
+    open(kernel_.inner.empty() ? ""
+         : ends_split_rows     ? "if (live && part == 0 && split == 0)"
+                               : "if (live && part == 0)");
     store_partials(analysis_.passes[last]);
     if (last + 1 == analysis_.passes.size()) {
       instructions(analysis_.row_stores);
     }
     close();
     printed_.groups =
-        schedule_.row_groups * (analysis_.passes[last].visits_elements() ? schedule_.splits : 1);
+        schedule_.row_groups *
+        (schedule_.clustered || analysis_.passes[last].visits_elements() ? schedule_.splits : 1);
+    printed_.cluster = schedule_.clustered ? static_cast<int>(schedule_.splits) : 1;
     printed_.group_threads = schedule_.group_threads();
     return std::move(printed_);
   }
@@ -96,6 +102,24 @@ class Printer {
     open(fmt::format("if ({} < {})", name, end));
     body();
     close();
+    close();
+  }
+
+  /// The same as loops that each take fewer visits at a time than the last, with no test between those.
+  void batched_loop(const std::string& name, const std::string& start, const std::string& end,
+                    const std::string& step, int batch, const std::function<void()>& body) {
+    const std::string next = name + "_next";
+    open("");
+    define_index(next, start.empty() ? "part" : start + " + part");
+    for (; batch > 0; batch = batch > 3 ? 2 : batch > 1 ? 1 : 0) {
+      line(dialect_.unroll(1));
+      open(fmt::format("for (; {0} + {1} * {2} < {3}; {0} += {4} * {2})", next, batch - 1, step, end, batch));
+      fixed_loop("turn", batch, [&] {
+        define_index(name, fmt::format("{} + turn * {}", next, step));
+        body();
+      });
+      close();
+    }
     close();
   }
 
@@ -149,6 +173,9 @@ class Printer {
   std::string index(const Size& size) { return number(size, index_type_); }
 
   std::string splits() {
+    if (schedule_.clustered) {
+      return index(schedule_.splits);
+    }
     return dialect_.cast(index_type_, DType::I64,
                          parameter(splits_, 0, {Kind::Number, "splits", schedule_.splits}));
   }
@@ -229,17 +256,22 @@ class Printer {
     const View& operand = kernel_.operands[instruction.immediate];
     const bool stores = instruction.opcode == Opcode::Store;
     const auto subscripts = std::span(instruction.arguments).subspan(stores ? 1 : 0);
+    // The schedule has checked a last subscript that counts the lanes.
+    const bool by_subscript = !subscripts.empty() && schedule_.vector > 1 && operand.shape[vector_axis_] == 1;
     const bool whole_vector =
         schedule_.vector_access[instruction.immediate] &&
-        std::ranges::none_of(subscripts, [&](ValueId subscript) { return has_lanes(subscript); });
+        std::ranges::none_of(subscripts.first(subscripts.size() - (by_subscript ? 1 : 0)),
+                             [&](ValueId subscript) { return has_lanes(subscript); });
     std::vector<std::string> terms = {index(operand.offset)};
     std::vector<std::string> conditions;
     for (std::size_t axis = 0; axis < operand.shape.size(); ++axis) {
       if (axis >= kernel_.rank()) {
         const ValueId subscript = subscripts[axis - kernel_.rank()];
-        conditions.push_back(dialect_.below(dialect_.cast(DType::U64, type_of(subscript), name(subscript)),
+        const std::string own =
+            whole_vector && has_lanes(subscript) ? array_name(subscript) + "[0]" : name(subscript);
+        conditions.push_back(dialect_.below(dialect_.cast(DType::U64, type_of(subscript), own),
                                             number(operand.shape[axis], DType::U64)));
-        terms.push_back(dialect_.cast(index_type_, type_of(subscript), name(subscript)) + " * " +
+        terms.push_back(dialect_.cast(index_type_, type_of(subscript), own) + " * " +
                         index(operand.strides[axis]));
       } else if (operand.shape[axis] != 1) {
         terms.push_back(position(axis, !whole_vector) + " * " + index(operand.strides[axis]));
@@ -259,8 +291,7 @@ class Printer {
     return access.guard.empty() ? text + ";" : fmt::format("if ({}) {{ {}; }}", access.guard, text);
   }
 
-  void load(ValueId value) {
-    const Access from = access(value);
+  void load(ValueId value, const Access& from) {
     if (!from.guard.empty()) {
       for_lanes(has_lanes(value),
                 fmt::format("{} = {};", name(value), dialect_.literal(Scalar::of(type_of(value), 0))));
@@ -311,6 +342,15 @@ class Printer {
     }
   }
 
+  std::optional<std::string> random_lanes(ValueId value) const {
+    const Instruction& draw = kernel_.code[value];
+    const bool by_fours = draw.opcode == Opcode::RandomBits && schedule_.vector % 4 == 0 &&
+                          !has_lanes(draw.arguments[0]) && has_lanes(draw.arguments[1]);
+    return by_fours ? dialect_.random_lanes(array_name(value), name(draw.arguments[0]),
+                                            array_name(draw.arguments[1]))
+                    : std::nullopt;
+  }
+
   void instructions(const std::vector<ValueId>& values) {
     for (const ValueId value : values) {
       const Opcode opcode = kernel_.code[value].opcode;
@@ -322,7 +362,13 @@ class Printer {
         declare(value);
       }
       if (opcode == Opcode::Load) {
-        load(value);
+        load(value, access(value));
+      } else if (!in_first_pass_ && early_.stores.contains(value)) {
+        Access stored = access(early_.stores.at(value));
+        stored.guard.clear();
+        load(value, stored);
+      } else if (const std::optional<std::string> draws = random_lanes(value)) {
+        statement(*draws);
       } else {
         for_lanes(has_lanes(value), fmt::format("{} = {};", name(value), expression(value)));
       }
@@ -336,10 +382,45 @@ class Printer {
                        schedule_.along_rows ? 1 : schedule_.vector);
   }
 
+  /// Takes the next digit of `rest`, which has `count` values.
+  static std::string digit(std::string& rest, const std::string& count) {
+    return std::exchange(rest, fmt::format("{} / ({})", rest, count)) + fmt::format(" % ({})", count);
+  }
+
+  void locate_in_tile(const TransposeTile& tile) {
+    const std::size_t last = kernel_.rank() - 1;
+    const auto tiles = [&](std::size_t axis, int size) {
+      return fmt::format("({} + {}) / {}", index(kernel_.outer[axis]), size - 1, size);
+    };
+    std::string thread = dialect_.cast(index_type_, DType::I32, "thread");
+    const std::string in_warp_across = digit(thread, std::to_string(tile.warp_across));
+    const std::string in_tile_down = digit(thread, std::to_string(tile.down));
+    std::string group = dialect_.cast(index_type_, DType::I32, "group");
+    const std::string in_band = digit(group, std::to_string(tile.band));
+    const std::string across = digit(group, tiles(last, tile.across * schedule_.vector));
+    const std::string band = digit(group, tiles(tile.axis, tile.down * tile.band));
+    define_index(position(last, false),
+                 fmt::format("({} * {} + {} * {} + {}) * {}", across, tile.across, thread, tile.warp_across,
+                             in_warp_across, schedule_.vector));
+    define_index(position(tile.axis, false),
+                 fmt::format("({} * {} + {}) * {} + {}", band, tile.band, in_band, tile.down, in_tile_down));
+    for (std::size_t axis = last; axis-- > 0;) {
+      if (axis != tile.axis) {
+        define_index(position(axis, false), digit(group, index(kernel_.outer[axis])));
+      }
+    }
+    statement(fmt::format("{} = ({} < {}) && ({} < {})", dialect_.declare(DType::Bool, "live", {}),
+                          position(last, false), index(kernel_.outer[last]), position(tile.axis, false),
+                          index(kernel_.outer[tile.axis])));
+    line("if (!live) { return; }");
+  }
+
   void locate_row() {
     const int rows = schedule_.group_rows;
     std::string group = dialect_.cast(index_type_, DType::I32, "group");
-    if (schedule_.splits > 1) {
+    if (schedule_.clustered) {
+      define_index("split", digit(group, splits()));
+    } else if (schedule_.splits > 1) {
       define_index("row_groups", fmt::format("({} + {}) / {}", row_count(), rows - 1, rows));
       define_index("split", group + " / row_groups");
       group += " % row_groups";
@@ -347,7 +428,11 @@ class Printer {
     const std::string slot = schedule_.along_rows ? fmt::format("thread / {}", schedule_.row_threads)
                                                   : fmt::format("thread % {}", rows);
     define_index("row", fmt::format("{} * {} + {}", group, rows, slot));
-    statement(dialect_.declare(DType::Bool, "live", {}) + " = row < " + row_count());
+    // A test before each store would keep a batch's loads apart.
+    const bool all_live =
+        schedule_.batched &&
+        exact_quotient(product_of(kernel_.outer), rows * (schedule_.along_rows ? 1 : schedule_.vector));
+    statement(dialect_.declare(DType::Bool, "live", {}) + (all_live ? " = true" : " = row < " + row_count()));
     if (kernel_.inner.empty()) {
       line("if (!live) { return; }");
     } else {
@@ -357,6 +442,14 @@ class Printer {
                                                 : fmt::format("thread / {}", rows));
     }
     define_positions(kernel_.outer, 0, "row");
+  }
+
+  void locate() {
+    if (schedule_.tile) {
+      locate_in_tile(*schedule_.tile);
+    } else {
+      locate_row();
+    }
     if (std::ranges::any_of(accesses_of(kernel_).writes,
                             [&](BufferId id) { return block_.buffers[id].storage == BufferClass::State; })) {
       statement(fmt::format("{} = is_healthy({})", dialect_.declare(DType::Bool, "healthy", {}), fault()));
@@ -380,8 +473,16 @@ class Printer {
 
   void finish_reductions(const Pass& pass) {
     for (const ValueId reduction : pass.reductions) {
-      const std::string joined = dialect_.across_threads(combiner_of(kernel_.code[reduction].opcode),
-                                                         type_of(reduction), name(reduction), schedule_);
+      const Opcode combiner = combiner_of(kernel_.code[reduction].opcode);
+      if (const auto whole = has_lanes(reduction)
+                                 ? dialect_.lanes_across_threads(combiner, type_of(reduction),
+                                                                 array_name(reduction), schedule_)
+                                 : std::nullopt) {
+        statement(*whole);
+        continue;
+      }
+      const std::string joined =
+          dialect_.across_threads(combiner, type_of(reduction), name(reduction), schedule_);
       for_lanes(has_lanes(reduction), fmt::format("{} = {};", name(reduction), joined));
     }
   }
@@ -405,12 +506,15 @@ class Printer {
     return count;
   }
 
-  void visit_elements(const Pass& pass) {
+  /// A pass that `rereads` a split row walks it backwards, since the cache still holds its end.
+  void visit_elements(const Pass& pass, bool rereads) {
     const int threads = schedule_.row_threads;
     const std::string count = vectors_to_visit(pass);
     std::vector<ValueId> values = pass.element_values;
     const auto visit = [&] {
-      define_positions(kernel_.inner, kernel_.outer.size(), "element");
+      define_positions(
+          kernel_.inner, kernel_.outer.size(),
+          rereads && schedule_.splits > 1 ? fmt::format("({} - 1 - element)", count) : "element");
       instructions(values);
       for (const ValueId reduction : pass.reductions) {
         for_lanes(has_lanes(reduction) || (schedule_.along_rows && schedule_.vector > 1),
@@ -435,12 +539,23 @@ class Printer {
       });
       return;
     }
-    if (schedule_.splits > 1) {
-      strided_loop("element", fmt::format("split * {}", threads), count, vectors_in_row(),
-                   fmt::format("{} * {}", splits(), threads), visit);
+    const std::string start = schedule_.splits > 1 ? fmt::format("split * {}", threads) : "";
+    const std::string step =
+        schedule_.splits > 1 ? fmt::format("{} * {}", splits(), threads) : std::to_string(threads);
+    if (schedule_.batched) {
+      batched_loop("element", start, count, step, batch_for(pass), visit);
     } else {
-      strided_loop("element", "", count, vectors_in_row(), std::to_string(threads), visit);
+      strided_loop("element", start, count, vectors_in_row(), step, visit);
     }
+  }
+
+  /// About ten loads in flight hide the memory's latency. A long body would run out of registers first.
+  int batch_for(const Pass& pass) const {
+    const auto loads = std::ranges::count(pass.element_values, Opcode::Load,
+                                          [&](ValueId value) { return kernel_.code[value].opcode; });
+    const auto most = std::min<std::int64_t>(10 / std::max<std::int64_t>(loads, 1),
+                                             96 / (std::ssize(pass.element_values) + 1));
+    return static_cast<int>(std::clamp<std::int64_t>(most, 1, 8));
   }
 
   std::string partial_offset(ValueId reduction, const std::string& split) {
@@ -471,6 +586,8 @@ class Printer {
   const KernelSchedule& schedule_;
   const Dialect& dialect_;
   const KernelAnalysis& analysis_;
+  const EarlyStores& early_;
+  bool in_first_pass_ = true;
   DType index_type_;
   std::size_t vector_axis_;
   std::vector<bool> computed_;
@@ -489,11 +606,12 @@ class Printer {
 PrintedLaunches print_kernel(const Kernel& kernel, const Block& block, const KernelSchedule& schedule,
                              const Dialect& dialect) {
   PrintedLaunches launches;
-  const KernelAnalysis analysis(kernel);
+  KernelAnalysis analysis(kernel);
+  const EarlyStores early = schedule.batched ? EarlyStores(kernel, block.buffers, analysis) : EarlyStores();
   const std::size_t passes = analysis.passes.size();
   for (std::size_t first = 0; first < passes && schedule.row_groups > 0;) {
-    const std::size_t last = schedule.splits > 1 ? first : passes - 1;
-    launches.kernels.push_back(Printer(kernel, block, schedule, dialect, analysis).print(first, last));
+    const std::size_t last = schedule.splits > 1 && !schedule.clustered ? first : passes - 1;
+    launches.kernels.push_back(Printer(kernel, block, schedule, dialect, analysis, early).print(first, last));
     first = last + 1;
   }
   for (const Pass& pass : analysis.passes) {

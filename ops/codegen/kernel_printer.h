@@ -33,6 +33,8 @@ struct PrintedKernel {
   int group_threads = 0;
   /// A declaration of memory that the group shares, which the dialect puts before the body.
   std::string shared = {};
+  /// Consecutive groups that must form a cluster.
+  int cluster = 1;
 };
 
 /// What differs between the languages. Each function gives an expression or a statement without its
@@ -55,6 +57,16 @@ class Dialect {
   /// Joins `value` over the threads that share a row, and gives each of them the result.
   virtual std::string across_threads(Opcode combiner, DType type, Text value,
                                      const KernelSchedule& schedule) const = 0;
+  /// The same for each lane of an array, in place. Nothing if the language joins them one at a time.
+  virtual std::optional<std::string> lanes_across_threads(Opcode /*combiner*/, DType /*type*/, Text /*array*/,
+                                                          const KernelSchedule& /*schedule*/) const {
+    return {};
+  }
+  /// Fills an array with the random words at an array of positions, if the language can share work among
+  /// them.
+  virtual std::optional<std::string> random_lanes(Text /*array*/, Text /*seed*/, Text /*positions*/) const {
+    return {};
+  }
   /// A line that asks for the next loop to be unrolled `times` times.
   virtual std::string unroll(int times) const = 0;
   /// In a language that cannot unroll, what defines the constant `name` in each copy of a loop's body.

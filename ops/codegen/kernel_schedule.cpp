@@ -13,6 +13,10 @@ constexpr int kWarp = 32;
 constexpr int kGroupThreads = 256;
 /// The most elements of a row that a thread keeps in registers.
 constexpr std::int64_t kHeldElements = 32;
+/// So much stays in an H100's L2 cache from one pass to the next.
+constexpr double kCachedBytes = 36 << 20;
+/// A shorter loop gains too little from batching to be worth its longer source.
+constexpr std::int64_t kBatchedVisits = 12;
 constexpr std::int64_t kNarrowIndexLimit = (std::int64_t{1} << 31) - (std::int64_t{1} << 24);
 
 std::int64_t power_of_two_above(std::int64_t count) {
@@ -44,6 +48,11 @@ class Scheduler {
     schedule_.row_groups =
         divide_rounding_up(rows_ / (schedule_.along_rows ? 1 : schedule_.vector), schedule_.group_rows);
     choose_splits();
+    const std::int64_t row_vectors =
+        size_class(product_of(kernel_.inner)) / (schedule_.along_rows ? schedule_.vector : 1);
+    schedule_.batched = limits_.batches && schedule_.held == 0 &&
+                        (schedule_.splits > 1 || row_vectors / schedule_.row_threads >= kBatchedVisits);
+    choose_tile();
     schedule_.wide_index =
         std::max(rows_, columns_) > kNarrowIndexLimit ||
         std::ranges::any_of(kernel_.operands, [&](const View& operand) {
@@ -92,6 +101,24 @@ class Scheduler {
     return all;
   }
 
+  /// The same for an operand that only a subscript moves along the axis, a whole vector inside it or outside.
+  bool aligned_by_subscript(std::size_t index, std::size_t axis, int vector) const {
+    const View& operand = kernel_.operands[index];
+    if (operand.shape.size() == kernel_.rank() || operand.shape[axis] != 1) {
+      return false;
+    }
+    const std::size_t last = operand.shape.size() - 1;
+    const auto counts_lanes = [&](const Instruction& each) {
+      if ((each.opcode != Opcode::Load && each.opcode != Opcode::Store) || each.immediate != index) {
+        return true;
+      }
+      const std::optional<std::int64_t> offset = offset_from_position(kernel_, each.arguments.back(), axis);
+      return offset && *offset % vector == 0;
+    };
+    return aligned(operand, last, vector) && value(operand.shape[last]) % vector == 0 &&
+           std::ranges::all_of(kernel_.code, counts_lanes);
+  }
+
   void choose_vector() {
     schedule_.vector_access.resize(kernel_.operands.size());
     if (kernel_.rank() == 0) {
@@ -110,8 +137,19 @@ class Scheduler {
     }
     schedule_.vector = vector;
     for (std::size_t index = 0; index < kernel_.operands.size(); ++index) {
-      schedule_.vector_access[index] = vector > 1 && aligned(kernel_.operands[index], axis, vector);
+      schedule_.vector_access[index] = vector > 1 && (aligned(kernel_.operands[index], axis, vector) ||
+                                                      aligned_by_subscript(index, axis, vector));
     }
+  }
+
+  bool fits_the_cache() const {
+    double bytes = 0;
+    for (const View& operand : kernel_.operands) {
+      const double reached = std::min(static_cast<double>(value(product_of(operand.shape))),
+                                      static_cast<double>(rows_) * static_cast<double>(columns_));
+      bytes += reached * static_cast<double>(width(operand));
+    }
+    return bytes <= kCachedBytes;
   }
 
   void choose_along_rows() {
@@ -137,7 +175,15 @@ class Scheduler {
     const int threads = std::min(kGroupThreads, limits_.max_group_threads);
     const std::int64_t vectors = divide_rounding_up(size_class(product_of(kernel_.outer)), schedule_.vector);
     // Enough neighbours to fill a 128-byte line, and more when there are rows to spare.
-    const std::int64_t neighbours = vectors >= 1 << 16 ? threads : std::max(8, kWarp / schedule_.vector);
+    std::int64_t neighbours = vectors >= 1 << 16 ? threads : std::max(8, kWarp / schedule_.vector);
+    // Narrower groups make more of them, and leave each fewer partial results to gather. They use whole
+    // 32-byte sectors, which is enough within the cache. Beyond it they need two.
+    const std::int64_t fewest = neighbours / (fits_the_cache() ? 4 : 2);
+    const std::int64_t wanted = fits_the_cache() ? limits_.multiprocessors / 5 : 4;
+    while (size_class(product_of(kernel_.inner)) >= 1024 && neighbours > fewest &&
+           vectors / neighbours < wanted) {
+      neighbours /= 2;
+    }
     const std::int64_t row_threads = threads / std::min(neighbours, power_of_two_above(vectors));
     schedule_.row_threads =
         static_cast<int>(std::min(row_threads, power_of_two_above(size_class(product_of(kernel_.inner)))));
@@ -153,16 +199,70 @@ class Scheduler {
            });
   }
 
+  /// In a pass after the first, every group gathers all partial results, so there should be few. Two groups
+  /// of batched visits keep a multiprocessor busy, and are sure to fit on it together.
+  std::int64_t groups_per_multiprocessor() const {
+    if (!limits_.batches) {
+      return 4;
+    }
+    const KernelAnalysis analysis(kernel_);
+    return std::ranges::count_if(analysis.passes, &KernelAnalysis::Pass::visits_elements) > 1 ||
+                   fits_the_cache()
+               ? 2
+               : 8;
+  }
+
   void choose_splits() {
+    if (kernel_.inner.empty()) {
+      return;
+    }
     constexpr std::int64_t kLeastVisits = 8;
     const std::int64_t visits =
         columns_ / (schedule_.along_rows ? schedule_.vector : 1) / schedule_.row_threads;
-    const std::int64_t room =
-        std::int64_t{4} * limits_.multiprocessors / std::max<std::int64_t>(schedule_.row_groups, 1);
+    const std::int64_t room = groups_per_multiprocessor() * limits_.multiprocessors /
+                              std::max<std::int64_t>(schedule_.row_groups, 1);
     const std::int64_t splits = std::min(room, visits / kLeastVisits);
-    if (splits >= 4 && schedule_.held == 0 && !updates_a_row_in_place()) {
+    if (schedule_.held > 0 || updates_a_row_in_place()) {
+      return;
+    }
+    const std::int64_t cluster = std::min<std::int64_t>(
+        limits_.cluster_groups, power_of_two_above(std::min(room, visits / 2) + 1) / 2);
+    // A cluster saves launches, if it leaves no thread too long a loop.
+    schedule_.clustered =
+        cluster > 1 && visits >= kLeastVisits && fits_the_cache() && visits / cluster <= 4 * kLeastVisits;
+    if (schedule_.clustered) {
+      schedule_.splits = cluster;
+    } else if (splits >= (limits_.batches ? 2 : 4)) {
       schedule_.splits = splits;
       schedule_.partial_bytes = aligned_size(splits * rows_ * 8);
+    }
+  }
+
+  void choose_tile() {
+    constexpr std::int64_t kLeastExtent = 16;
+    const std::size_t last = kernel_.rank() - 1;
+    if (!limits_.tiles || !kernel_.inner.empty() || kernel_.rank() < 2 ||
+        schedule_.group_rows != kGroupThreads || value(kernel_.outer[last]) < 2 * kLeastExtent) {
+      return;
+    }
+    for (const View& operand : kernel_.operands) {
+      const auto axis = static_cast<std::size_t>(
+          std::ranges::find_if(operand.strides, [](const Size& stride) { return stride == 1; }) -
+          operand.strides.begin());
+      const bool is_transposed =
+          axis < last && operand.shape[last] != 1 && value(operand.shape[axis]) >= kLeastExtent;
+      if (!is_transposed || value(product_of(operand.shape)) < rows_ / 4) {
+        continue;
+      }
+      const int across = schedule_.vector > 1 ? 8 : 16;
+      const int down = kGroupThreads / across;
+      const Size& extent = kernel_.outer[axis];
+      const int band = extent.is_constant() && value(extent) >= std::int64_t{64} * down ? 8 : 1;
+      schedule_.tile = {axis, across, down, schedule_.vector == 1 ? 8 : width(operand) > 2 ? 4 : 2, band};
+      schedule_.row_groups = rows_ / value(extent) / value(kernel_.outer[last]) * band *
+                             divide_rounding_up(value(extent), std::int64_t{down} * band) *
+                             divide_rounding_up(value(kernel_.outer[last]) / schedule_.vector, across);
+      return;
     }
   }
 
@@ -175,6 +275,24 @@ class Scheduler {
 };
 
 }  // namespace
+
+std::optional<std::int64_t> offset_from_position(const Kernel& kernel, ValueId subscript, std::size_t axis) {
+  const Instruction& instruction = kernel.code[subscript];
+  if (instruction.type != DType::I32 && instruction.type != DType::I64) {
+    return std::nullopt;
+  }
+  if (instruction.opcode != Opcode::Subtract) {
+    return instruction.opcode == Opcode::Index && instruction.immediate == axis
+               ? std::optional<std::int64_t>(0)
+               : std::nullopt;
+  }
+  const Instruction& position = kernel.code[instruction.arguments[0]];
+  const Instruction& start = kernel.code[instruction.arguments[1]];
+  const auto number = Scalar{start.type, start.immediate}.as<std::int32_t>();
+  const bool matches =
+      position.opcode == Opcode::Index && position.immediate == axis && start.opcode == Opcode::Constant;
+  return matches ? std::optional(-std::int64_t{number}) : std::nullopt;
+}
 
 KernelSchedule schedule_kernel(const Kernel& kernel, const Block& block, const GpuLimits& limits) {
   return Scheduler(kernel, block, limits).run();

@@ -10,6 +10,24 @@ struct GpuLimits {
   /// Groups of threads that can run at once, at the least.
   int multiprocessors = 1;
   int max_group_threads = 256;
+  /// Groups that can form a cluster, and so join their sums without a further launch.
+  int cluster_groups = 1;
+  /// Whether a group may take a two-dimensional tile, and not a run of rows.
+  bool tiles = false;
+  /// Whether the compiler issues together the loads of visits that no test separates.
+  bool batches = false;
+};
+
+/// A group of an element-wise kernel takes `down` positions of `axis` by `across` vectors of the last axis.
+/// Whole memory sectors are then used, whichever of the two an operand is contiguous along.
+struct TransposeTile {
+  std::size_t axis;
+  int across;
+  int down;
+  /// The vectors that neighbours in a warp take, before they step down.
+  int warp_across;
+  /// Consecutive groups take this many tiles down, before they step across.
+  int band;
 };
 
 struct KernelSchedule {
@@ -23,10 +41,16 @@ struct KernelSchedule {
   int group_rows = 1;
   /// If not 0, a thread visits at most this many vectors of its row and keeps them in registers.
   int held = 0;
-  /// Groups that share a row. Above 1, each pass is a launch, and passes meet in the workspace.
+  /// Groups that share a row. Unless they are a cluster, each pass is then a launch, and passes meet in the
+  /// workspace.
   std::int64_t splits = 1;
+  bool clustered = false;
+  /// Whether a thread takes several visits in each turn of its loop, to have more loads in flight.
+  bool batched = false;
+  std::optional<TransposeTile> tile = {};
   bool wide_index = false;
-  /// For each operand, whether one aligned access moves a whole vector.
+  /// For each operand, whether one aligned access moves a whole vector. A subscript may count the lanes, as
+  /// that of a concatenation's part does.
   std::vector<bool> vector_access;
 
   /// Groups that cover all rows once. It is 0 if there is nothing to do.
@@ -36,6 +60,9 @@ struct KernelSchedule {
 
   int group_threads() const { return row_threads * group_rows; }
 };
+
+/// The constant c, if `subscript` is the position along `axis` plus c.
+std::optional<std::int64_t> offset_from_position(const Kernel& kernel, ValueId subscript, std::size_t axis);
 
 /// Buffers must be aligned to 16 bytes.
 KernelSchedule schedule_kernel(const Kernel& kernel, const Block& block, const GpuLimits& limits);

@@ -1,5 +1,7 @@
 tape_library(tape_cuda *.cpp */*.cpp kernels/*/*.cpp EXCEPT libraries/cudnn_graph.cpp)
 tape_embed(tape_cuda */*.cuh kernels/*/*.cuh)
+# Editing a kernel then rebuilds only this small file.
+set_source_files_properties(runtime/device_source.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(tape_cuda SYSTEM PRIVATE ${TAPE_CUDA_INCLUDE_DIR})
 target_compile_definitions(tape_cuda PRIVATE TAPE_CUDA_ROOT="${cuda_root}" INTERFACE TAPE_HAS_CUDA)
 target_link_libraries(tape_cuda PUBLIC tape_ops PRIVATE Threads::Threads)

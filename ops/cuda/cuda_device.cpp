@@ -3,7 +3,8 @@
 #include "ops/cuda/graphs/control_graph.h"
 #include "ops/cuda/graphs/user_module.h"
 #include "ops/cuda/libraries/random.h"
-#include "ops/cuda/planning/step_plan.h"
+#include "ops/cuda/planning/absent_gpu.h"
+#include "ops/cuda/planning/registry.h"
 #include "ops/cuda/rings/resident.h"
 #include "ops/cuda/runtime/kernel_compiler.h"
 #include "ops/cuda/runtime/toolkit.h"
@@ -119,8 +120,11 @@ class CudaDevice final : public Device {
     return prepare_block(block, resources_);
   }
   bool supports(const Composite& composite, const Block& block) override {
-    return is_generated(composite, block, resources_.target()) ||
-           resources_.cudnn.prepare(composite, block) != nullptr;
+    return has_kernel_for(composite, block, resources_.target(), resources_);
+  }
+  std::vector<KernelChoice> explain(const Block& block) override {
+    const Context::Scope scope(*resources_.context);
+    return plan_steps(block, resources_.target(), resources_, resources_.options.graphs).choices;
   }
   std::unique_ptr<Executable> join(const ControlFlow& flow) override {
     return join_control(flow, resources_);
@@ -129,7 +133,7 @@ class CudaDevice final : public Device {
     return cuda::make_resident(function, resources_);
   }
   bool use_communicator(const std::shared_ptr<Communicator>& communicator) override {
-    resources_.nccl = communicator ? std::optional(Nccl(resources_.context, *communicator)) : std::nullopt;
+    resources_.ranks = communicator ? std::optional(Nccl(resources_.context, *communicator)) : std::nullopt;
     return true;
   }
   std::shared_ptr<Module> load_module(const ModuleCode& code) override {
@@ -151,9 +155,9 @@ class CudaDevice final : public Device {
 
   std::map<std::string, std::string> libraries() const override {
     std::map<std::string, std::string> versions = {{"NVRTC", compiler_version()},
-                                                   {"cuBLASLt", resources_.blas.version()},
-                                                   {"cuDNN", resources_.cudnn.version()},
-                                                   {"NCCL", resources_.nccl ? Nccl::version() : ""}};
+                                                   {"cuBLASLt", resources_.blas_library.version()},
+                                                   {"cuDNN", resources_.cudnn_library.version()},
+                                                   {"NCCL", resources_.ranks ? Nccl::version() : ""}};
     std::erase_if(versions, [](const auto& entry) { return entry.second.empty(); });
     return versions;
   }
@@ -196,6 +200,18 @@ std::vector<DeviceInfo> list_devices() {
 std::unique_ptr<Device> open_device(int ordinal, const DeviceOptions& options) {
   check(driver().cuInit(0), "start");
   return std::make_unique<CudaDevice>(describe(ordinal), std::make_shared<Context>(ordinal), options);
+}
+
+std::unique_ptr<KernelChooser> absent_gpu(std::string_view name, const DeviceOptions& options) {
+  return std::make_unique<AbsentGpu>(Target(gpu_named(name), options.tf32), true, options.cudnn);
+}
+
+std::vector<std::string> kernel_names() {
+  std::vector<std::string> names;
+  for (const Candidate& candidate : candidates()) {
+    names.emplace_back(candidate.name);
+  }
+  return names;
 }
 
 }  // namespace tape::cuda

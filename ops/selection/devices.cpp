@@ -137,4 +137,22 @@ std::unique_ptr<Device> open_device(std::string_view id, const DeviceOptions& op
   fail(ErrorCode::BadInput, "'{}' is not a device; use one of {}, with :N for a number", id, join(names));
 }
 
+std::vector<std::string> kernel_names([[maybe_unused]] const DeviceInfo& device) {
+#ifdef TAPE_HAS_CUDA
+  if (device.id.starts_with("cuda")) {
+    return cuda::kernel_names();
+  }
+#endif
+  return {};
+}
+
+std::unique_ptr<KernelChooser> absent_gpu(std::string_view name,
+                                          [[maybe_unused]] const DeviceOptions& options) {
+#ifdef TAPE_HAS_CUDA
+  return cuda::absent_gpu(name, options);
+#else
+  fail(ErrorCode::Device, "cannot plan for {}: this build of Tape has no cuda back end", name);
+#endif
+}
+
 }  // namespace tape

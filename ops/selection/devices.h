@@ -15,4 +15,10 @@ std::vector<DeviceInfo> passed_over_gpus();
 /// device that is software.
 std::unique_ptr<Device> open_device(std::string_view id, const DeviceOptions& options = {});
 
+/// The kernels that the device's back end chooses among, if it lists them.
+std::vector<std::string> kernel_names(const DeviceInfo& device);
+
+/// Chooses kernels as an NVIDIA GPU such as "sm_86" would. It needs no such card.
+std::unique_ptr<KernelChooser> absent_gpu(std::string_view name, const DeviceOptions& options = {});
+
 }  // namespace tape

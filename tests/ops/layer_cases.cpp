@@ -100,6 +100,10 @@ std::vector<OpCase> attention_cases() {
        "scaled_dot_product_attention(x, y, z, is_causal = true, length = 70 * i + 3)", Large, 300},
       {"one_query_attention_over_all_keys", "x: T[3, 1, 1, 8], y: T[3, 1, m, 8]",
        "scaled_dot_product_attention(x, y, y * y)", Floats, 16},
+      {"split_cache_attention", "x: T[2, 6, 2, 24], y: T[2, 2, 700, 24], i: i64[2]",
+       "scaled_dot_product_attention(x, y, y * y, is_causal = true, length = 170 * i + 3)", Large, 700},
+      {"windowed_attention", heads + ", i: i64",
+       "scaled_dot_product_attention(x, y, z, is_causal = true, length = i + n, window = 3)", Floats, 16},
       {"packed_attention", "x: T[2, 160, 384]",
        "fn(p) { return merge_heads(scaled_dot_product_attention(p[0], p[1], p[2], is_causal = true)) "
        "}([split_heads(p, 2) for p in chunk(x, 3, -1)])",

@@ -9,7 +9,7 @@ TAPE_ON_EACH_DEVICE(Examining);
 
 TEST_P(Examining, RandomProgramsAgree) {
   const nlohmann::json report =
-      Tool().json(fmt::format("fuzz --cases {}{}", GetParam() == "cpu" ? 500 : 20, on_device()));
+      Tool().json(fmt::format("fuzz --layers 2 --cases {}{}", GetParam() == "cpu" ? 500 : 20, on_device()));
   EXPECT_EQ(report["failures"], nlohmann::json::array());
 }
 

@@ -62,6 +62,7 @@ struct Options {
   std::string dump;
   Strings selected;
   std::int64_t cases = 100;
+  std::int64_t layers = 40;
   bool profile = false;
   bool ring = false;
   bool force_collectives = false;
@@ -76,6 +77,7 @@ ExitCode train_command(const Options& options);
 ExitCode verify_command(const Options& options);
 ExitCode fuzz_command(const Options& options);
 ExitCode bench_command(const Options& options);
+ExitCode warm_command(const Options& options);
 ExitCode inspect_command(const Options& options);
 ExitCode disassemble_command(const Options& options);
 ExitCode assemble_command(const Options& options);

@@ -263,9 +263,21 @@ class CommandLine {
     add_source_flags(verify);
     add_dimensions(verify, "A dimension's size in made-up inputs (default: 64, or 1 for a ring)");
 
-    command("fuzz", "Verify seeded random programs, and shrink any that fail", fuzz_command, nullptr)
-        .add_option("--cases", options_.cases, "How many (default: 100)")
-        ->check(CLI::Range(1, 1 << 30));
+    CLI::App& fuzz =
+        command("fuzz", "Verify seeded random programs, and shrink any that fail", fuzz_command, nullptr);
+    fuzz.add_option("--cases", options_.cases, "How many small programs of many ops (default: 100)")
+        ->check(CLI::Range(0, 1 << 30));
+    fuzz.add_option("--layers", options_.layers,
+                    "How many single layers, at sizes around each kernel's limits (default: 40)")
+        ->check(CLI::Range(0, 1 << 30));
+    add_kernels(fuzz);
+    add_forcing(fuzz);
+
+    CLI::App& warm = command(
+        "warm", "Compile the GPU kernels for ranges of dimensions, and keep them in the cache", warm_command);
+    warm.add_option("FUNCTION", options_.function, "Only this function")->type_name("");
+    repeated(warm, "--dim", options_.dimensions, "NAME=LOW:HIGH",
+             "A dimension's range, or one size (default: its bounds, up to 4096)");
 
     CLI::App& bench = command("bench", "Time a function", bench_command);
     add_call_flags(bench);

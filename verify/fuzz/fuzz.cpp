@@ -4,6 +4,7 @@
 
 #include "compiler/frontends/front_end.h"
 #include "verify/report.h"
+#include "vm/running/explanation.h"
 
 namespace tape::fuzz {
 namespace {
@@ -44,18 +45,37 @@ bool uses_f64(const Tape& tape) {
                              [](const Function& function) { return uses_f64(function.commands); });
 }
 
+std::set<std::string> kernels_run_by(const Tape& tape, const Dimensions& dimensions, Engine& engine) {
+  SymbolValues symbols;
+  for (const Symbol& symbol : tape.symbols) {
+    symbols.push_back(dimensions.contains(symbol.name) ? dimensions.at(symbol.name)
+                                                       : std::max<std::int64_t>(symbol.lower, 1));
+  }
+  std::set<std::string> names;
+  for (const ExplainedCommand& each :
+       explain(engine, engine.device(), tape, tape.function_named(""), symbols)) {
+    std::ranges::transform(each.choices, std::inserter(names, names.end()), &KernelChoice::kernel);
+  }
+  names.erase("");
+  return names;
+}
+
 }  // namespace
 
-Trial try_program(const RandomProgram& program, Engine& device, Engine& cpu) try {
+Trial try_program(const RandomProgram& program, Engine& device, Engine& cpu, bool tf32) try {
   const Source source{compiler::trace_source("fuzz.tl", program.source())};
   const Tape tape = compiler::compile(source.model);
   if (!device.device().info().has_f64 && uses_f64(tape)) {
     return {Outcome::NeedsF64};
   }
-  const Verification result =
-      verify(tape, {.dimensions = program.dimensions, .source = &source}, device, cpu);
+  const Verification result = verify(tape,
+                                     {.function = tape.function_named(""),
+                                      .dimensions = program.dimensions,
+                                      .source = &source,
+                                      .stepper = {tf32}},
+                                     device, cpu);
   if (result.passed()) {
-    return {Outcome::Agrees};
+    return {Outcome::Agrees, "", kernels_run_by(tape, program.dimensions, device)};
   }
   if (!result.faulty_command && result.faulty_pass.empty() && result.stepped.first_overflow) {
     return {Outcome::Overflows};
@@ -74,9 +94,9 @@ Trial try_program(const RandomProgram& program, Engine& device, Engine& cpu) try
   return Trial{Outcome::Fails, std::string("error: ") + error.what()};
 }
 
-RandomProgram shrink(RandomProgram program, Engine& device, Engine& cpu) {
+RandomProgram shrink(RandomProgram program, Engine& device, Engine& cpu, bool tf32) {
   const auto kind_of = [&](const RandomProgram& candidate) {
-    const Trial trial = try_program(candidate, device, cpu);
+    const Trial trial = try_program(candidate, device, cpu, tf32);
     return std::pair(trial.outcome, trial.problem.starts_with("error") ? trial.problem.substr(0, 12) : "");
   };
   const auto failure = kind_of(program);

@@ -1,6 +1,8 @@
 // Verifies random programs, and shrinks those that fail.
 #pragma once
 
+#include <set>
+
 #include "verify/fuzz/random_program.h"
 #include "vm/running/engine.h"
 
@@ -18,11 +20,14 @@ struct Trial {
   Outcome outcome;
   /// What is wrong, for a failure.
   std::string problem = {};
+  /// Those of the device's registry that the program ran.
+  std::set<std::string> kernels = {};
 };
 
-Trial try_program(const RandomProgram& program, Engine& device, Engine& cpu);
+/// `tf32` says whether the device may use that type.
+Trial try_program(const RandomProgram& program, Engine& device, Engine& cpu, bool tf32 = false);
 
 /// A program with as few lines as it can find that still fails.
-RandomProgram shrink(RandomProgram program, Engine& device, Engine& cpu);
+RandomProgram shrink(RandomProgram program, Engine& device, Engine& cpu, bool tf32 = false);
 
 }  // namespace tape::fuzz

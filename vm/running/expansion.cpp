@@ -21,10 +21,25 @@ class Expander {
     const auto twin = std::ranges::find(tape_.functions, function, &Function::stands_for);
     const bool has_twin = engine_.communicator() && twin != tape_.functions.end();
     result_.commands = expanded((has_twin ? *twin : tape_.functions[function]).commands);
+    result_.uses.resize(result_.buffers.size());
+    count_uses(result_.commands);
     return std::move(result_);
   }
 
  private:
+  void count_uses(const Commands& commands) {
+    for (const Command& command : commands) {
+      for (const Commands* body : bodies_of(command.operation)) {
+        count_uses(*body);
+      }
+      std::vector<BufferId> named;
+      std::ranges::set_union(command.accesses.reads, command.accesses.writes, std::back_inserter(named));
+      for (const BufferId id : named) {
+        result_.uses[id] += is_control(command.operation) ? 0 : 1;
+      }
+    }
+  }
+
   Commands expanded(const Commands& commands) {
     Commands result;
     for (Command command : commands) {
@@ -67,9 +82,15 @@ class Expander {
     }
     if (!definition->collective) {
       const auto holds = [&](const Requirement& each) { return each.size.evaluate(symbols_) >= 0; };
-      return has_layout(composite, *definition) &&
-             std::ranges::all_of(results_of(composite, *definition, tape_.buffers).requirements, holds) &&
-             rules_.stays(composite);
+      if (!has_layout(composite, *definition) ||
+          !std::ranges::all_of(results_of(composite, *definition, tape_.buffers).requirements, holds)) {
+        return false;
+      }
+      const bool taken = rules_.stays(composite);
+      if (!taken) {
+        result_.declined.push_back(Command::of(composite, command.location));
+      }
+      return taken;
     }
     if (!engine_.communicator()) {
       return false;

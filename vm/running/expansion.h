@@ -11,6 +11,10 @@ struct Expansion {
   /// A Call that remains runs a user's kernel, and its `function` is an index into `user_launches`.
   Commands commands;
   std::vector<UserLaunch> user_launches;
+  /// By BufferId: how many commands name the buffer.
+  std::vector<std::uint32_t> uses;
+  /// The composites that were replaced by their fallbacks because `stays` said so.
+  Commands declined;
   bool can_fault = false;
   bool has_collectives = false;
 };

@@ -25,26 +25,12 @@ class PreparedFunction::Builder {
     result_.can_fault_ = expansion.can_fault;
     result_.has_collectives_ = expansion.has_collectives;
     user_launches_ = std::move(expansion.user_launches);
-    uses_.resize(result_.buffers_.size());
-    count_uses(expansion.commands);
+    uses_ = std::move(expansion.uses);
     result_.segments_ = segments(std::move(expansion.commands));
     plan();
   }
 
  private:
-  void count_uses(const Commands& commands) {
-    for (const Command& command : commands) {
-      for (const Commands* body : bodies_of(command.operation)) {
-        count_uses(*body);
-      }
-      std::vector<BufferId> named;
-      std::ranges::set_union(command.accesses.reads, command.accesses.writes, std::back_inserter(named));
-      for (const BufferId id : named) {
-        uses_[id] += is_control(command.operation) ? 0 : 1;
-      }
-    }
-  }
-
   /// Adds a step that follows all earlier ones and precedes all later ones.
   std::uint32_t barrier(std::vector<BufferId> reads = {}) {
     std::vector<Step>& steps = result_.steps_;

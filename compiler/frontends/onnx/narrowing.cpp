@@ -32,7 +32,9 @@ class Narrower {
     } else if (node.op == Op::Composite && composite_gains(node, inputs)) {
       narrow_composite(node, inputs);
     } else if (node.type == DType::F32 && gains(node, inputs)) {
-      std::ranges::transform(inputs, node.inputs.begin(), [&](Value input) { return narrowed(input).id(); });
+      std::ranges::transform(inputs, node.inputs.begin(), [&](Value input) {
+        return (is_float(input.type()) ? narrowed(input) : input).id();
+      });
       node.type = type_;
       node.value = node.value.cast(type_);
     }
@@ -56,11 +58,14 @@ class Narrower {
       // An outer product, as of positions and frequencies, would lose digits and be no faster.
       return inputs[0].shape().back() != 1;
     }
+    if (node.op == Op::Gather) {
+      return was_narrow(inputs[0]);
+    }
     const bool pools = node.op == Op::Window ||
                        (node.op == Op::Reduce && node.function == Opcode::ReduceMaximum) ||
                        (node.op == Op::Pad && node.value.cast(type_).cast(DType::F32) == node.value);
     const bool follows =
-        pools || node.is_view() ||
+        pools || node.is_view() || node.op == Op::Concat ||
         (node.op == Op::Map && (node.function == Opcode::Add || node.function == Opcode::Relu));
     return follows && std::ranges::any_of(inputs, [&](Value input) { return was_narrow(input); }) &&
            std::ranges::all_of(inputs, [&](Value input) {

@@ -150,6 +150,11 @@ std::vector<Builtin> rule_builtins(ShapeKnowledge& knowledge) {
        }},
       {"_is_fixed", "x",
        [](const Arguments& in) { return Object{!in[0].is<Size>() || in[0].to_size().is_constant()}; }},
+      {"_unreshaped", "x",
+       [](const Arguments& in) {
+         const Value x = in.tensor(0);
+         return make_tensor(x.node().op == Op::Reshape ? x.input() : x);
+       }},
       {"_bound", "size", [](const Arguments& in) { return Object{Size(in[0].to_size().range().upper)}; }},
       {"_typical", "size", [](const Arguments& in) { return Object{Size(typical_value(in[0].to_size()))}; }},
       {"_rehearsed", "function, argument", std::bind_front(rehearsed, std::ref(equations))},

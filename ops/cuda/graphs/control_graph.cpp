@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/cuda/runtime/device_source.h"
+
 namespace tape::cuda {
 namespace {
 
@@ -114,11 +116,7 @@ class ControlGraph final : public Executable {
 
 }  // namespace
 
-std::string condition_source() {
-  return
-#include "condition.cuh.inc"
-      ;
-}
+std::string condition_source() { return std::string(device_source("condition.cuh")); }
 
 std::unique_ptr<Executable> join_control(const ControlFlow& flow, Resources& resources) {
   try {

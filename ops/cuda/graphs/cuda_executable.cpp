@@ -4,7 +4,6 @@
 
 #include "ops/cuda/graphs/user_module.h"
 #include "ops/cuda/planning/step_plan.h"
-#include "ops/definitions/op_definition.h"
 
 namespace tape::cuda {
 namespace {
@@ -13,16 +12,10 @@ class CudaExecutable final : public Executable {
  public:
   CudaExecutable(const Block& block, Resources& resources) : resources_(resources) {
     const Context::Scope scope(*resources_.context);
-    const Libraries libraries{[&](const Matmul& matmul, const LibraryEpilogue& epilogue) {
-                                return resources.blas.prepare(matmul, epilogue, block);
-                              },
-                              [&](const Composite& composite) {
-                                return resources.nccl && is_collective(composite)
-                                           ? resources.nccl->prepare(composite, block)
-                                           : resources.cudnn.prepare(composite, block);
-                              },
-                              [&](const Call& call) { return user_launcher(call, block); }};
-    PlannedSteps planned = plan_steps(block, resources.target(), libraries, resources.options.graphs);
+    PlannedSteps planned = plan_steps(block, resources.target(), resources, resources.options.graphs);
+    if (std::ranges::count(planned.choices, "", &KernelChoice::kernel) > 0) {
+      fail(ErrorCode::Internal, "a block holds a command that no CUDA kernel takes");
+    }
     steps_ = std::move(planned.steps);
     launchers_ = std::move(planned.launchers);
     load_kernels();
@@ -170,8 +163,16 @@ Resources::Resources(std::shared_ptr<Context> opened, const DeviceOptions& chose
     : context(std::move(opened)),
       options(chosen),
       own_stream(create_stream(context)),
-      blas(context, chosen.tf32),
-      cudnn(context, chosen) {}
+      blas_library(context, chosen.tf32),
+      cudnn_library(context, chosen) {}
+
+LauncherOrDeclined Resources::nccl(const Composite& collective, const Block& block) {
+  return ranks ? LauncherOrDeclined(ranks->prepare(collective, block)) : decline("the engine has no ranks");
+}
+
+LauncherOrDeclined Resources::user_kernel(const Call& call, const Block& block) {
+  return user_launcher(call, block);
+}
 
 Owned<CUgraph> record_block(Executable& block) { return static_cast<CudaExecutable&>(block).record(); }
 

@@ -3,19 +3,17 @@
 #include "ops/cuda/runtime/cuda_dialect.h"
 
 namespace tape::cuda {
-namespace {
 
-std::uint64_t argument_for(const KernelParameter& parameter, const Bindings& bindings, Placement workspace) {
-  switch (parameter.kind) {
-    case KernelParameter::Kind::Buffer: return address_of(bindings.buffers[parameter.value]);
-    case KernelParameter::Kind::Workspace: return address_of(workspace) + parameter.value;
+std::uint64_t argument_for(KernelParameter::Kind kind, std::int64_t value, const Bindings& bindings,
+                           Placement workspace) {
+  switch (kind) {
+    case KernelParameter::Kind::Buffer: return address_of(bindings.buffers[value]);
+    case KernelParameter::Kind::Workspace: return address_of(workspace) + value;
     case KernelParameter::Kind::Fault: return address_of(bindings.fault);
     case KernelParameter::Kind::Number: break;
   }
-  return parameter.value;
+  return value;
 }
-
-}  // namespace
 
 KernelLauncher::KernelLauncher(const Kernel& kernel, const Block& block, const GpuLimits& limits) {
   PrintedLaunches printed = print_kernel(kernel, block, schedule_kernel(kernel, block, limits), dialect());
@@ -49,7 +47,8 @@ void KernelLauncher::bind(const Bindings& bindings, Placement workspace) {
     launch.arguments.resize(parameters.size());
     launch.argument_addresses.resize(parameters.size());
     for (std::size_t index = 0; index < parameters.size(); ++index) {
-      launch.arguments[index] = argument_for(parameters[index], bindings, workspace);
+      launch.arguments[index] =
+          argument_for(parameters[index].kind, parameters[index].value, bindings, workspace);
       launch.argument_addresses[index] = &launch.arguments[index];
     }
   }

@@ -6,6 +6,10 @@
 
 namespace tape::cuda {
 
+/// The 64 bits that a kernel is given for a parameter.
+std::uint64_t argument_for(KernelParameter::Kind kind, std::int64_t value, const Bindings& bindings,
+                           Placement workspace);
+
 class KernelLauncher final : public Launcher {
  public:
   KernelLauncher(const Kernel& kernel, const Block& block, const GpuLimits& limits);

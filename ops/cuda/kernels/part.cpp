@@ -9,6 +9,7 @@ namespace {
 
 /// One line of the cache for each of 128 threads.
 constexpr Bytes kMostPrefetched = 16 << 10;
+constexpr Bytes kSmallStepBytes = 8 << 20;
 
 }  // namespace
 
@@ -24,9 +25,13 @@ std::string PartWriter::word(Word word) {
   return fmt::format("words[{}]", number);
 }
 
+std::string PartWriter::argument(std::string_view type, std::int64_t value) {
+  return fmt::format("({}){}", type, word({KernelParameter::Kind::Number, value}));
+}
+
 std::string PartWriter::number(const Size& size) {
   return size.is_constant() ? std::to_string(size.constant())
-                            : "(i32)" + word({KernelParameter::Kind::Number, size.evaluate(block_.symbols)});
+                            : argument("i32", size.evaluate(block_.symbols));
 }
 
 std::string_view PartWriter::stored_type(BufferId buffer) const {
@@ -38,6 +43,11 @@ std::string PartWriter::pointer(BufferId buffer, const Size& offset) {
   const Bytes bytes = offset.evaluate(block_.symbols) * bytes_of(block_.buffers[buffer].type);
   return fmt::format("global<{}>({})", stored_type(buffer),
                      word({KernelParameter::Kind::Buffer, buffer, bytes}));
+}
+
+std::string PartWriter::workspace(Bytes offset) {
+  part_.words.push_back({KernelParameter::Kind::Workspace, 0, offset});
+  return fmt::format("global<u8>(words[{}])", part_.words.size() - 1);
 }
 
 std::string PartWriter::tensor_map(const View& view, std::array<std::int64_t, 2> extents,
@@ -91,7 +101,14 @@ std::string PartWriter::call(Kernel kernel, const KernelSchedule& schedule, std:
                      : "(i64)" + word({parameter.kind, parameter.value});
   }
   for (const Instruction& instruction : kernel.code) {
-    part_.declared_shared += is_reduction(instruction.opcode) ? 8 * schedule.group_threads() : 0;
+    // An upper bound on the prelude's exchange of one reduction.
+    const Bytes exchange = schedule.along_rows
+                               ? schedule.group_threads()
+                               : (schedule.group_threads() / 32 + 2) * schedule.group_rows * schedule.vector;
+    part_.declared_shared +=
+        is_reduction(instruction.opcode)
+            ? 8 * std::min<Bytes>(exchange, Bytes{2} * schedule.group_threads() * schedule.vector)
+            : 0;
   }
   add(fmt::format("template <{}> TAPE_INLINE void kernel{}({}) {{\n{}}}\n", types, functions_, parameters,
                   printed.body));
@@ -114,6 +131,17 @@ Part PartWriter::finish(std::string_view last, std::int64_t groups, int threads)
   part_.groups = groups;
   part_.threads = threads;
   return std::move(part_);
+}
+
+bool is_small(const Accesses& accesses, const Block& block) {
+  Bytes touched = 0;
+  for (const std::vector<BufferId>* set : {&accesses.reads, &accesses.writes}) {
+    for (const BufferId id : *set) {
+      const Buffer& buffer = block.buffers[id];
+      touched += std::min(kSmallStepBytes, bytes_of(buffer.type, evaluate(buffer.shape, block.symbols)));
+    }
+  }
+  return touched < kSmallStepBytes;
 }
 
 std::optional<Part> kernel_part(const Kernel& kernel, const Block& block, const Target& target) {

@@ -3,17 +3,10 @@
 #pragma once
 
 #include "ops/codegen/kernel_printer.h"
+#include "ops/cuda/runtime/device_source.h"
+#include "ops/cuda/runtime/gpu.h"
 
 namespace tape::cuda {
-
-/// What code is generated for.
-struct Target {
-  GpuLimits limits;
-  int architecture = 0;
-  bool tf32 = false;
-
-  bool has_clusters() const { return architecture >= 90; }
-};
 
 /// One 64-bit argument. An address is `offset` bytes into its buffer.
 struct Word {
@@ -60,10 +53,14 @@ class PartWriter {
   explicit PartWriter(const Block& block) : block_(block) {}
 
   std::string word(Word word);
+  /// A value that the source does not depend on, cast to `type`.
+  std::string argument(std::string_view type, std::int64_t value);
   /// An i32, which is a literal if the size is static.
   std::string number(const Size& size);
   std::string pointer(BufferId buffer, const Size& offset = 0);
   std::string pointer(const View& view) { return pointer(view.buffer, view.offset); }
+  /// A u8* into the workspace of the launch.
+  std::string workspace(Bytes offset = 0);
   std::string tensor_map(const View& view, std::array<std::int64_t, 2> extents, std::int64_t line_stride,
                          std::array<std::uint32_t, 2> box);
   std::string_view stored_type(BufferId buffer) const;
@@ -89,6 +86,9 @@ class PartWriter {
   std::string prefetches_;
   int functions_ = 0;
 };
+
+/// Such work takes only a few microseconds, mostly waiting.
+bool is_small(const Accesses& accesses, const Block& block);
 
 /// Nothing if the kernel is empty, or needs several launches.
 std::optional<Part> kernel_part(const Kernel& kernel, const Block& block, const Target& target);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/cuda/kernels/kernel_launcher.h"
 #include "ops/cuda/runtime/cuda_dialect.h"
 
 namespace tape::cuda {
@@ -119,7 +120,7 @@ void PartLauncher::use_functions(std::span<const CUfunction> functions) {
   }
 }
 
-void PartLauncher::bind(const Bindings& bindings, Placement /*workspace*/) {
+void PartLauncher::bind(const Bindings& bindings, Placement workspace) {
   const int cluster = most(&Part::cluster);
   words_.assign(parts_.size(), 0);
   blocks_ = 0;
@@ -130,10 +131,7 @@ void PartLauncher::bind(const Bindings& bindings, Placement /*workspace*/) {
     words_.push_back(part.groups);
     words_.push_back(!overlaps_ || settled_[index] ? 1 : 0);
     for (const Word& word : part.words) {
-      words_.push_back(word.kind == KernelParameter::Kind::Buffer
-                           ? address_of(bindings.buffers[word.value]) + word.offset
-                       : word.kind == KernelParameter::Kind::Fault ? address_of(bindings.fault)
-                                                                   : word.value);
+      words_.push_back(argument_for(word.kind, word.value, bindings, workspace) + word.offset);
     }
     for (const TensorMap& map : part.maps) {
       describe(map, words_, words_.size() - part.words.size());

@@ -14,9 +14,8 @@ class PartLauncher final : public Launcher {
   bool has_room_for(const Part& part, const Target& target) const;
   void add(Part part);
 
-  /// Lets the launch start before the one ahead of it ends. `is_settled` says whether a buffer is complete
-  /// then.
-  void overlap(const std::function<bool(BufferId)>& is_settled);
+  bool is_made_of_parts() const override { return true; }
+  void overlap(const std::function<bool(BufferId)>& is_settled) override;
 
   std::vector<std::string> take_sources() override;
   void use_functions(std::span<const CUfunction> functions) override;

@@ -196,8 +196,7 @@ class MatmulLauncher final : public Launcher {
 
 std::string Blas::version() const { return handle_ ? version_text(lt().cublasLtGetVersion()) : ""; }
 
-std::unique_ptr<Launcher> Blas::prepare(const Matmul& matmul, const LibraryEpilogue& epilogue,
-                                        const Block& block) {
+LauncherOrDeclined Blas::prepare(const Matmul& matmul, const LibraryEpilogue& epilogue, const Block& block) {
   if (!handle_) {
     cublasLtHandle_t handle = nullptr;
     check_blas(lt().cublasLtCreate(&handle));
@@ -207,12 +206,18 @@ std::unique_ptr<Launcher> Blas::prepare(const Matmul& matmul, const LibraryEpilo
   const std::optional<Layout> left = Layout::of(matmul.left, block);
   const std::optional<Layout> product = Layout::of(matmul.product, block);
   const bool bias_aligned = !epilogue.bias || Start(*epilogue.bias, block).alignment() == kBufferAlignment;
-  if (!right || !left || !product || product->operation != CUBLAS_OP_N || !bias_aligned) {
-    return nullptr;
+  if (!right || !left || !product || product->operation != CUBLAS_OP_N) {
+    return decline("an operand is empty, or neither its rows nor its columns are contiguous");
+  }
+  if (!bias_aligned) {
+    return decline("the bias is not aligned to 16 bytes");
   }
   auto launcher = std::make_unique<MatmulLauncher>(handle_.get(), std::array{*right, *left, *product}, matmul,
                                                    epilogue, block, tf32_);
-  return launcher->choose_algorithm() ? std::move(launcher) : nullptr;
+  if (!launcher->choose_algorithm()) {
+    return decline("it has no algorithm for these sizes");
+  }
+  return {std::move(launcher)};
 }
 
 }  // namespace tape::cuda

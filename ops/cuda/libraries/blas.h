@@ -1,8 +1,8 @@
 // Matrix products on cuBLASLt, which loads when the first one is prepared.
 #pragma once
 
+#include "ops/cuda/kernels/candidate.h"
 #include "ops/cuda/libraries/library_epilogue.h"
-#include "ops/cuda/runtime/launcher.h"
 
 struct cublasLtContext;
 
@@ -12,10 +12,9 @@ class Blas {
  public:
   Blas(std::shared_ptr<Context> context, bool tf32) : context_(std::move(context)), tf32_(tf32) {}
 
-  /// The product with `epilogue` applied, or nothing if the library cannot take these sizes and strides.
+  /// The product with `epilogue` applied.
   /// The algorithm depends only on the problem, the library and the GPU, so results repeat.
-  std::unique_ptr<Launcher> prepare(const Matmul& matmul, const LibraryEpilogue& epilogue,
-                                    const Block& block);
+  LauncherOrDeclined prepare(const Matmul& matmul, const LibraryEpilogue& epilogue, const Block& block);
 
   /// Empty until it is loaded.
   std::string version() const;

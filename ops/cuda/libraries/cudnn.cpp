@@ -9,16 +9,37 @@
 
 namespace tape::cuda {
 
-std::string lengths_source() {
-  return
-#include "lengths.cuh.inc"
-      ;
+std::optional<Declined> Cudnn::never_takes(const Composite& composite, const Block& block, bool enabled) {
+  if (!is_attention(composite.name) && !is_convolution(composite.name)) {
+    return Declined();
+  }
+  const auto is_regular = [&](const View& view) {
+    const DType type = block.buffers[view.buffer].type;
+    const bool aligned = !is_float(type) || view.offset.evaluate(block.symbols) * bytes_of(type) % 16 == 0;
+    return aligned && count_of(evaluate(view.shape, block.symbols)) > 0;
+  };
+  const bool regular =
+      std::ranges::all_of(composite.inputs, is_regular) && std::ranges::all_of(composite.outputs, is_regular);
+  const auto unmet = first_unmet(
+      {{enabled, "it is turned off"}, {regular, "a tensor is empty, or not aligned to 16 bytes"}});
+  if (unmet || is_convolution(composite.name)) {
+    return unmet;
+  }
+  const View& queries = composite.inputs[0];
+  return first_unmet({
+      {is_narrow_float(block.buffers[queries.buffer].type), "the type is not f16 or bf16"},
+      {!AttentionSettings::of(composite).noise && AttentionSettings::of(composite).window == 0,
+       "it has dropout or a window"},
+      {queries.shape[1].evaluate(block.symbols) > 1, "generated kernels are faster for one query"},
+      {!AttentionSettings::of(composite).lengths,
+       "it reads values past a length, where an inf would spoil the result"},
+  });
 }
 
 #ifndef TAPE_HAS_CUDNN
 
-std::unique_ptr<Launcher> Cudnn::prepare(const Composite& /*composite*/, const Block& /*block*/) {
-  return nullptr;
+LauncherOrDeclined Cudnn::prepare(const Composite& composite, const Block& block) {
+  return never_takes(composite, block, options_.cudnn).value_or(decline("this build has no cuDNN"));
 }
 std::string Cudnn::version() const { return ""; }
 
@@ -30,8 +51,7 @@ constexpr std::size_t kMaxCudnnPlans = 1024;
 
 class CudnnLauncher final : public Launcher {
  public:
-  CudnnLauncher(std::shared_ptr<CudnnGraph> graph, const Composite& composite, const Block& block,
-                Context& context)
+  CudnnLauncher(std::shared_ptr<CudnnGraph> graph, const Composite& composite, const Block& block)
       : graph_(std::move(graph)) {
     for (const std::vector<View>* list : {&composite.inputs, &composite.outputs}) {
       for (const View& view : *list) {
@@ -39,112 +59,71 @@ class CudnnLauncher final : public Launcher {
                              view.offset.evaluate(block.symbols) * bytes_of(block.buffers[view.buffer].type));
       }
     }
-    lengths_ = is_attention(composite.name) ? AttentionSettings::of(composite).lengths : std::nullopt;
-    if (lengths_) {
-      const Sizes sizes = {composite.inputs[*lengths_].strides[0], composite.inputs[0].shape[0],
-                           composite.inputs[0].shape[1], composite.inputs[1].shape[1]};
-      const Shape values = evaluate(sizes, block.symbols);
-      clamp_ = context.load_kernels({lengths_source()})[0];
-      clamp_values_ = {0, values[0], 0, 0, values[1], values[2], values[3]};
-      counts_bytes_ = aligned_size(values[1] * 4);
-    }
   }
 
-  Bytes workspace() const override { return 2 * counts_bytes_ + graph_->workspace(); }
+  Bytes workspace() const override { return graph_->workspace(); }
 
   void bind(const Bindings& bindings, Placement workspace) override {
     pointers_.clear();
     for (const auto& [buffer, offset] : starts_) {
       pointers_.push_back(as_pointer(address_of(bindings.buffers[buffer]) + offset));
     }
-    workspace_ = as_pointer(address_of(workspace) + 2 * counts_bytes_);
-    if (lengths_) {
-      pointers_.push_back(as_pointer(address_of(workspace)));
-      clamp_values_[0] = std::bit_cast<std::int64_t>(
-          std::exchange(pointers_[*lengths_], as_pointer(address_of(workspace) + counts_bytes_)));
-      clamp_values_[2] = std::bit_cast<std::int64_t>(pointers_.back());
-      clamp_values_[3] = std::bit_cast<std::int64_t>(pointers_[*lengths_]);
-    }
+    workspace_ = as_pointer(address_of(workspace));
   }
 
-  void enqueue(CUstream stream) override {
-    if (lengths_) {
-      std::array<void*, 7> arguments{};
-      std::ranges::transform(clamp_values_, arguments.begin(), [](std::int64_t& value) { return &value; });
-      check(driver().cuLaunchKernel(clamp_, 1, 1, 1, 128, 1, 1, 0, stream, arguments.data(), nullptr),
-            "launch a kernel");
-    }
-    graph_->execute(stream, pointers_, workspace_);
-  }
+  void enqueue(CUstream stream) override { graph_->execute(stream, pointers_, workspace_); }
 
  private:
   std::shared_ptr<CudnnGraph> graph_;
   std::vector<std::pair<BufferId, Bytes> > starts_;
   std::vector<void*> pointers_;
   void* workspace_ = nullptr;
-  std::optional<std::size_t> lengths_;
-  CUfunction clamp_ = nullptr;
-  std::array<std::int64_t, 7> clamp_values_{};
-  Bytes counts_bytes_ = 0;
 };
 
-/// Generated kernels do better with one query, and cuDNN leaves the gradients of unseen keys unwritten.
-bool suits_the_library(const CudnnProblem& problem) {
-  if (!is_attention(problem.name)) {
-    return true;
-  }
-  const bool has_lengths = AttentionSettings::of(problem.attributes).lengths.has_value();
-  return is_narrow_float(problem.tensors[0].type) && problem.tensors[0].shape[1] > 1 &&
-         !(has_lengths && problem.name == kAttentionGradient);
-}
-
-std::optional<CudnnProblem> problem_of(const Composite& composite, const Block& block) {
-  if (!is_attention(composite.name) && !is_convolution(composite.name)) {
-    return std::nullopt;
-  }
+CudnnProblem problem_of(const Composite& composite, const Block& block) {
   CudnnProblem problem{composite.name, composite.attributes, {}, false};
   for (const std::vector<View>* list : {&composite.inputs, &composite.outputs}) {
     for (const View& view : *list) {
-      const DType type = block.buffers[view.buffer].type;
-      const CudnnTensor& tensor = problem.tensors.emplace_back(
-          CudnnTensor{type, evaluate(view.shape, block.symbols), evaluate(view.strides, block.symbols)});
-      const bool aligned = !is_float(type) || view.offset.evaluate(block.symbols) * bytes_of(type) % 16 == 0;
-      if (!aligned || count_of(tensor.shape) == 0 || std::ranges::min(tensor.strides) < 0) {
-        return std::nullopt;
-      }
+      problem.tensors.push_back({block.buffers[view.buffer].type, evaluate(view.shape, block.symbols),
+                                 evaluate(view.strides, block.symbols)});
       problem.sizes_vary = problem.sizes_vary || !is_static(view.shape);
     }
   }
-  return suits_the_library(problem) ? std::optional(problem) : std::nullopt;
+  return problem;
 }
 
 }  // namespace
 
 struct Cudnn::Plans {
-  /// Null if the library is absent.
-  std::shared_ptr<CudnnLibrary> library;
-  std::map<CudnnProblem, std::shared_ptr<CudnnGraph> > graphs = {};
+  OrDeclined<std::shared_ptr<CudnnLibrary> > library;
+  std::map<CudnnProblem, GraphOrDeclined> graphs = {};
 };
 
-std::string Cudnn::version() const { return plans_ && plans_->library ? plans_->library->version() : ""; }
+std::string Cudnn::version() const { return plans_ && plans_->library ? (*plans_->library)->version() : ""; }
 
-std::unique_ptr<Launcher> Cudnn::prepare(const Composite& composite, const Block& block) {
-  const std::optional<CudnnProblem> problem = options_.cudnn ? problem_of(composite, block) : std::nullopt;
-  if (!problem) {
-    return nullptr;
+LauncherOrDeclined Cudnn::prepare(const Composite& composite, const Block& block) {
+  if (std::optional<Declined> declined = never_takes(composite, block, options_.cudnn)) {
+    return *declined;
   }
   const Context::Scope scope(*context_);
   if (!plans_) {
     plans_ = std::make_shared<Plans>(Plans{CudnnLibrary::open(context_, options_.tf32)});
   }
-  if (plans_->library && !plans_->graphs.contains(*problem)) {
+  if (!plans_->library) {
+    return plans_->library.declined();
+  }
+  const CudnnProblem problem = problem_of(composite, block);
+  if (!plans_->graphs.contains(problem)) {
     if (plans_->graphs.size() == kMaxCudnnPlans) {
       plans_->graphs.clear();
     }
-    plans_->graphs.emplace(*problem, plans_->library->plan(*problem));
+    plans_->graphs.emplace(problem, (*plans_->library)->plan(problem));
   }
-  const std::shared_ptr<CudnnGraph> graph = plans_->library ? plans_->graphs.at(*problem) : nullptr;
-  return graph ? std::make_unique<CudnnLauncher>(graph, composite, block, *context_) : nullptr;
+  const GraphOrDeclined& graph = plans_->graphs.at(problem);
+  if (!graph) {
+    return graph.declined();
+  }
+  return {std::make_unique<CudnnLauncher>(*graph, composite, block)};
 }
 
 #endif

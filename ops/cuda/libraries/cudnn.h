@@ -3,21 +3,20 @@
 
 #include <map>
 
-#include "ops/cuda/runtime/launcher.h"
+#include "ops/cuda/kernels/candidate.h"
 
 namespace tape::cuda {
-
-/// The source of the kernel that passes attention's lengths to the library.
-std::string lengths_source();
 
 class Cudnn {
  public:
   Cudnn(std::shared_ptr<Context> context, const DeviceOptions& options)
       : context_(std::move(context)), options_(options) {}
 
-  /// Nothing if cuDNN is absent or turned off, or has no engine for this that gives the same bits on every
-  /// run.
-  std::unique_ptr<Launcher> prepare(const Composite& composite, const Block& block);
+  /// The reasons to decline that need no GPU.
+  static std::optional<Declined> never_takes(const Composite& composite, const Block& block, bool enabled);
+
+  /// It also declines if cuDNN is absent, or has no engine for this that gives the same bits on every run.
+  LauncherOrDeclined prepare(const Composite& composite, const Block& block);
 
   /// Empty until it is loaded.
   std::string version() const;

@@ -44,7 +44,6 @@ fe::DataType_t data_type(DType type) {
     case DType::F64: return fe::DataType_t::DOUBLE;
     case DType::F16: return fe::DataType_t::HALF;
     case DType::BF16: return fe::DataType_t::BFLOAT16;
-    case DType::I32: return fe::DataType_t::INT32;
     default: return fe::DataType_t::FLOAT;
   }
 }
@@ -73,15 +72,18 @@ class Graph final : public CudnnGraph {
     }
   }
 
-  bool build(int architecture, bool tf32, const std::shared_ptr<fe::KernelCache>& shared_kernels) {
+  fe::error_t build(int architecture, bool tf32, const std::shared_ptr<fe::KernelCache>& shared_kernels) {
     using Note = fe::NumericalNote_t;
     graph_.set_sm_version(architecture);
     if (shared_kernels) {
       graph_.set_dynamic_shape_enabled(true).set_kernel_cache(shared_kernels);
     }
-    if (graph_.validate().is_bad() || graph_.build_operation_graph(handle_.get()).is_bad() ||
-        graph_.create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}).is_bad()) {
-      return false;
+    fe::error_t outcome = graph_.validate();
+    outcome = outcome.is_bad() ? outcome : graph_.build_operation_graph(handle_.get());
+    outcome = outcome.is_bad() ? outcome
+                               : graph_.create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK});
+    if (outcome.is_bad()) {
+      return outcome;
     }
     graph_.deselect_numeric_notes({Note::NONDETERMINISTIC, Note::DOWN_CONVERT_INPUTS,
                                    Note::REDUCED_PRECISION_REDUCTION, Note::FFT, Note::WINOGRAD});
@@ -92,8 +94,9 @@ class Graph final : public CudnnGraph {
       graph_.deselect_behavior_notes({fe::BehaviorNote_t::RUNTIME_COMPILATION});
     }
     graph_.deselect_workspace_greater_than(kMaxWorkspace);
-    return graph_.check_support().is_good() && graph_.build_plans().is_good() &&
-           graph_.get_workspace_size(workspace_).is_good();
+    outcome = graph_.check_support();
+    outcome = outcome.is_bad() ? outcome : graph_.build_plans();
+    return outcome.is_bad() ? outcome : graph_.get_workspace_size(workspace_);
   }
 
   Bytes workspace() const override { return workspace_; }
@@ -141,14 +144,6 @@ class Graph final : public CudnnGraph {
     describe(tensor->set_output(true), number, order);
   }
 
-  Tensor counts(std::size_t number) {
-    return graph_.tensor(fe::graph::Tensor_attributes()
-                             .set_uid(static_cast<std::int64_t>(number) + 1)
-                             .set_dim({problem_.tensors[0].shape[0], 1, 1, 1})
-                             .set_stride({1, 1, 1, 1})
-                             .set_data_type(fe::DataType_t::INT32));
-  }
-
   template <typename Attributes>
   Attributes sliding() const {
     const ConvolutionSettings settings = ConvolutionSettings::of(problem_.attributes);
@@ -177,16 +172,8 @@ class Graph final : public CudnnGraph {
     if (settings.bias) {
       attributes.set_bias(input(*settings.bias, kAsGiven));
     }
-    if (settings.lengths) {
-      attributes.set_padding_mask(true)
-          .set_seq_len_kv(counts(*settings.lengths))
-          .set_seq_len_q(counts(problem_.tensors.size()));
-    }
     if (settings.causal) {
-      attributes
-          .set_diagonal_alignment(settings.lengths ? fe::DiagonalAlignment_t::BOTTOM_RIGHT
-                                                   : fe::DiagonalAlignment_t::TOP_LEFT)
-          .set_diagonal_band_right_bound(0);
+      attributes.set_diagonal_alignment(fe::DiagonalAlignment_t::TOP_LEFT).set_diagonal_band_right_bound(0);
     }
     return attributes;
   }
@@ -238,17 +225,17 @@ class Library final : public CudnnLibrary {
 
   std::string version() const override { return version_text(cudnn().cudnnGetVersion()); }
 
-  std::shared_ptr<CudnnGraph> plan(const CudnnProblem& problem) override {
+  GraphOrDeclined plan(const CudnnProblem& problem) override {
     if (!is_attention(problem.name)) {
       return built(problem, nullptr);
     }
     const Shape& queries = problem.tensors[0].shape;
     const std::int64_t keys = problem.tensors[1].shape[1];
     if (problem.name == kAttentionGradient && gets_gradient_wrong(problem)) {
-      return nullptr;
+      return decline("version {} gets this gradient wrong", version());
     }
     if (problem.sizes_vary) {
-      std::shared_ptr<CudnnGraph> graph = built(problem, kernels_for(problem));
+      GraphOrDeclined graph = built(problem, kernels_for(problem));
       if (graph || queries[0] * queries[1] * queries[2] * keys < kScoresWorthAKernel) {
         return graph;
       }
@@ -257,14 +244,18 @@ class Library final : public CudnnLibrary {
   }
 
  private:
-  std::shared_ptr<CudnnGraph> built(const CudnnProblem& problem,
-                                    const std::shared_ptr<fe::KernelCache>& kernels) const try {
+  GraphOrDeclined built(const CudnnProblem& problem, const std::shared_ptr<fe::KernelCache>& kernels) const
+      try {
     const Owned<Graph*> graph =
         own_exclusively(context_, new Graph(problem, handle_), std::default_delete<Graph>());
-    return graph->build(context_->architecture(), tf32_, kernels) ? graph : nullptr;
-  } catch (const std::runtime_error&) {
-    // The front end throws for what this version of the library lacks.
-    return nullptr;
+    fe::error_t outcome = graph->build(context_->architecture(), tf32_, kernels);
+    if (outcome.is_bad()) {
+      return decline("it has no engine whose results repeat: {}", outcome.get_message());
+    }
+    return {graph};
+  } catch (const std::runtime_error& error) {
+    // The front end throws for what this version of the library lacks, and if it finds two CUDA runtimes.
+    return decline("its front end failed: {}", error.what());
   }
 
   /// Attention's kernels are compiled when they are planned, so problems that differ only in their batch and
@@ -284,15 +275,18 @@ class Library final : public CudnnLibrary {
 
 }  // namespace
 
-std::shared_ptr<CudnnLibrary> CudnnLibrary::open(const std::shared_ptr<Context>& context, bool tf32) try {
-  cudnnHandle_t handle = nullptr;
-  if (cudnn().cudnnGetCudartVersion() / 1000 != CUDA_VERSION / 1000 ||
-      cudnn().cudnnCreate(&handle) != CUDNN_STATUS_SUCCESS) {
-    return nullptr;
+OrDeclined<std::shared_ptr<CudnnLibrary>> CudnnLibrary::open(const std::shared_ptr<Context>& context,
+                                                             bool tf32) try {
+  if (const std::size_t runtime = cudnn().cudnnGetCudartVersion() / 1000; runtime != CUDA_VERSION / 1000) {
+    return decline("it was built for CUDA {}, and Tape for CUDA {}", runtime, CUDA_VERSION / 1000);
   }
-  return std::make_shared<Library>(own_exclusively(context, handle, cudnn().cudnnDestroy), context, tf32);
-} catch (const Error&) {
-  return nullptr;
+  cudnnHandle_t handle = nullptr;
+  if (const cudnnStatus_t status = cudnn().cudnnCreate(&handle); status != CUDNN_STATUS_SUCCESS) {
+    return decline("it failed to start, with status {}", static_cast<int>(status));
+  }
+  return {std::make_shared<Library>(own_exclusively(context, handle, cudnn().cudnnDestroy), context, tf32)};
+} catch (const Error& error) {
+  return Declined{error.what()};
 }
 
 }  // namespace tape::cuda

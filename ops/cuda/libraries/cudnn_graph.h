@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/cuda/runtime/driver.h"
+#include "ops/registry.h"
 
 namespace tape::cuda {
 
@@ -29,19 +30,19 @@ class CudnnGraph {
  public:
   virtual ~CudnnGraph() = default;
   virtual Bytes workspace() const = 0;
-  /// One pointer for each tensor. An attention with lengths takes one more, to the counts of its queries.
+  /// One pointer for each tensor.
   virtual void execute(CUstream stream, std::span<void* const> pointers, void* workspace) = 0;
 };
 
+using GraphOrDeclined = OrDeclined<std::shared_ptr<CudnnGraph>>;
+
 class CudnnLibrary {
  public:
-  /// Null if cuDNN is not installed.
-  static std::shared_ptr<CudnnLibrary> open(const std::shared_ptr<Context>& context, bool tf32);
+  static OrDeclined<std::shared_ptr<CudnnLibrary>> open(const std::shared_ptr<Context>& context, bool tf32);
 
   virtual ~CudnnLibrary() = default;
   virtual std::string version() const = 0;
-  /// Null if no engine suits.
-  virtual std::shared_ptr<CudnnGraph> plan(const CudnnProblem& problem) = 0;
+  virtual GraphOrDeclined plan(const CudnnProblem& problem) = 0;
 };
 
 }  // namespace tape::cuda

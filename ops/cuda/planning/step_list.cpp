@@ -2,27 +2,17 @@
 
 #include <algorithm>
 
+#include "ops/cuda/kernels/part_sequence.h"
+
 namespace tape::cuda {
 namespace {
 
-constexpr Bytes kSmallStepBytes = 8 << 20;
 /// How many steps a part tries to join, which keeps planning linear.
 constexpr std::size_t kJoinReach = 32;
 
 }  // namespace
 
-bool is_small(const Accesses& accesses, const Block& block) {
-  Bytes touched = 0;
-  for (const std::vector<BufferId>* set : {&accesses.reads, &accesses.writes}) {
-    for (const BufferId id : *set) {
-      const Buffer& buffer = block.buffers[id];
-      touched += std::min(kSmallStepBytes, bytes_of(buffer.type, evaluate(buffer.shape, block.symbols)));
-    }
-  }
-  return touched < kSmallStepBytes;
-}
-
-std::size_t StepList::earliest_step(const Work& work) {
+std::size_t StepList::earliest_step(const Launch& work) {
   std::size_t earliest = 0;
   for (const std::uint32_t needed : tracker_.add(work.accesses, work.faults)) {
     earliest = std::max(earliest, step_of_[needed] + 1);
@@ -30,20 +20,29 @@ std::size_t StepList::earliest_step(const Work& work) {
   return earliest;
 }
 
-void StepList::append(std::unique_ptr<Launcher> launcher, PartLauncher* parts, const Work& work) {
+void StepList::append(std::unique_ptr<Launcher> launcher, PartLauncher* parts, const Launch& work,
+                      std::uint32_t command) {
   step_of_.push_back(planned_.steps.size());
-  planned_.steps.push_back({work.accesses, launcher->workspace(), 0, {}, work.command});
+  planned_.steps.push_back({work.accesses, launcher->workspace(), 0, {}, command});
   planned_.launchers.push_back(std::move(launcher));
   traits_.push_back({work.faults, is_small(work.accesses, block_), work.background, work.streams});
   parts_.push_back(parts);
 }
 
-void StepList::add(std::unique_ptr<Launcher> launcher, const Work& work) {
-  earliest_step(work);
-  append(std::move(launcher), nullptr, work);
+void StepList::add(Launch launch, std::uint32_t command) {
+  auto* parts = std::get_if<std::vector<Part>>(&launch.work);
+  if (parts != nullptr && parts->size() == 1 && launch.workspace == 0) {
+    add_part(std::move(parts->front()), launch, command);
+    return;
+  }
+  earliest_step(launch);
+  append(parts != nullptr ? std::make_unique<PartSequence>(std::move(*parts), launch.workspace,
+                                                           launch.accesses.writes, overlaps())
+                          : std::move(std::get<std::unique_ptr<Launcher>>(launch.work)),
+         nullptr, launch, command);
 }
 
-void StepList::add(Part part, const Work& work) {
+void StepList::add_part(Part part, const Launch& work, std::uint32_t command) {
   const bool small = is_small(work.accesses, block_);
   const std::size_t count = parts_.size();
   const std::size_t first = earliest_step(work);
@@ -62,7 +61,7 @@ void StepList::add(Part part, const Work& work) {
   }
   auto launcher = std::make_unique<PartLauncher>(std::move(part));
   PartLauncher* parts = launcher.get();
-  append(std::move(launcher), parts, work);
+  append(std::move(launcher), parts, work, command);
 }
 
 /// A launch of parts lets the next one start only once all before it have ended. A library makes no such
@@ -72,11 +71,12 @@ void StepList::let_parts_overlap() {
   for (std::size_t index = 0; index < parts_.size(); ++index) {
     const Step& step = planned_.steps[index];
     const auto ahead = last_in_lane.find(step.lane);
-    if (parts_[index] != nullptr && ahead != last_in_lane.end() && step.waits.empty()) {
+    if (ahead != last_in_lane.end() && step.waits.empty()) {
       const std::vector<BufferId>& written = planned_.steps[ahead->second].accesses.writes;
-      parts_[index]->overlap([&](BufferId id) {
+      planned_.launchers[index]->overlap([&](BufferId id) {
         return block_.buffers[id].storage == BufferClass::Constant ||
-               (parts_[ahead->second] != nullptr && !std::ranges::binary_search(written, id));
+               (planned_.launchers[ahead->second]->is_made_of_parts() &&
+                !std::ranges::binary_search(written, id));
       });
     }
     last_in_lane[step.lane] = index;
@@ -87,7 +87,7 @@ PlannedSteps StepList::finish() {
   if (in_graph_) {
     assign_lanes(planned_.steps, traits_, block_.buffers, kLanes);
   }
-  if (in_graph_ && target_.architecture >= 90) {
+  if (overlaps()) {
     let_parts_overlap();
   }
   return std::move(planned_);

@@ -3,44 +3,37 @@
 #pragma once
 
 #include "ops/codegen/dependencies.h"
+#include "ops/cuda/kernels/candidate.h"
 #include "ops/cuda/kernels/part_launcher.h"
 
 namespace tape::cuda {
 
 inline constexpr std::uint32_t kLanes = 6;
 
-struct Work {
-  Accesses accesses;
-  bool faults = false;
-  std::uint32_t command = 0;
-  bool background = false;
-  bool streams = false;
-};
-
 struct PlannedSteps {
   std::vector<Step> steps;
   /// By step.
   std::vector<std::unique_ptr<Launcher>> launchers;
+  std::vector<KernelChoice> choices;
 };
-
-/// Such a step takes only a few microseconds, mostly waiting.
-bool is_small(const Accesses& accesses, const Block& block);
 
 class StepList {
  public:
   StepList(const Block& block, const Target& target, bool in_graph)
       : block_(block), target_(target), in_graph_(in_graph), tracker_(block.buffers) {}
 
-  /// Work is added in an order in which it may run.
-  void add(std::unique_ptr<Launcher> launcher, const Work& work);
-  void add(Part part, const Work& work);
+  /// Launches are added in an order in which they may run. `command` is the block's.
+  void add(Launch launch, std::uint32_t command);
 
   PlannedSteps finish();
 
  private:
   /// The first step that the work may share.
-  std::size_t earliest_step(const Work& work);
-  void append(std::unique_ptr<Launcher> launcher, PartLauncher* parts, const Work& work);
+  std::size_t earliest_step(const Launch& work);
+  void add_part(Part part, const Launch& work, std::uint32_t command);
+  void append(std::unique_ptr<Launcher> launcher, PartLauncher* parts, const Launch& work,
+              std::uint32_t command);
+  bool overlaps() const { return in_graph_ && target_.gpu.dependent_launch; }
   void let_parts_overlap();
 
   const Block& block_;
@@ -50,7 +43,7 @@ class StepList {
   /// For each piece of work.
   std::vector<std::size_t> step_of_;
   PlannedSteps planned_;
-  /// These two are by step. A step that is not made of parts has null.
+  /// These two are by step. A step that no part can join has null.
   std::vector<StepTraits> traits_;
   std::vector<PartLauncher*> parts_;
 };

@@ -13,7 +13,10 @@ constexpr u32 kServe = 0, kAbandon = 2;
 constexpr u64 kCancelled = ~0ull;
 
 // In the workspace, which starts as zeros.
-struct Grid { FaultRecord fault; u32 arrivals, parks; };
+struct Grid {
+  FaultRecord fault;
+  u32 arrivals, parks;
+};
 
 // The first words of the arguments.
 struct Links {
@@ -32,7 +35,8 @@ TAPE_INLINE void barrier(const Links& links) {
     if (threadIdx.x == 0) {
       __threadfence();
       const u32 before = atomicAdd(&links.grid->arrivals, blockIdx.x == 0 ? 0x80000000u - (kBlocks - 1) : 1);
-      while (((before ^ *(volatile u32*)&links.grid->arrivals) & 0x80000000u) == 0) {}
+      while (((before ^ *(volatile u32*)&links.grid->arrivals) & 0x80000000u) == 0) {
+      }
       __threadfence();
     }
     __syncthreads();
@@ -45,10 +49,12 @@ TAPE_INLINE bool is_leader() { return blockIdx.x == 0 && threadIdx.x == 0; }
 TAPE_INLINE bool goes_on(const Links& links, const boolean* condition, u64& asked) {
   if (is_leader() && (u64)clock64() - asked > 200000) {
     asked = clock64();
-    if (links.control->order == kAbandon) atomicExch(&links.grid->fault.site, kCancelled);
+    if (links.control->order == kAbandon)
+      atomicExch(&links.grid->fault.site, kCancelled);
   }
   barrier(links);
-  const bool result = (!condition || *(const volatile u8*)condition != 0) && *(volatile u64*)&links.grid->fault.site == 0;
+  const bool result =
+      (!condition || *(const volatile u8*)condition != 0) && *(volatile u64*)&links.grid->fault.site == 0;
   barrier(links);
   return result;
 }
@@ -56,7 +62,10 @@ TAPE_INLINE bool goes_on(const Links& links, const boolean* condition, u64& aske
 // Stands for a pointer to whatever type a user's function takes.
 struct AnyPointer {
   void* address;
-  template <class T> TAPE_MEMBER operator T*() const { return (T*)address; }
+  template <class T>
+  TAPE_MEMBER operator T*() const {
+    return (T*)address;
+  }
 };
 
 TAPE_INLINE void compute(const u64* words, const Links& links);
@@ -71,31 +80,42 @@ struct Intake {
   bool looked;
 
   TAPE_MEMBER void look() {
-    if (threadIdx.x < kWatched) seen = links.requests[slot * kRequestWords + threadIdx.x];
-    if (threadIdx.x == kThreads - 1) order = links.control->order;
+    if (threadIdx.x < kWatched)
+      seen = links.requests[slot * kRequestWords + threadIdx.x];
+    if (threadIdx.x == kThreads - 1)
+      order = links.control->order;
   }
 
   // False if it is time to park.
   TAPE_MEMBER bool take(u32 tag, u32* request, bool may_leave) {
     bool waited = false;
-    if (!looked) look();
+    if (!looked)
+      look();
     for (const u64 since = clock64();; waited = true, look()) {
       const u64 now = clock64();
-      const bool leaves = threadIdx.x == kThreads - 1 &&
-                          (order != kServe || now - since > links.idle_cycles || (may_leave && now - started > links.lease_cycles));
-      if (__syncthreads_and(!leaves && (threadIdx.x >= kWatched || seen >> 32 == tag))) break;
-      if (__syncthreads_or(leaves)) return false;
+      const bool leaves =
+          threadIdx.x == kThreads - 1 && (order != kServe || now - since > links.idle_cycles ||
+                                          (may_leave && now - started > links.lease_cycles));
+      if (__syncthreads_and(!leaves && (threadIdx.x >= kWatched || seen >> 32 == tag)))
+        break;
+      if (__syncthreads_or(leaves))
+        return false;
     }
-    if (threadIdx.x < kWatched) request[threadIdx.x] = seen;
+    if (threadIdx.x < kWatched)
+      request[threadIdx.x] = seen;
     for (i32 word = kWatched + threadIdx.x; word < kRequestWords; word += kThreads) {
       u64 more;
-      do more = links.requests[slot * kRequestWords + word]; while (more >> 32 != tag);
+      do
+        more = links.requests[slot * kRequestWords + word];
+      while (more >> 32 != tag);
       request[word] = more;
     }
-    // If requests are queueing, the next is fetched while this one is computed. Otherwise that would only delay it.
+    // If requests are queueing, the next is fetched while this one is computed. Otherwise that would only
+    // delay it.
     slot = slot + 1 == links.capacity ? 0 : slot + 1;
     looked = !waited;
-    if (looked) look();
+    if (looked)
+      look();
     return true;
   }
 };
@@ -103,7 +123,8 @@ struct Intake {
 TAPE_INLINE void answer(const Links& links, u64 number, u64 slot, const u32* reply) {
   volatile u64* const to = links.replies + slot * (kReplyWords + 1);
   const u64 tag = (number + 1) << 32;
-  for (i32 word = threadIdx.x; word < kReplyWords; word += kThreads) to[word] = tag | reply[word];
+  for (i32 word = threadIdx.x; word < kReplyWords; word += kThreads)
+    to[word] = tag | reply[word];
   if (threadIdx.x == kThreads - 32) {
     volatile FaultRecord& fault = links.grid->fault;
     const bool faulted = kCanFault && fault.site != 0;
@@ -119,7 +140,10 @@ TAPE_INLINE void answer(const Links& links, u64 number, u64 slot, const u32* rep
   }
 }
 
-struct Arguments { Links links; u64 words[kWords]; };
+struct Arguments {
+  Links links;
+  u64 words[kWords];
+};
 
 extern "C" __global__ void __launch_bounds__(kThreads, 1) tape_ring(const __grid_constant__ Arguments all) {
   const Links& links = all.links;
@@ -129,16 +153,21 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1) tape_ring(const __grid
   for (u64 number = first;; ++number) {
     const u64 slot = intake.slot;
     bool parks = blockIdx.x == 0 && !intake.take(number + 1, request_of(all.words), number > first);
-    if (kBlocks > 1 && is_leader()) links.grid->parks = parks;
+    if (kBlocks > 1 && is_leader())
+      links.grid->parks = parks;
     barrier(links);
-    if (kBlocks > 1) parks = *(volatile u32*)&links.grid->parks;
-    if (parks) break;
+    if (kBlocks > 1)
+      parks = *(volatile u32*)&links.grid->parks;
+    if (parks)
+      break;
     compute(all.words, links);
     barrier(links);
-    if (blockIdx.x == 0) answer(links, number, slot, reply_of(all.words));
+    if (blockIdx.x == 0)
+      answer(links, number, slot, reply_of(all.words));
   }
   store_tensors(all.words);
   __threadfence_system();
   barrier(links);
-  if (is_leader()) links.control->running = 0;
+  if (is_leader())
+    links.control->running = 0;
 }

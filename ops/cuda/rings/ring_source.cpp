@@ -9,6 +9,7 @@
 #include "ops/codegen/fallbacks.h"
 #include "ops/codegen/kernel_analysis.h"
 #include "ops/codegen/vector_product.h"
+#include "ops/cuda/runtime/device_source.h"
 #include "ops/cuda/runtime/kernel_compiler.h"
 
 namespace tape::cuda {
@@ -51,9 +52,8 @@ class RingWriter {
         "links) {{\n"
         "  u64 asked = clock64();\n{}}}\n}}\n",
         join(user_sources_, "\n"), preamble(), kRingThreads, blocks, kernel.words.size() + 1,
-        function_.request.words, function_.reply.words, can_fault_, kernel.source,
-#include "ring.cuh.inc"
-        , body_);
+        function_.request.words, function_.reply.words, can_fault_, kernel.source, device_source("ring.cuh"),
+        body_);
     return {std::move(kernel), kGridBytes + (in_shared_ ? 0 : size_)};
   }
 

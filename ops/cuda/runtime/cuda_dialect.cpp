@@ -2,11 +2,21 @@
 
 #include <cmath>
 
+#include "ops/cuda/runtime/device_source.h"
+
 namespace tape::cuda {
 namespace {
 
 std::string_view value_type(DType type) { return name_of(compute_type(type)); }
 std::string_view stored_type(DType type) { return type == DType::Bool ? "boolean" : name_of(type); }
+
+std::string joining(std::string_view function, Opcode combiner, DType type, const std::string& value,
+                    const KernelSchedule& schedule) {
+  return fmt::format("{0}<{1}, {2}, {3}, {4}>({5}, []({6} a, {6} b) {{ return op_{7}(a, b); }})", function,
+                     schedule.row_threads, schedule.along_rows ? 1 : schedule.group_rows,
+                     schedule.group_threads(), schedule.clustered ? schedule.splits : 1, value,
+                     value_type(type), name_of(combiner));
+}
 
 class CudaDialect final : public Dialect {
  public:
@@ -64,9 +74,17 @@ class CudaDialect final : public Dialect {
 
   std::string across_threads(Opcode combiner, DType type, Text value,
                              const KernelSchedule& schedule) const override {
-    return fmt::format("across_threads<{0}, {1}, {2}>({3}, []({4} a, {4} b) {{ return op_{5}(a, b); }})",
-                       schedule.row_threads, schedule.along_rows ? 1 : schedule.group_rows,
-                       schedule.group_threads(), value, value_type(type), name_of(combiner));
+    // One value in one block has a shorter way.
+    return joining(schedule.clustered ? "across_cluster" : "across_threads", combiner, type, value, schedule);
+  }
+
+  std::optional<std::string> lanes_across_threads(Opcode combiner, DType type, Text array,
+                                                  const KernelSchedule& schedule) const override {
+    return joining("lanes_across_cluster", combiner, type, array, schedule);
+  }
+
+  std::optional<std::string> random_lanes(Text array, Text seed, Text positions) const override {
+    return fmt::format("random_lanes({}, {}, {})", array, seed, positions);
   }
 
   std::string unroll(int times) const override { return fmt::format("#pragma unroll {}", times); }
@@ -96,15 +114,12 @@ std::string source_of(const PrintedKernel& kernel) {
   const std::string_view comma = kernel.parameters.empty() ? "" : ", ";
   return fmt::format(
       "TAPE_INLINE void run_group(i32 group, i32 thread{0}{1}) {{\n{2}}}\n\n"
-      "extern \"C\" __global__ void __launch_bounds__({3}) {4}({1}) {{\n"
+      "extern \"C\" __global__ void __launch_bounds__({3}){6} {4}({1}) {{\n"
       "  run_group(blockIdx.x, threadIdx.x{0}{5});\n}}\n",
-      comma, parameters, kernel.body, kernel.group_threads, kEntryName, arguments);
+      comma, parameters, kernel.body, kernel.group_threads, kEntryName, arguments,
+      kernel.cluster > 1 ? fmt::format(" __cluster_dims__({}, 1, 1)", kernel.cluster) : "");
 }
 
-std::string_view prelude() {
-  return
-#include "prelude.cuh.inc"
-      ;
-}
+std::string_view prelude() { return device_source("prelude.cuh"); }
 
 }  // namespace tape::cuda

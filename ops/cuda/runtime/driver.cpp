@@ -39,10 +39,13 @@ int attribute_of(CUdevice device, CUdevice_attribute attribute) {
 
 Context::Context(int ordinal) {
   check(driver().cuDeviceGet(&device_, ordinal), "find the GPU");
-  architecture_ = 10 * attribute_of(device_, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-                  attribute_of(device_, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
-  limits_ = {attribute_of(device_, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
-             attribute_of(device_, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)};
+  gpu_ = gpu_of(10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
+  gpu_.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  gpu_.shared = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+  if (const char* limit = std::getenv("TAPE_LIMIT_GPU"); limit != nullptr && *limit != '\0') {
+    gpu_ = limited_to(gpu_, with_context("TAPE_LIMIT_GPU", [&] { return gpu_named(limit); }));
+  }
   check(driver().cuDevicePrimaryCtxRetain(&context_, device_), "open the GPU");
 }
 
@@ -76,7 +79,7 @@ std::vector<CUfunction> Context::load_kernels(const std::vector<std::string>& so
       missing.push_back(source);
     }
   }
-  const std::vector<std::string> binaries = compile_kernels(missing, architecture_, DiskCache());
+  const std::vector<std::string> binaries = compile_kernels(missing, architecture(), DiskCache());
   for (std::size_t index = 0; index < missing.size(); ++index) {
     const auto quiet = quiet_device();
     Loaded loaded;

@@ -8,7 +8,7 @@
 #include <unordered_map>
 
 #include "base/shared_library.h"
-#include "ops/codegen/kernel_schedule.h"
+#include "ops/cuda/runtime/gpu.h"
 #include "ops/device.h"
 
 namespace tape::cuda {
@@ -103,8 +103,9 @@ class Context {
   };
 
   CUcontext handle() const { return context_; }
-  const GpuLimits& limits() const { return limits_; }
-  int architecture() const { return architecture_; }
+  /// What it can do, or only as much of that as the GPU that TAPE_LIMIT_GPU names can.
+  const Gpu& gpu() const { return gpu_; }
+  int architecture() const { return gpu_.architecture; }
   int attribute(CUdevice_attribute which) const { return attribute_of(device_, which); }
 
   /// The entry point of each generated source. They stay loaded for as long as the context lives.
@@ -118,8 +119,7 @@ class Context {
 
   CUdevice device_ = 0;
   CUcontext context_ = nullptr;
-  int architecture_ = 0;
-  GpuLimits limits_;
+  Gpu gpu_;
   std::mutex kernels_mutex_;
   std::unordered_map<std::string, Loaded> kernels_;
 };

@@ -8,6 +8,8 @@
 #include <thread>
 
 #include "ops/cuda/runtime/cuda_dialect.h"
+#include "ops/cuda/runtime/device_source.h"
+#include "ops/cuda/runtime/gpu.h"
 #include "ops/cuda/runtime/toolkit.h"
 
 namespace tape::cuda {
@@ -84,11 +86,7 @@ Compiled compile_user_source(const std::string& name, const std::string& source,
   return compile(name, source, options);
 }
 
-std::string preamble() {
-  return std::string(prelude()) +
-#include "part.cuh.inc"
-      ;
-}
+std::string preamble() { return fmt::format("{}{}", prelude(), device_source("part.cuh")); }
 
 std::string compiler_version() {
   int major = 0;
@@ -101,8 +99,8 @@ std::vector<std::string> compile_kernels(const std::vector<std::string>& sources
                                          const DiskCache& cache) {
   // Without contraction, a value computed in two kernels has the same bits in both, and on the CPU.
   const std::vector<std::string> options = {
-      fmt::format("--gpu-architecture=sm_{}{}", architecture, architecture == 90 ? "a" : ""), "--std=c++17",
-      "--fmad=false", "--disable-warnings"};
+      fmt::format("--gpu-architecture=sm_{}{}", architecture, gpu_of(architecture).wgmma ? "a" : ""),
+      "--std=c++17", "--fmad=false", "--disable-warnings"};
   const std::string start =
       fmt::format("// NVRTC {} {}\n{}", compiler_version(), join(options, " "), preamble());
   std::vector<std::string> binaries(sources.size());

@@ -14,6 +14,12 @@ class Launcher {
   virtual std::vector<std::string> take_sources() { return {}; }
   virtual void use_functions(std::span<const CUfunction> /*functions*/) {}
 
+  /// If so, it lets the next launch start only once all before its own have ended.
+  virtual bool is_made_of_parts() const { return false; }
+  /// Lets it start before the launch ahead of it ends, if it can. `is_settled` says whether a buffer is
+  /// complete then.
+  virtual void overlap(const std::function<bool(BufferId)>& /*is_settled*/) {}
+
   virtual Bytes workspace() const = 0;
   virtual void bind(const Bindings& bindings, Placement workspace) = 0;
   virtual void enqueue(CUstream stream) = 0;

@@ -4,7 +4,10 @@
 
 extern __shared__ __align__(16) u8 block_memory[];
 
-template <class T> TAPE_INLINE T* global(u64 address) { return (T*)__cvta_global_to_generic(address); }
+template <class T>
+TAPE_INLINE T* global(u64 address) {
+  return (T*)__cvta_global_to_generic(address);
+}
 TAPE_INLINE u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
 
 // A launch may start while the one before it still runs. Until it has called this, it may write nothing, and
@@ -19,41 +22,66 @@ TAPE_INLINE void follow() {
 TAPE_INLINE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 TAPE_INLINE void prefetch(const void* start, i32 bytes) {
-  if (threadIdx.x * 128 < bytes) prefetch((const u8*)start + threadIdx.x * 128);
+  if (threadIdx.x * 128 < bytes)
+    prefetch((const u8*)start + threadIdx.x * 128);
+}
+
+// 16 bytes that will not be read again, so they pass the L1 cache by.
+template <class Stored>
+TAPE_INLINE Vector<Stored, 16 / sizeof(Stored)> streamed(const Stored* from) {
+  Vector<Stored, 16 / sizeof(Stored)> chunk;
+  uint4& unit = chunk.units[0];
+  asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(unit.x), "=r"(unit.y), "=r"(unit.z), "=r"(unit.w)
+               : "l"(from)
+               : "memory");
+  return chunk;
 }
 
 // By all the threads of a block. Both are aligned to 16 bytes.
 TAPE_INLINE void copy_bytes(void* to, const void* from, i32 bytes) {
 #pragma unroll 4
-  for (i32 unit = threadIdx.x; unit < bytes / 16; unit += blockDim.x) ((uint4*)to)[unit] = ((const uint4*)from)[unit];
-  if (threadIdx.x < bytes % 16) ((u8*)to)[bytes / 16 * 16 + threadIdx.x] = ((const u8*)from)[bytes / 16 * 16 + threadIdx.x];
+  for (i32 unit = threadIdx.x; unit < bytes / 16; unit += blockDim.x)
+    ((uint4*)to)[unit] = ((const uint4*)from)[unit];
+  if (threadIdx.x < bytes % 16)
+    ((u8*)to)[bytes / 16 * 16 + threadIdx.x] = ((const u8*)from)[bytes / 16 * 16 + threadIdx.x];
 }
 
 // The blocks of a cluster, of which there may be just one. Each calls arrive(), await() and gather(), in that
 // order, and may write to the others' shared memory between the last two.
-template <int Blocks> struct Cluster {
+template <int Blocks>
+struct Cluster {
   TAPE_INLINE void arrive() {
-    if constexpr (Blocks > 1) asm volatile("barrier.cluster.arrive.relaxed;");
+    if constexpr (Blocks > 1)
+      asm volatile("barrier.cluster.arrive.relaxed;");
   }
   TAPE_INLINE void await() {
-    if constexpr (Blocks > 1) asm volatile("barrier.cluster.wait;" ::: "memory");
+    if constexpr (Blocks > 1)
+      asm volatile("barrier.cluster.wait;" ::: "memory");
   }
   TAPE_INLINE void gather() {
-    if constexpr (Blocks > 1) asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
-    else __syncthreads();
+    if constexpr (Blocks > 1)
+      asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+    else
+      __syncthreads();
   }
-  template <class T> TAPE_INLINE T* in_block(T* own, u32 rank) {
-    if constexpr (Blocks > 1) asm("mapa.u64 %0, %0, %1;" : "+l"(own) : "r"(rank));
+  template <class T>
+  TAPE_INLINE T* in_block(T* own, u32 rank) {
+    if constexpr (Blocks > 1)
+      asm("mapa.u64 %0, %0, %1;" : "+l"(own) : "r"(rank));
     return own;
   }
 };
 
-// A tile in shared memory, for Hopper's matrix instructions: lines of 128 swizzled bytes, in groups of eight. Only a
-// tile whose lines are steps of the depth uses the step to the next 64 lines.
-TAPE_INLINE u64 descriptor_of(u32 tile) { return (tile & 0x3ffff) >> 4 | 512ull << 16 | 64ull << 32 | 1ull << 62; }
+// A tile in shared memory, for Hopper's matrix instructions: lines of 128 swizzled bytes, in groups of eight.
+// Only a tile whose lines are steps of the depth uses the step to the next 64 lines.
+TAPE_INLINE u64 descriptor_of(u32 tile) {
+  return (tile & 0x3ffff) >> 4 | 512ull << 16 | 64ull << 32 | 1ull << 62;
+}
 
 // The sum, or the largest, over the threads of a warp whose numbers differ by a multiple of First below End.
-template <int First, int End, bool Largest = false> TAPE_INLINE f32 across(f32 value) {
+template <int First, int End, bool Largest = false>
+TAPE_INLINE f32 across(f32 value) {
 #pragma unroll
   for (int distance = First; distance < End; distance *= 2) {
     const f32 other = __shfl_xor_sync(0xffffffffu, value, distance);
@@ -66,54 +94,64 @@ template <int First, int End, bool Largest = false> TAPE_INLINE f32 across(f32 v
 // A printed kernel takes these in place of pointers, which is how it is joined to a product.
 
 // Loads give elements that are already in registers, whatever the offset.
-template <class Stored, int Count> struct Held {
+template <class Stored, int Count>
+struct Held {
   typedef Vector<Stored, Count> Whole;
   Whole whole;
 
   TAPE_MEMBER void read(const Stored* from) {
 #pragma unroll
-    for (int unit = 0; unit < Whole::kUnits; ++unit) whole.units[unit] = ((const typename Whole::Unit*)from)[unit];
+    for (int unit = 0; unit < Whole::kUnits; ++unit)
+      whole.units[unit] = ((const typename Whole::Unit*)from)[unit];
   }
   TAPE_MEMBER void write(Stored* to) const {
 #pragma unroll
-    for (int unit = 0; unit < Whole::kUnits; ++unit) ((typename Whole::Unit*)to)[unit] = whole.units[unit];
+    for (int unit = 0; unit < Whole::kUnits; ++unit)
+      ((typename Whole::Unit*)to)[unit] = whole.units[unit];
   }
   TAPE_MEMBER const Held& operator+(i64) const { return *this; }
   TAPE_MEMBER Stored operator[](i64) const { return whole.lanes[0]; }
 };
 
-template <class T, int Count, class Stored> TAPE_INLINE void load_vector(T (&values)[Count], const Held<Stored, Count>& from) {
+template <class T, int Count, class Stored>
+TAPE_INLINE void load_vector(T (&values)[Count], const Held<Stored, Count>& from) {
 #pragma unroll
-  for (int lane = 0; lane < Count; ++lane) values[lane] = widen(from.whole.lanes[lane]);
+  for (int lane = 0; lane < Count; ++lane)
+    values[lane] = widen(from.whole.lanes[lane]);
 }
 
-template <class Stored> TAPE_INLINE Held<Stored, 1> holding(f32 value) {
+template <class Stored>
+TAPE_INLINE Held<Stored, 1> holding(f32 value) {
   Held<Stored, 1> held;
   narrow(held.whole.lanes[0], value);
   return held;
 }
 
 // Accesses go to one address, whatever the offset.
-template <class Stored> struct At {
+template <class Stored>
+struct At {
   Stored* address;
   TAPE_MEMBER Stored* operator+(i64) const { return address; }
   TAPE_MEMBER Stored& operator[](i64) const { return *address; }
 };
 
 // The same for a store, which is also kept in a register.
-template <class Stored> struct Kept {
+template <class Stored>
+struct Kept {
   Stored* address;
   Held<Stored, 1>& held;
   TAPE_MEMBER Kept operator[](i64) const { return *this; }
 };
 
-template <class Stored> TAPE_INLINE void narrow(Kept<Stored> to, f32 value) {
+template <class Stored>
+TAPE_INLINE void narrow(Kept<Stored> to, f32 value) {
   to.held = holding<Stored>(value);
   to.held.write(to.address);
 }
 
 // Every block computes these stores, and only one makes them. With `Staged`, each also keeps a copy.
-template <class Stored, bool Staged> struct Repeated {
+template <class Stored, bool Staged>
+struct Repeated {
   bool makes;
   Stored* address;
   Stored* copy;
@@ -121,13 +159,18 @@ template <class Stored, bool Staged> struct Repeated {
   TAPE_MEMBER Repeated operator[](i64 offset) const { return *this + offset; }
 };
 
-template <class Stored, bool Staged, class T> TAPE_INLINE void narrow(Repeated<Stored, Staged> to, T value) {
-  if (Staged) narrow(*to.copy, value);
-  if (to.makes) narrow(*to.address, value);
+template <class Stored, bool Staged, class T>
+TAPE_INLINE void narrow(Repeated<Stored, Staged> to, T value) {
+  if (Staged)
+    narrow(*to.copy, value);
+  if (to.makes)
+    narrow(*to.address, value);
 }
 
 template <class Stored, bool Staged, class T, int Count>
 TAPE_INLINE void store_vector(Repeated<Stored, Staged> to, const T (&values)[Count]) {
-  if (Staged) store_vector(to.copy, values);
-  if (to.makes) store_vector(to.address, values);
+  if (Staged)
+    store_vector(to.copy, values);
+  if (to.makes)
+    store_vector(to.address, values);
 }

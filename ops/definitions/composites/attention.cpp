@@ -1,5 +1,7 @@
 #include "ops/definitions/composites/attention.h"
 
+#include <cmath>
+
 namespace tape {
 namespace {
 
@@ -15,6 +17,9 @@ TensorTypes attention_signature(const TensorTypes& given, const AttentionSetting
   }
   if (settings.lengths) {
     wanted.push_back({DType::I32, {queries[0]}});
+  }
+  if (settings.noise) {
+    wanted.push_back({DType::U32, {queries[0], queries[2], queries[1]}});
   }
   wanted.push_back({type, {queries[0], queries[1], queries[2], values[3]}});
   wanted.push_back({compute_type(type), {queries[0], queries[2], queries[1], 1}});
@@ -61,15 +66,31 @@ AttentionSettings AttentionSettings::of(const Attributes& attributes) {
   if (attributes.flag("has_lengths")) {
     settings.lengths = settings.inputs++;
   }
+  settings.window = attributes.has("window") ? attributes.integer("window") : 0;
+  settings.dropout = attributes.has("dropout") ? attributes.real("dropout") : 0;
+  if (settings.window < 0 || (settings.window > 0 && !settings.causal)) {
+    fail(ErrorCode::BadInput, "a window needs a causal mask, and a size of 1 or more");
+  }
+  if (std::isnan(settings.dropout) || settings.dropout < 0 || settings.dropout >= 1) {
+    fail(ErrorCode::BadInput, "the dropout probability must be at least 0 and below 1, not {}",
+         settings.dropout);
+  }
+  if (settings.dropout > 0) {
+    settings.noise = settings.inputs++;
+  }
   return settings;
 }
 
 Attributes AttentionSettings::attributes() const {
-  return Attributes()
-      .set("scale", scale)
-      .set_flag("causal", causal)
-      .set_flag("has_bias", bias.has_value())
-      .set_flag("has_lengths", lengths.has_value());
+  Attributes all = Attributes()
+                       .set("scale", scale)
+                       .set_flag("causal", causal)
+                       .set_flag("has_bias", bias.has_value())
+                       .set_flag("has_lengths", lengths.has_value());
+  if (window > 0) {
+    all.set("window", Size(window));
+  }
+  return noise ? all.set("dropout", dropout) : all;
 }
 
 void check_attention_shapes(const Sizes& queries, const Sizes& keys, const Sizes& values) {
@@ -83,7 +104,8 @@ void check_attention_shapes(const Sizes& queries, const Sizes& keys, const Sizes
 }
 
 std::vector<OpDefinition> attention_definitions() {
-  const std::vector<std::string_view> attributes = {"scale", "causal", "has_bias", "has_lengths"};
+  const std::vector<std::string_view> attributes = {"scale",       "causal", "has_bias",
+                                                    "has_lengths", "window", "dropout"};
   return {{.name = kAttention,
            .attributes = attributes,
            .results = attention_results,

@@ -6,6 +6,7 @@
 #include "tools/cli/loading.h"
 #include "tools/cli/output.h"
 #include "vm/planning/symbols.h"
+#include "vm/running/explanation.h"
 #include "vm/running/prepared_function.h"
 
 namespace tape::cli {
@@ -27,26 +28,26 @@ std::string operations_of(const Kernel& kernel) {
 }
 
 std::string summary_of(const Tape& tape, const Command& command) {
-  return std::visit(
-      Overloaded{
-          [](const Kernel& kernel) {
-            return fmt::format("kernel {}{}: {}", to_string(kernel.outer),
-                               kernel.inner.empty() ? "" : " x " + to_string(kernel.inner),
-                               operations_of(kernel));
-          },
-          [](const Matmul& matmul) {
-            return fmt::format("matmul {} @ {}{}", to_string(matmul.left.shape),
-                               to_string(matmul.right.shape),
-                               matmul.epilogue ? ", then " + operations_of(*matmul.epilogue) : "");
-          },
-          [](const Composite& composite) {
-            return fmt::format("{} {}, or else:", composite.name, to_string(composite.outputs[0].shape));
-          },
-          [&](const If& branch) { return "if " + buffer_name(tape, branch.condition); },
-          [&](const While& loop) { return "while " + buffer_name(tape, loop.condition); },
-          [&](const Call& call) { return "call " + tape.functions[call.function].name; },
-      },
-      command.operation);
+  return std::visit(Overloaded{
+                        [](const Kernel& kernel) {
+                          return fmt::format("kernel {}{}: {}", to_string(kernel.outer),
+                                             kernel.inner.empty() ? "" : " x " + to_string(kernel.inner),
+                                             operations_of(kernel));
+                        },
+                        [](const Matmul& matmul) {
+                          return fmt::format(
+                              "matmul {} @ {}{}", to_string(matmul.left.shape), to_string(matmul.right.shape),
+                              matmul.epilogue ? ", then " + operations_of(*matmul.epilogue) : "");
+                        },
+                        [](const Composite& composite) {
+                          return fmt::format("{} {}{}", composite.name, to_string(composite.outputs[0].shape),
+                                             composite.fallback.empty() ? "" : ", or else:");
+                        },
+                        [&](const If& branch) { return "if " + buffer_name(tape, branch.condition); },
+                        [&](const While& loop) { return "while " + buffer_name(tape, loop.condition); },
+                        [&](const Call& call) { return "call " + tape.functions[call.function].name; },
+                    },
+                    command.operation);
 }
 
 void list_commands(const Tape& tape, const Commands& commands, const std::string& indent,
@@ -107,6 +108,10 @@ Bytes bytes_under(const Buffer& buffer, const SymbolValues& symbols) {
   return bytes_of(buffer.type, evaluate(buffer.shape, symbols));
 }
 
+std::string choice_text(const KernelChoice& choice) {
+  return choice.kernel.empty() ? "its fallback" : (choice.fused ? "fused into " : "") + choice.kernel;
+}
+
 class Inspection {
  public:
   Inspection(const Tape& tape, const Options& options)
@@ -162,6 +167,35 @@ class Inspection {
                                   {"commands", commands}});
   }
 
+  /// Adds to the function that was added last.
+  void add_kernels(FunctionId id, KernelChooser* absent, const std::string& name) {
+    std::vector<Strings> rows;
+    Json commands = Json::array();
+    for (const auto& [command, choices] :
+         explain(engine_, absent != nullptr ? *absent : engine_.device(), tape_, id, symbols_)) {
+      const std::string location = to_string(tape_.locations[command.location]);
+      // A call that is left runs a registered kernel, and no longer names a function.
+      const std::string summary =
+          std::holds_alternative<Call>(command.operation) ? "call" : summary_of(tape_, command);
+      rows.push_back({location, choices.empty() ? "generated" : join(choices, ", ", choice_text), summary});
+      Json kernels = Json::array();
+      for (const KernelChoice& choice : choices) {
+        Json declined = Json::array();
+        for (const auto& [kernel, reason] : choice.refusals) {
+          rows.push_back({"", "", fmt::format("  not {}: {}", kernel, reason)});
+          declined.push_back({{"kernel", kernel}, {"reason", reason}});
+        }
+        kernels.push_back({{"kernel", choice.kernel.empty() ? Json() : Json(choice.kernel)},
+                           {"fused", choice.fused},
+                           {"declined", declined}});
+      }
+      commands.push_back({{"location", location}, {"summary", summary}, {"kernels", kernels}});
+    }
+    text_ += fmt::format("  kernels on {}\n{}", absent != nullptr ? name : engine_.device().info().id,
+                         aligned_table(rows, "    "));
+    json_["functions"].back()["kernels"] = commands;
+  }
+
   const std::string& text() const { return text_; }
   const Json& json() const { return json_; }
 
@@ -190,7 +224,13 @@ ExitCode inspect_command(const Options& options) {
     return kDone;
   }
   Inspection inspection(tape, options);
-  std::ranges::for_each(functions, [&](FunctionId id) { inspection.add_function(id); });
+  const auto absent = options.gpu.empty() ? nullptr : absent_gpu(options.gpu, device_options(options));
+  for (const FunctionId id : functions) {
+    inspection.add_function(id);
+    if (options.show_kernels || absent) {
+      inspection.add_kernels(id, absent.get(), options.gpu);
+    }
+  }
   if (options.json) {
     print_json(inspection.json());
   } else {

@@ -60,7 +60,13 @@ fn RMSNormalization(X, Scale, axis = -1, epsilon = 1e-5, stash_type = 1) {
 fn _with_channels(x, count) { return _fit(x, _resized(x.shape, 1, count)) }
 
 fn InstanceNormalization(X, Scale, Bias, epsilon = 1e-5) {
-  return group_norm(_with_channels(X, Scale.size), Scale.size, Scale, Bias, epsilon)
+  x, whole, groups = _with_channels(X, Scale.size), _unreshaped(X), Scale.size
+  # PyTorch writes a group norm as this op on [batch, groups, -1]. That reshape would copy channels-last images.
+  if x.ndim == 3 and whole.ndim > 3 and len(whole) == len(x) and _is_fixed(whole.shape[1]) and whole.shape[1] % groups == 0 {
+    scale, bias = [repeat_interleave(reshape(each, groups), whole.shape[1] // groups, 0) for each in [Scale, Bias]]
+    return reshape(group_norm(whole, groups, scale, bias, epsilon), x.shape)
+  }
+  return group_norm(x, groups, Scale, Bias, epsilon)
 }
 
 # Until opset 21 there is one scale and one bias for each group.

@@ -1,9 +1,15 @@
-// Attention for one query in each head. A block takes one head. Each team of kSize / 8 threads keeps a running
-// softmax over its share of the keys.
+// Attention for one query in each head over a short cache, without tensor cores.
+//
+// Algorithm. A block takes one head. Each team of kSize / 8 threads keeps an online softmax over its share of
+// the keys, and the teams are then merged by their largest scores.
+//
+// Limits. A head's size is a power of two from 8 to 256. It follows attention.cuh.
 
 constexpr int kTeam = kSize / 8, kTeams = kThreads / kTeam, kWarps = kThreads / 32, kAhead = 4;
 
-struct Exchange { f32 largest[kWarps], total[kWarps], sums[kWarps][kSize]; };
+struct Exchange {
+  f32 largest[kWarps], total[kWarps], sums[kWarps][kSize];
+};
 
 TAPE_INLINE void run(const u64* words, i32 group, bool) {
   const Problem p = problem_of(words);
@@ -36,14 +42,16 @@ TAPE_INLINE void run(const u64* words, i32 group, bool) {
     for (int turn = 0; turn < kAhead; ++turn) {
       f32 score = 0;
 #pragma unroll
-      for (int lane = 0; lane < 8; ++lane) score = fmaf(query[lane], key[turn][lane], score);
+      for (int lane = 0; lane < 8; ++lane)
+        score = fmaf(query[lane], key[turn][lane], score);
       score = across<1, kTeam>(score) * p.scale;
       if (first + turn * kTeams + team < length) {
         const f32 next = fmaxf(largest, score), kept = expf(largest - next), weight = expf(score - next);
         largest = next;
         total = fmaf(total, kept, weight);
 #pragma unroll
-        for (int lane = 0; lane < 8; ++lane) sums[lane] = fmaf(sums[lane], kept, weight * value[turn][lane]);
+        for (int lane = 0; lane < 8; ++lane)
+          sums[lane] = fmaf(sums[lane], kept, weight * value[turn][lane]);
       }
     }
     first += kAhead * kTeams;
@@ -55,14 +63,17 @@ TAPE_INLINE void run(const u64* words, i32 group, bool) {
 #pragma unroll
   for (int lane = 0; lane < 8; ++lane) {
     const f32 sum = across<kTeam, 32>(sums[lane] * kept);
-    if (threadIdx.x % 32 < kTeam) warps.sums[warp][part + lane] = sum;
+    if (threadIdx.x % 32 < kTeam)
+      warps.sums[warp][part + lane] = sum;
   }
-  if (threadIdx.x % 32 == 0) warps.largest[warp] = in_warp, warps.total[warp] = total;
+  if (threadIdx.x % 32 == 0)
+    warps.largest[warp] = in_warp, warps.total[warp] = total;
   __syncthreads();
   if (threadIdx.x < kSize) {
     f32 sum = total = 0;
 #pragma unroll
-    for (int other = 0; other < kWarps; ++other) largest = fmaxf(largest, warps.largest[other]);
+    for (int other = 0; other < kWarps; ++other)
+      largest = fmaxf(largest, warps.largest[other]);
 #pragma unroll
     for (int other = 0; other < kWarps; ++other) {
       const f32 weight = expf(warps.largest[other] - largest);

@@ -1,35 +1,38 @@
-// A small f32 product in TF32, where latency decides. Operands go straight from memory to registers. `kShares`
-// warps share the depth of a tile, each taking `kSteps` steps of 16, and the others take further columns.
+// A small f32 product in TF32, where latency decides. Operands go straight from memory to registers.
+// `kShares` warps share the depth of a tile, each taking `kSteps` steps of 16, and the others take further
+// columns.
 //
-// It follows tile_ending.cuh, and left_of(words, first_row) and right_of(words, first_column), which give a Matrix.
+// It follows tile_ending.cuh, and left_of(words, first_row) and right_of(words, first_column), which give a
+// Matrix.
 
 constexpr int kWarpColumns = kColumns / (kThreads / 32 / kShares);
 
-// The instructions would cut an f32 short, which biases every sum. This adds half of the last place that they keep.
-TAPE_INLINE u32 for_tf32(f32 value) {
-  return __float_as_uint(fmaf(__uint_as_float(__float_as_uint(value) & 0xff800000u), 0x1p-11f, value));
-}
-
 // The order within a step does not matter, so a thread takes four neighbours. Past the depth they are zeros.
-template <class Source> TAPE_INLINE void load_four(f32 (&values)[4], const Source& matrix, i32 line, i32 at) {
+template <class Source>
+TAPE_INLINE void load_four(f32 (&values)[4], const Source& matrix, i32 line, i32 at) {
   const f32* const start = matrix.start + min(matrix.first + line, matrix.lines - 1) * matrix.line_stride;
 #pragma unroll
-  for (f32& value : values) value = 0;
+  for (f32& value : values)
+    value = 0;
   if constexpr (Source::kBytes == 16) {
-    if (at < matrix.depth) load_vector(values, start + at);
+    if (at < matrix.depth)
+      load_vector(values, start + at);
   } else {
 #pragma unroll
     for (int lane = 0; lane < 4; ++lane) {
-      if (at + lane < matrix.depth) values[lane] = start[(at + lane) * matrix.depth_stride];
+      if (at + lane < matrix.depth)
+        values[lane] = start[(at + lane) * matrix.depth_stride];
     }
   }
 }
 
-template <int Eights, class Source> TAPE_INLINE void load_steps(f32 (&all)[kSteps][Eights][4], const Source& matrix, i32 line, i32 at) {
+template <int Eights, class Source>
+TAPE_INLINE void load_steps(f32 (&all)[kSteps][Eights][4], const Source& matrix, i32 line, i32 at) {
 #pragma unroll
   for (int step = 0; step < kSteps; ++step) {
 #pragma unroll
-    for (int eight = 0; eight < Eights; ++eight) load_four(all[step][eight], matrix, line + 8 * eight, at + step * kShares * 16);
+    for (int eight = 0; eight < Eights; ++eight)
+      load_four(all[step][eight], matrix, line + 8 * eight, at + step * kShares * 16);
   }
 }
 
@@ -43,7 +46,8 @@ TAPE_INLINE void run(const u64* words, i32 group, bool settled) {
   f32 lefts[kSteps][kOwnRows / 8][4], rights[kSteps][kWarpColumns / 8][4];
 
   warm(words, group);
-  if (!settled) follow();
+  if (!settled)
+    follow();
   load_steps(rights, right, line, first_depth);
   follow();
   load_steps(lefts, left, line, first_depth);
@@ -59,11 +63,10 @@ TAPE_INLINE void run(const u64* words, i32 group, bool settled) {
       const f32(&upper)[4] = lefts[half / 2][2 * down];
       const f32(&lower)[4] = lefts[half / 2][2 * down + 1];
       const f32(&other)[4] = rights[half / 2][eight];
-      f32(&own)[4] = sums[down][eight];
-      asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-          : "+f"(own[0]), "+f"(own[1]), "+f"(own[2]), "+f"(own[3])
-          : "r"(for_tf32(upper[lane])), "r"(for_tf32(lower[lane])), "r"(for_tf32(upper[lane + 1])), "r"(for_tf32(lower[lane + 1])),
-            "r"(for_tf32(other[lane])), "r"(for_tf32(other[lane + 1])));
+      Mma<f32>::add(sums[down][eight],
+                    {for_tf32(upper[lane]), for_tf32(lower[lane]), for_tf32(upper[lane + 1]),
+                     for_tf32(lower[lane + 1])},
+                    for_tf32(other[lane]), for_tf32(other[lane + 1]));
     }
   }
 
@@ -73,7 +76,9 @@ TAPE_INLINE void run(const u64* words, i32 group, bool settled) {
 #pragma unroll
     for (int eight = 0; eight < kWarpColumns / 8; ++eight) {
       const f32 pair[2] = {sums[down / 2][eight][down % 2 * 2], sums[down / 2][eight][down % 2 * 2 + 1]};
-      store_vector(partials + (share * kOwnRows + 8 * down + line) * kPitch + own_column + 8 * eight + threadIdx.x % 4 * 2, pair);
+      store_vector(partials + (share * kOwnRows + 8 * down + line) * kPitch + own_column + 8 * eight +
+                       threadIdx.x % 4 * 2,
+                   pair);
     }
   }
   __syncthreads();

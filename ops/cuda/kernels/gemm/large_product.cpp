@@ -19,10 +19,9 @@ constexpr std::int64_t kMostLargeDepth = 1024;
 
 }  // namespace
 
-std::optional<TiledProduct> TiledProduct::large(const Matmul& matmul, const Block& block,
-                                                const Target& target) {
-  TiledProduct tiled = whatever_its_size(matmul, block, target);
-  tiled.large_ = true;
+Proposal TiledProduct::propose_large(const Matmul& matmul, const Request& request) {
+  const Target& target = request.target;
+  const TiledProduct tiled = of(matmul, request);
   const auto can_be_copied = [&](const Operand& operand) {
     return operand.piece == 16 &&
            (operand.sideways ? tiled.value(operand.depth_stride) >= tiled.value(operand.lines)
@@ -31,30 +30,45 @@ std::optional<TiledProduct> TiledProduct::large(const Matmul& matmul, const Bloc
   const std::int64_t columns = tiled.value(tiled.right_.lines);
   const std::int64_t depth = tiled.value(tiled.depth_);
   const std::int64_t tiles = tiled.value(tiled.left_.lines) / kLargeRows * (columns / kLargeColumns);
-  const bool is_possible = is_narrow_float(tiled.type()) && tiled.is_possible() &&
-                           tiled.value(matmul.left.shape[0]) == 1 && can_be_copied(tiled.left_) &&
-                           can_be_copied(tiled.right_) && columns % 8 == 0;
-  if (!is_possible || of(matmul, block, target) || tiles < std::int64_t{2} * target.limits.multiprocessors ||
-      depth > kMostLargeDepth) {
-    return std::nullopt;
-  }
   // A product that is kept for a gradient has no epilogue on the tape, and must give the same bits whether or
   // not it is given one here. So its shape decides: an activation usually follows one that widens.
-  const bool suits = matmul.epilogue ? tiled.can_take(*matmul.epilogue)
-                                     : depth >= kMostLargeDepth / 2 && columns >= 2 * depth;
-  return suits ? std::optional(tiled) : std::nullopt;
+  const bool widens = depth >= kMostLargeDepth / 2 && columns >= 2 * depth;
+  if (!is_narrow_float(tiled.type()) || tiled.value(matmul.left.shape[0]) != 1 ||
+      (!matmul.epilogue && !widens)) {
+    return Declined();
+  }
+  if (const auto unmet = first_unmet(
+          {{target.gpu.wgmma, "this GPU lacks wgmma and TMA"},
+           {tiles >= std::int64_t{2} * target.limits.multiprocessors,
+            "there are too few tiles to fill the GPU"},
+           {depth <= kMostLargeDepth, "past a depth of 1,024, cuBLASLt and a separate epilogue are faster"},
+           {can_be_copied(tiled.left_) && can_be_copied(tiled.right_) && columns % 8 == 0,
+            "an operand is transposed, or its rows are not aligned to 16 bytes"}})) {
+    return *unmet;
+  }
+  if (std::optional<Declined> obstacle = tiled.obstacle()) {
+    return *obstacle;
+  }
+  const FusedEpilogue fused = tiled.epilogue(request.epilogue, request.result_is_read_later);
+  if (fused.fuses() && fused.most_lanes() == 8) {
+    return tiled.large_plan(fused);
+  }
+  return matmul.epilogue ? Proposal(decline("the epilogue cannot be fused"))
+                         : tiled.large_plan(tiled.epilogue(nullptr, true));
 }
 
-Part TiledProduct::large_part(const Kernel* epilogue, bool stores_product) const {
-  const std::int64_t clusters = target_->limits.multiprocessors / kLargePeers;
-  PartWriter writer(*block_);
+Plan TiledProduct::large_plan(const FusedEpilogue& fused) const {
+  const std::int64_t clusters = request_->target.limits.multiprocessors / kLargePeers;
+  PartWriter writer(request_->block);
   writer.add(fmt::format("typedef {} Stored;\n", name_of(type())));
   writer.constants({{"kRows", kLargeRows},
                     {"kColumns", kLargeColumns},
                     {"kPeers", kLargePeers},
                     {"kSlots", kLargeSlots},
                     {"kSideways", right_.sideways}});
-  write_ending(writer, epilogue, vector_schedule(epilogue), 4, stores_product);
+  // A thread holds two sets of the epilogue's operands.
+  fused.write(writer, 8, 4, kMostFetched / 2);
+  write_sizes(writer);
   const auto map = [&](const Operand& operand, std::uint32_t lines) {
     return "return " +
            writer.tensor_map(operand.view,
@@ -69,12 +83,15 @@ Part TiledProduct::large_part(const Kernel* epilogue, bool stores_product) const
                 map(right_, (right_.sideways ? kSlotDepth : kLargeColumns) / kLargePeers));
   writer.define("u32 clusters(const u64*)", fmt::format("return {};", clusters));
   write_multiply(writer, kLargeColumns);
-  Part part = writer.finish(
-#include "large_product.cuh.inc"
-      , clusters * kLargePeers, kLargeThreads);
+  Part part = writer.finish(device_source("large_product.cuh"), clusters * kLargePeers, kLargeThreads);
   part.shared = kLargeSlots * kSlotBytes + kBesideSlots;
   part.cluster = kLargePeers;
-  return part;
+  return fused.plan(std::move(part));
+}
+
+Proposal propose_persistent_gemm(const Request& request) {
+  const auto* matmul = request.as<Matmul>();
+  return matmul != nullptr ? TiledProduct::propose_large(*matmul, request) : Declined();
 }
 
 }  // namespace tape::cuda

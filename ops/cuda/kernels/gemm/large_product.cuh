@@ -1,6 +1,7 @@
-// A large product of narrow floats on Hopper. A block stays for many tiles of kRows by kColumns. One thread has the
-// copy engine fill a ring of slots, and two warpgroups take the tiles in turn, so that one runs its epilogue while
-// the other multiplies. The `kPeers` blocks of a cluster take tiles of the same columns, and copy those once.
+// A large product of narrow floats on Hopper. A block stays for many tiles of kRows by kColumns. One thread
+// has the copy engine fill a ring of slots, and two warpgroups take the tiles in turn, so that one runs its
+// epilogue while the other multiplies. The `kPeers` blocks of a cluster take tiles of the same columns, and
+// copy those once.
 //
 // Defined before this text: the constants, all that tile_ending.cuh needs, and
 //   left_map(words), right_map(words)   the copy engine's descriptions of the operands
@@ -11,7 +12,8 @@ constexpr int kLeftBytes = kRows * 128, kSlotBytes = (kRows + kColumns) * 128;
 // A warp finishes 16 rows by 64 columns at a time.
 constexpr int kPatchBytes = 16 * 128, kPatchesAcross = kColumns / 64, kPatches = kRows / 64 * kPatchesAcross;
 
-// A place in the ring. A slot's barriers tell when it is full, and when every reader in the cluster is done with it.
+// A place in the ring. A slot's barriers tell when it is full, and when every reader in the cluster is done
+// with it.
 struct Cursor {
   u32 slots, index = 0, phase = 0;
 
@@ -20,7 +22,8 @@ struct Cursor {
   TAPE_MEMBER u32 full() const { return patches() + 8 * kPatchBytes + 16 * index; }
   TAPE_MEMBER u32 free() const { return full() + 8; }
   TAPE_MEMBER void advance() {
-    if (++index == kSlots) index = 0, phase ^= 1;
+    if (++index == kSlots)
+      index = 0, phase ^= 1;
   }
   TAPE_MEMBER void skip(u32 steps) {
     phase ^= (index + steps) / kSlots % 2;
@@ -29,38 +32,50 @@ struct Cursor {
 };
 
 TAPE_INLINE void await_phase(u32 barrier, u32 phase) {
-  asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; }"
-               ::"r"(barrier), "r"(phase) : "memory");
+  asm volatile(
+      "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; "
+      "}" ::"r"(barrier),
+      "r"(phase)
+      : "memory");
 }
 
 // By a whole warp.
 TAPE_INLINE void release(u32 barrier) {
   const u32 peer = threadIdx.x % 32;
-  if (peer >= kPeers) return;
+  if (peer >= kPeers)
+    return;
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(barrier) : "r"(peer));
   asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
 // To the same place in each of `Blocks` blocks. What lies outside the operand becomes zeros.
-template <int Blocks> TAPE_INLINE void copy_box(u32 to, const void* map, i32 along, i32 line, u32 barrier) {
+template <int Blocks>
+TAPE_INLINE void copy_box(u32 to, const void* map, i32 along, i32 line, u32 barrier) {
   if constexpr (Blocks == 1) {
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];"
-                 ::"r"(to), "l"(map), "r"(along), "r"(line), "r"(barrier) : "memory");
+    asm volatile(
+        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], "
+        "[%4];" ::"r"(to),
+        "l"(map), "r"(along), "r"(line), "r"(barrier)
+        : "memory");
   } else {
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-                 " [%0], [%1, {%2, %3}], [%4], %5;"
-                 ::"r"(to), "l"(map), "r"(along), "r"(line), "r"(barrier), "h"((u16)((1 << Blocks) - 1)) : "memory");
+    asm volatile(
+        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+        " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
+        "l"(map), "r"(along), "r"(line), "r"(barrier), "h"((u16)((1 << Blocks) - 1))
+        : "memory");
   }
 }
 
-// The tiles of a cluster. They go down a band of rows before they move right, which keeps the operands in the cache.
+// The tiles of a cluster. They go down a band of rows before they move right, which keeps the operands in the
+// cache.
 struct Tiles {
   static constexpr u32 kBand = 16 / kPeers;
   u32 down, across, rank, turns;
 
   TAPE_MEMBER u32 count() const { return down * across; }
   TAPE_MEMBER int2 corner(u32 tile) const {
-    const u32 top = tile / (kBand * across) * kBand, within = tile % (kBand * across), height = min(kBand, down - top);
+    const u32 top = tile / (kBand * across) * kBand, within = tile % (kBand * across),
+              height = min(kBand, down - top);
     return {(i32)(within / height * kColumns), (i32)(((top + within % height) * kPeers + rank) * kRows)};
   }
 };
@@ -71,9 +86,12 @@ TAPE_INLINE void supply(const u64* words, const Tiles& tiles, u32 first, Cursor 
 #pragma unroll 1
     for (i32 at = 0; at < depth(words); at += 64, cursor.advance()) {
       await_phase(cursor.free(), cursor.phase ^ 1);
-      asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(cursor.full()), "n"(kSlotBytes) : "memory");
+      asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(cursor.full()),
+                   "n"(kSlotBytes)
+                   : "memory");
       copy_box<1>(cursor.slot(), left_map(words), at, corner.y, cursor.full());
-      const u32 line = tiles.rank * ((kSideways ? 64 : kColumns) / kPeers), to = cursor.slot() + kLeftBytes + line * 128;
+      const u32 line = tiles.rank * ((kSideways ? 64 : kColumns) / kPeers),
+                to = cursor.slot() + kLeftBytes + line * 128;
       if constexpr (kSideways) {
 #pragma unroll
         for (int column = 0; column < kColumns; column += 64) {
@@ -88,16 +106,20 @@ TAPE_INLINE void supply(const u64* words, const Tiles& tiles, u32 first, Cursor 
 
 typedef f32 Sums[kRows / 64][kColumns / 2];
 
-// A warp's sums pass through a patch of shared memory, which turns the instructions' pairs into whole vectors.
+// A warp's sums pass through a patch of shared memory, which turns the instructions' pairs into whole
+// vectors.
 struct PatchEnding {
   const u64* words;
   int2 corner;
   u32 memory;
 
   TAPE_MEMBER i32 row(int patch, int visit) const {
-    return corner.y + patch / kPatchesAcross * 64 + threadIdx.x % 128 / 32 * 16 + visit * 4 + threadIdx.x % 32 / 8;
+    return corner.y + patch / kPatchesAcross * 64 + threadIdx.x % 128 / 32 * 16 + visit * 4 +
+           threadIdx.x % 32 / 8;
   }
-  TAPE_MEMBER i32 column(int patch) const { return corner.x + patch % kPatchesAcross * 64 + threadIdx.x % 8 * 8; }
+  TAPE_MEMBER i32 column(int patch) const {
+    return corner.x + patch % kPatchesAcross * 64 + threadIdx.x % 8 * 8;
+  }
   TAPE_MEMBER u32 address(u32 line, u32 eight) const { return memory + line * 128 + (eight ^ line % 8) * 16; }
 
   TAPE_MEMBER void fetch_operands(Fetched& fetched, int patch) const {
@@ -113,31 +135,37 @@ struct PatchEnding {
     for (int sixteen = 0; sixteen < 4; ++sixteen) {
       Vector<Stored, 8> pairs;
 #pragma unroll
-      for (int lane = 0; lane < 8; ++lane) narrow(pairs.lanes[lane], sums[8 * sixteen + lane]);
+      for (int lane = 0; lane < 8; ++lane)
+        narrow(pairs.lanes[lane], sums[8 * sixteen + lane]);
       const uint4 unit = pairs.units[0];
-      asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
-                   ::"r"(address(threadIdx.x % 16, 2 * sixteen + threadIdx.x % 32 / 16)),
-                   "r"(unit.x), "r"(unit.y), "r"(unit.z), "r"(unit.w) : "memory");
+      asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                       address(threadIdx.x % 16, 2 * sixteen + threadIdx.x % 32 / 16)),
+                   "r"(unit.x), "r"(unit.y), "r"(unit.z), "r"(unit.w)
+                   : "memory");
     }
   }
 
   // `next` holds the first patch's operands.
-  template <bool Whole> TAPE_MEMBER void run(const Sums& sums, Fetched& next) const {
+  template <bool Whole>
+  TAPE_MEMBER void run(const Sums& sums, Fetched& next) const {
 #pragma unroll 1
     for (int patch = 0; patch < kPatches; ++patch) {
       __syncwarp();
 #pragma unroll
       for (int each = 0; each < kPatches; ++each) {
-        if (each == patch) stage(sums[each / kPatchesAcross] + each % kPatchesAcross * 32);
+        if (each == patch)
+          stage(sums[each / kPatchesAcross] + each % kPatchesAcross * 32);
       }
       __syncwarp();
       Held<Stored, kLanes> products[kVisits];
 #pragma unroll
       for (int visit = 0; visit < kVisits; ++visit) {
-        products[visit].read((const Stored*)__cvta_shared_to_generic(address(visit * 4 + threadIdx.x % 32 / 8, threadIdx.x % 8)));
+        products[visit].read((const Stored*)__cvta_shared_to_generic(
+            address(visit * 4 + threadIdx.x % 32 / 8, threadIdx.x % 8)));
       }
       const Fetched fetched = next;
-      if (patch + 1 < kPatches) fetch_operands(next, patch + 1);
+      if (patch + 1 < kPatches)
+        fetch_operands(next, patch + 1);
 #pragma unroll
       for (int visit = 0; visit < kVisits; ++visit) {
         if (Whole || (row(patch, visit) < rows(words) && column(patch) < columns(words))) {
@@ -148,7 +176,8 @@ struct PatchEnding {
   }
 };
 
-// Barrier 1 + team lets that team multiply. Without it, a team could take an earlier phase of a slot for its own.
+// Barrier 1 + team lets that team multiply. Without it, a team could take an earlier phase of a slot for its
+// own.
 TAPE_INLINE void consume(const u64* words, const Tiles& tiles, u32 first, Cursor cursor, u32 team) {
   cursor.skip(team * tiles.turns);
   for (u32 tile = first + team * clusters(words); tile < tiles.count(); tile += 2 * clusters(words)) {
@@ -158,10 +187,12 @@ TAPE_INLINE void consume(const u64* words, const Tiles& tiles, u32 first, Cursor
     Sums sums = {};
     const auto settle = [&] {
 #pragma unroll
-      for (int sum = 0; sum < kRows * kColumns / 128; ++sum) asm volatile("" : "+f"(sums[sum / (kColumns / 2)][sum % (kColumns / 2)])::"memory");
+      for (int sum = 0; sum < kRows * kColumns / 128; ++sum)
+        asm volatile("" : "+f"(sums[sum / (kColumns / 2)][sum % (kColumns / 2)])::"memory");
     };
     settle();
-    if (tile != first) asm volatile("bar.sync %0, 256;" ::"r"(1 + team) : "memory");
+    if (tile != first)
+      asm volatile("bar.sync %0, 256;" ::"r"(1 + team) : "memory");
     u32 in_use = 0;
 #pragma unroll 1
     for (u32 turn = 0; turn < tiles.turns; ++turn, cursor.advance()) {
@@ -177,23 +208,28 @@ TAPE_INLINE void consume(const u64* words, const Tiles& tiles, u32 first, Cursor
       }
       asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
       asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
-      if (turn > 0) release(in_use);
+      if (turn > 0)
+        release(in_use);
       in_use = cursor.free();
     }
-    if (tile + clusters(words) < tiles.count()) asm volatile("bar.arrive %0, 256;" ::"r"(2 - team) : "memory");
+    if (tile + clusters(words) < tiles.count())
+      asm volatile("bar.arrive %0, 256;" ::"r"(2 - team) : "memory");
     asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
     settle();
     release(in_use);
     cursor.skip(tiles.turns);
-    if (ending.corner.y + kRows <= rows(words) && ending.corner.x + kColumns <= columns(words)) ending.run<true>(sums, fetched);
-    else ending.run<false>(sums, fetched);
+    if (ending.corner.y + kRows <= rows(words) && ending.corner.x + kColumns <= columns(words))
+      ending.run<true>(sums, fetched);
+    else
+      ending.run<false>(sums, fetched);
   }
 }
 
 TAPE_INLINE void run(const u64* words, i32 group, bool) {
   const Cursor cursor{(shared_address(block_memory) + 1023) & ~1023u};
-  const Tiles tiles{((u32)rows(words) + kPeers * kRows - 1) / (kPeers * kRows), ((u32)columns(words) + kColumns - 1) / kColumns,
-                    (u32)group % kPeers, ((u32)depth(words) + 63) / 64};
+  const Tiles tiles{((u32)rows(words) + kPeers * kRows - 1) / (kPeers * kRows),
+                    ((u32)columns(words) + kColumns - 1) / kColumns, (u32)group % kPeers,
+                    ((u32)depth(words) + 63) / 64};
   if (threadIdx.x < kSlots) {
     const Cursor own{cursor.slots, threadIdx.x};
     asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(own.full()) : "memory");
@@ -201,7 +237,9 @@ TAPE_INLINE void run(const u64* words, i32 group, bool) {
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
   if (threadIdx.x == 256) {
-    asm volatile("prefetch.tensormap [%0]; prefetch.tensormap [%1];" ::"l"(left_map(words)), "l"(right_map(words)) : "memory");
+    asm volatile("prefetch.tensormap [%0]; prefetch.tensormap [%1];" ::"l"(left_map(words)),
+                 "l"(right_map(words))
+                 : "memory");
   }
   warm(words, group);
   Cluster<kPeers>::gather();
@@ -210,7 +248,8 @@ TAPE_INLINE void run(const u64* words, i32 group, bool) {
   const u32 team = __shfl_sync(0xffffffffu, threadIdx.x / 128, 0);
   if (team == 2) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-    if (threadIdx.x == 256) supply(words, tiles, (u32)group / kPeers, cursor);
+    if (threadIdx.x == 256)
+      supply(words, tiles, (u32)group / kPeers, cursor);
     __syncwarp();
   } else {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");

@@ -20,7 +20,8 @@ struct Ending {
     const i32 column = min(first_column + (i32)threadIdx.x % kAcross * kLanes, columns(words) - kLanes);
 #pragma unroll
     for (int visit = 0; visit < kVisits; ++visit) {
-      fetch(words, fetched, visit, min(row + visit * kDown, rows(words) - 1) * columns(words) + column, column);
+      fetch(words, fetched, visit, min(row + visit * kDown, rows(words) - 1) * columns(words) + column,
+            column);
     }
   }
 
@@ -29,7 +30,8 @@ struct Ending {
 #pragma unroll
     for (int visit = 0; visit < kVisits; ++visit) {
       const i32 own_row = threadIdx.x / kAcross + visit * kDown, row = first_row + own_row;
-      if (own_row >= kOwnRows || row >= rows(words) || column >= columns(words)) continue;
+      if (own_row >= kOwnRows || row >= rows(words) || column >= columns(words))
+        continue;
       const Partial* const from = partials + own_row * kPitch + own_column;
       Held<Stored, kLanes> product;
       if constexpr (kShares == 1) {
@@ -40,10 +42,12 @@ struct Ending {
         for (int other = 0; other < kShares; ++other) {
           load_vector(share, from + other * kOwnRows * kPitch);
 #pragma unroll
-          for (int lane = 0; lane < kLanes; ++lane) total[lane] += share[lane];
+          for (int lane = 0; lane < kLanes; ++lane)
+            total[lane] += share[lane];
         }
 #pragma unroll
-        for (int lane = 0; lane < kLanes; ++lane) narrow(product.whole.lanes[lane], total[lane]);
+        for (int lane = 0; lane < kLanes; ++lane)
+          narrow(product.whole.lanes[lane], total[lane]);
       }
       finish(words, fetched, visit, row * columns(words) + column, product);
     }

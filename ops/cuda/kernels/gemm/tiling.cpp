@@ -11,19 +11,20 @@ constexpr Bytes kSlotsBytes = 96 << 10;
 constexpr std::int64_t kMostSlots = 10;
 constexpr std::int64_t kMostVisits = 16;
 
-/// The depth that a tile takes in one turn, and its bytes for each row or column.
-constexpr std::int64_t kTurnDepth = 64;
 constexpr Bytes kTileLineBytes = 128;
 constexpr double kBytesPerCycle = 40;
 
-Tiling with_slots(Tiling tiling, const TiledShape& shape) {
+Tiling with_slots(Tiling tiling, const TiledShape& shape, const Target& target) {
   const Bytes slot = tiling.slot_bytes(shape);
-  const Bytes partials = tiling.splits > 1 && tiling.columns > 32 ? 4 * tiling.rows * tiling.columns : 0;
-  const std::int64_t most = std::clamp<std::int64_t>((kSlotsBytes - partials) / slot, 3, kMostSlots);
-  const std::int64_t turns = divide_rounding_up(shape.depth, kTurnDepth * tiling.splits);
+  const Bytes partials = !tiling.reuses_slots() && tiling.columns > 32 ? 4 * tiling.rows * tiling.columns : 0;
+  const Bytes room = std::min(kSlotsBytes, target.gpu.shared / 2 - 1024);
+  const std::int64_t most = std::clamp<std::int64_t>((room - partials) / slot, 3, kMostSlots);
+  const std::int64_t turns = divide_rounding_up(shape.depth, shape.turn_depth() * tiling.splits);
   const bool holds_all = shape.depth_is_static && turns <= most;
   tiling.slots = static_cast<int>(holds_all ? turns : most);
-  tiling.ahead = holds_all ? tiling.slots : tiling.slots - (tiling.slots > 3 ? 2 : 1);
+  // A spare slot lets wgmma run on into the next turn. Weights that come from DRAM need the slot more.
+  const bool spares_one = tiling.slots > 3 && target.gpu.wgmma && (shape.rows > 64 || tiling.columns <= 64);
+  tiling.ahead = holds_all ? tiling.slots : tiling.slots - (spares_one ? 2 : 1);
   return tiling;
 }
 
@@ -33,10 +34,12 @@ double estimated_time(const Tiling& tiling, const TiledShape& shape, const Targe
   constexpr double kClusterLatency = 700;
   const auto waves =
       static_cast<double>(divide_rounding_up(tiling.blocks(shape), target.limits.multiprocessors));
-  const auto turns = static_cast<double>(divide_rounding_up(shape.depth, kTurnDepth * tiling.splits));
+  const auto turns = static_cast<double>(divide_rounding_up(shape.depth, shape.turn_depth() * tiling.splits));
   const auto lines = static_cast<double>(std::min<std::int64_t>(tiling.rows, shape.rows) + tiling.columns);
   const double elements = tiling.rows * tiling.columns;
-  const double turn = std::max(lines * kTileLineBytes / kBytesPerCycle, kTurnLatency);
+  // Without wgmma, multiplying may take longer than loading.
+  const double multiplying = target.gpu.wgmma ? 0 : elements * 64 / std::min(target.gpu.tensor_rate, 1024);
+  const double turn = std::max({lines * kTileLineBytes / kBytesPerCycle, multiplying, kTurnLatency});
   const double ending = elements / 10 + (tiling.splits > 1 ? kClusterLatency : 0);
   return waves * (turns * turn + ending + 200);
 }
@@ -49,9 +52,9 @@ Bytes Tiling::slot_bytes(const TiledShape& shape) const {
 
 Bytes Tiling::shared(const TiledShape& shape) const {
   const Bytes tiles = slots * slot_bytes(shape);
-  const Bytes partials = rows * (columns + 8) * (splits > 1 ? 4 : 2);
+  const Bytes partials = rows * (columns + 8) * (splits > 1 ? 4 : shape.element);
   // The tiles start at a multiple of 1,024.
-  return 1024 + (splits > 1 ? tiles + partials : std::max(tiles, partials));
+  return 1024 + (reuses_slots() ? std::max(tiles, partials) : tiles + partials);
 }
 
 Tiling choose_tiling(const TiledShape& shape, const Target& target) {
@@ -59,7 +62,8 @@ Tiling choose_tiling(const TiledShape& shape, const Target& target) {
   for (const auto& [rows, columns] : std::initializer_list<std::pair<int, int>>{
            {64, 8}, {64, 16}, {64, 32}, {64, 64}, {64, 128}, {128, 64}, {128, 128}}) {
     for (int splits = 1;
-         splits <= (rows == 64 && columns <= 64 ? 8 : 1) && (splits - 1) * kTurnDepth < shape.depth;
+         splits <= (target.gpu.clusters && rows == 64 && (columns <= 64 || shape.rows <= 64) ? 8 : 1) &&
+         (splits - 1) * shape.turn_depth() < shape.depth;
          splits *= 2) {
       choices.push_back({rows, columns, splits});
     }
@@ -70,7 +74,7 @@ Tiling choose_tiling(const TiledShape& shape, const Target& target) {
   std::erase_if(choices, [&](const Tiling& each) {
     return each.splits != splits || each.visits(shape.lanes) > kMostVisits;
   });
-  return with_slots(std::ranges::min(choices, {}, time_of), shape);
+  return with_slots(std::ranges::min(choices, {}, time_of), shape, target);
 }
 
 DirectTiling choose_direct_tiling(const TiledShape& shape, const Target& target) {

@@ -14,6 +14,10 @@ struct TiledShape {
   int lanes;
   /// Whether the right's columns are neighbours in memory.
   bool sideways = false;
+  Bytes element = 2;
+
+  /// The depth that a tile takes in one turn: 128 bytes of each row or column.
+  std::int64_t turn_depth() const { return 128 / element; }
 };
 
 /// The constants of tiled_product.cuh.
@@ -25,6 +29,8 @@ struct Tiling {
   int slots = 0;
   int ahead = 0;
 
+  /// Whether partial sums go where the stages were. With split-K, that delays them by a cluster's barrier.
+  bool reuses_slots() const { return splits == 1 || columns > 64; }
   int threads() const { return 2 * rows; }
   /// Vectors of the result for each thread.
   std::int64_t visits(int lanes) const {

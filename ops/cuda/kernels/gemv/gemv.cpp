@@ -1,10 +1,10 @@
-#include "ops/cuda/kernels/gemv/matrix_vector.h"
-
+// Plans gemv.cuh and skinny_gemm.cuh: products of one row or a few, with the element-wise work after them,
+// and for one row the norm before them.
 #include <algorithm>
 #include <bit>
 
 #include "ops/codegen/dependencies.h"
-#include "ops/codegen/kernel_analysis.h"
+#include "ops/cuda/kernels/candidate.h"
 
 namespace tape::cuda {
 namespace {
@@ -16,8 +16,11 @@ constexpr std::int64_t kMostChunks = 16;
 /// Each load of a product is a dot product of its own. A rotation has two, and so has a gate.
 constexpr std::size_t kMostTerms = 4;
 constexpr Bytes kMostStaged = 32 << 10;
+/// Past this many rows, each block would read more of them than of its own weights.
+constexpr std::int64_t kMostSkinnyRows = 16;
+constexpr std::int64_t kSkinnyPoints = 16;
 
-/// The constants of matrix_vector.cuh. Those that decide the order of a sum do not depend on what is joined
+/// The constants of gemv.cuh. Those that decide the order of a sum do not depend on what is joined
 /// to the product, so a command gives the same bits alone, as `tape verify` runs it.
 struct VectorLayout {
   std::int64_t team = 0;
@@ -51,19 +54,87 @@ VectorLayout along_columns(std::int64_t depth, std::int64_t lanes, std::int64_t 
   VectorLayout layout{.team = 8, .block_points = 8 * lanes};
   const auto held = [&] { return divide_rounding_up(depth, kVectorThreads / layout.team * layout.splits); };
   const auto blocks = [&] { return points / layout.block_points * layout.splits; };
-  while (target.has_clusters() && layout.splits < 8 &&
+  while (target.gpu.clusters && layout.splits < 8 &&
          (held() > 8 || (held() > 4 && blocks() < target.limits.multiprocessors))) {
     layout.splits *= 2;
+  }
+  // Without clusters, narrower teams share the depth. A team of one wastes half of each 32-byte sector.
+  while (!target.gpu.clusters && layout.team > 1 && held() > (layout.team > 2 ? 8 : kMostChunks)) {
+    layout.team /= 2;
+    layout.block_points /= 2;
   }
   layout.held = held();
   layout.shares = layout.splits * kVectorThreads / 32;
   return layout;
 }
 
+struct VectorJob {
+  Part part;
+  Accesses accesses;
+  bool faults = false;
+  /// The command of its first product, and the first command that it does not run.
+  std::size_t product = 0;
+  std::size_t end = 0;
+};
+
+std::int64_t rows_of(const Matmul& matmul, const Block& block) {
+  return (matmul.product.shape[0] * matmul.product.shape[1]).evaluate(block.symbols);
+}
+
+/// The further needs of a product of several rows.
+std::optional<Declined> unsuited_to_skinny_gemm(const Matmul& matmul, const Request& request) {
+  const std::int64_t blocks = request.value(matmul.right.shape[2]) / kSkinnyPoints;
+  return first_unmet({
+      {request.target.gpu.mma, "this GPU lacks mma.sync for these types"},
+      {is_narrow_float(request.type_of(matmul.product)), "the type is not f16 or bf16"},
+      {request.value(matmul.product.shape[0]) == 1, "the product is batched"},
+      {matmul.right.strides[1] == 1, "the weights are not [outputs, inputs]"},
+      {request.value(matmul.left.strides[1]) % 8 == 0, "rows are not aligned to 16 bytes"},
+      {4 * blocks >= request.target.limits.multiprocessors || request.value(matmul.left.shape[2]) <= 4096,
+       "so deep and narrow a product needs split-K"},
+  });
+}
+
+/// Why neither kernel can take this product, if neither can.
+std::optional<Declined> unsuited_to_gemv(const Matmul& matmul, const Request& request) {
+  const auto value = [&](const Size& size) { return request.value(size); };
+  const auto& [left, right, product] = std::tie(matmul.left, matmul.right, matmul.product);
+  const Buffer& buffer = request.block.buffers[product.buffer];
+  const std::int64_t rows = rows_of(matmul, request.block);
+  if (rows < 1 || rows > kMostSkinnyRows) {
+    return Declined();
+  }
+  if (std::optional<Declined> declined = rows > 1 ? unsuited_to_skinny_gemm(matmul, request) : std::nullopt) {
+    return declined;
+  }
+  const Size& pitch = right.strides[right.strides[1] == 1 ? 2 : 1];
+  const auto is_aligned = [&](const Size& size) {
+    return value(size) % (kChunkBytes / bytes_of(buffer.type)) == 0;
+  };
+  const auto in_range = [&](const Size& size) { return value(size) > 0 && value(size) < 1 << 30; };
+  // A view of the product's buffer then counts its columns.
+  const bool fills_buffer = value(product.offset) == 0 && is_dense(product, request.block.symbols) &&
+                            value(product_of(buffer.shape)) == value(product_of(product.shape));
+  return first_unmet({
+      {is_float(buffer.type) && buffer.type != DType::F64, "the type is not f32, f16 or bf16"},
+      {fills_buffer && buffer.storage != BufferClass::State, "the product is a slice, or state"},
+      {is_static(right.shape) && pitch.is_constant(), "the matrix's size is not static"},
+      {in_range(product_of(right.shape)) && in_range(product_of(product.shape)) && in_range(pitch),
+       "the matrix is empty, or has 2^30 elements or more"},
+      {left.strides[2] == 1 && (right.strides[1] == 1 || right.strides[2] == 1), "an operand is strided"},
+      {std::ranges::all_of(Sizes{pitch, left.offset, right.offset, left.shape[2]}, is_aligned),
+       "rows are not aligned to 16 bytes"},
+  });
+}
+
 class VectorJobMaker {
  public:
-  VectorJobMaker(std::span<const Command> commands, const Block& block, const Target& target)
-      : commands_(commands), block_(block), target_(target), writer_(block) {}
+  explicit VectorJobMaker(const Request& request)
+      : request_(request),
+        commands_(request.commands),
+        block_(request.block),
+        target_(request.target),
+        writer_(block_) {}
 
   /// The job whose first product is command `first`. Of those that share a prologue, only the first stores
   /// what it computes.
@@ -75,21 +146,17 @@ class VectorJobMaker {
     while (job_.end < commands_.size() && take_follower(commands_[job_.end])) {
       ++job_.end;
     }
-    if (prologue != nullptr && !take_prologue(*prologue, first_with_prologue)) {
+    if (prologue != nullptr && (rows_ > 1 || !take_prologue(*prologue, first_with_prologue))) {
       return std::nullopt;
     }
     writer_.add(fmt::format("typedef {} Stored;\n", name_of(type_)));
-    write_constants();
+    writer_.constants({{"kThreads", kVectorThreads},
+                       {"kDepth", depth_},
+                       {"kPoints", points_},
+                       {"kTerms", std::ssize(terms_)}});
     write_weights();
-    write_vector(prologue, first_with_prologue);
     write_finish();
-    job_.part = writer_.finish(
-#include "matrix_vector.cuh.inc"
-        , divide_rounding_up(points_, layout_.block_points) * layout_.splits, kVectorThreads);
-    job_.part.cluster = static_cast<int>(layout_.splits);
-    // Parts that share a prologue take as much memory as each other, so that they can share a launch.
-    job_.part.shared = std::max<Bytes>(std::ssize(terms_) * layout_.shares * layout_.block_points * 4, 4096) +
-                       (prologue != nullptr ? depth_ * bytes_of(type_) : 0);
+    job_.part = rows_ > 1 ? skinny_part() : vector_part(prologue, first_with_prologue);
     job_.part.residents = 2;
     std::ranges::for_each(terms_,
                           [&](const Term& term) { job_.part.early_reads.push_back(term.of->right.buffer); });
@@ -113,25 +180,7 @@ class VectorJobMaker {
   const Matmul* product_at(std::size_t index) const {
     const auto* matmul =
         index < commands_.size() ? std::get_if<Matmul>(&commands_[index].operation) : nullptr;
-    if (matmul == nullptr) {
-      return nullptr;
-    }
-    const auto& [left, right, product] = std::tie(matmul->left, matmul->right, matmul->product);
-    const Buffer& buffer = block_.buffers[product.buffer];
-    const std::int64_t lanes = kChunkBytes / bytes_of(buffer.type);
-    const Size& pitch = right.strides[right.strides[1] == 1 ? 2 : 1];
-    const auto is_aligned = [&](const Size& size) { return value(size) % lanes == 0; };
-    // A view of the product's buffer then counts its columns.
-    const bool is_whole_row = value(product.shape[0] * product.shape[1]) == 1 && value(product.offset) == 0 &&
-                              product.strides[2] == 1 &&
-                              value(product_of(buffer.shape)) == value(product.shape[2]);
-    const bool suits =
-        is_whole_row && is_float(buffer.type) && buffer.type != DType::F64 &&
-        buffer.storage != BufferClass::State && is_static(right.shape) && pitch.is_constant() &&
-        value(product_of(right.shape)) > 0 && value(product_of(right.shape)) < 1 << 30 && value(pitch) > 0 &&
-        value(pitch) < 1 << 30 && left.strides[2] == 1 && (right.strides[1] == 1 || right.strides[2] == 1) &&
-        is_aligned(pitch) && is_aligned(left.offset) && is_aligned(right.offset) && is_aligned(left.shape[2]);
-    return suits ? matmul : nullptr;
+    return matmul != nullptr && !unsuited_to_gemv(*matmul, request_) ? matmul : nullptr;
   }
 
   /// One product, or two if the second's epilogue uses both.
@@ -152,8 +201,10 @@ class VectorJobMaker {
     type_ = block_.buffers[products[0]->product.buffer].type;
     depth_ = value(products[0]->left.shape[2]);
     const Size& columns = products[0]->product.shape[2];
-    epilogue_ = products.back()->epilogue.value_or(Kernel{{columns}, {}, {}, {}, {}});
-    points_ = value(product_of(epilogue_.outer));
+    const Size count = product_of(products[0]->product.shape);
+    epilogue_ = products.back()->epilogue.value_or(Kernel{{count}, {}, {}, {}, {}});
+    rows_ = rows_of(*products[0], block_);
+    points_ = value(product_of(epilogue_.outer)) / rows_;
     job_ = {.part = {}, .accesses = {}, .faults = can_fault(epilogue_), .end = first + products.size()};
     terms_.clear();
     bool fits = epilogue_.inner.empty() && !schedule_kernel(epilogue_, block_, target_.limits).wide_index &&
@@ -171,7 +222,7 @@ class VectorJobMaker {
       add_to(job_.accesses, {{matmul->left.buffer, matmul->right.buffer}, {}});
     }
     if (!products.back()->epilogue) {
-      terms_.push_back({products[0], View::dense(products[0]->product.buffer, {columns}), 0});
+      terms_.push_back({products[0], View::dense(products[0]->product.buffer, {count}), 0});
     }
     // A product with no epilogue of its own may have later readers, so it is stored.
     if (!products[0]->epilogue) {
@@ -179,7 +230,39 @@ class VectorJobMaker {
       add_to(job_.accesses, {{}, {products[0]->product.buffer}});
     }
     return fits && !terms_.empty() && terms_.size() <= kMostTerms && take_if_independent(own) &&
-           choose_layout();
+           find_row_axis() && (rows_ > 1 || choose_layout());
+  }
+
+  /// Whether every term steps from row to row along `axis` alone, which has `inside` points for each row.
+  bool steps_by_rows(std::size_t axis, std::int64_t inside) const {
+    return std::ranges::all_of(terms_, [&](const Term& term) {
+      const View& view = term.columns;
+      const std::int64_t columns = value(term.of->product.shape[2]);
+      std::int64_t lowest = value(view.offset);
+      std::int64_t highest = lowest;
+      for (std::size_t other = 0; other < view.shape.size(); ++other) {
+        const std::int64_t span =
+            ((other == axis ? inside : value(view.shape[other])) - 1) * value(view.strides[other]);
+        (span < 0 ? lowest : highest) += span;
+      }
+      return view.shape[axis] != 1 && value(view.strides[axis]) * inside == columns && lowest >= 0 &&
+             highest < columns;
+    });
+  }
+
+  /// Splits the epilogue's space into rows, and points that are alike in every row.
+  bool find_row_axis() {
+    point_extents_ = evaluate(epilogue_.outer, block_.symbols);
+    row_step_ = 1;
+    for (std::size_t axis = point_extents_.size(); rows_ > 1 && axis-- > 0;
+         row_step_ *= point_extents_[axis]) {
+      if (point_extents_[axis] % rows_ == 0 && steps_by_rows(axis, point_extents_[axis] / rows_)) {
+        point_extents_[axis] /= rows_;
+        row_step_ *= point_extents_[axis];
+        return true;
+      }
+    }
+    return rows_ == 1;
   }
 
   bool take_if_independent(const Accesses& more) {
@@ -225,7 +308,7 @@ class VectorJobMaker {
     const std::int64_t count = value(product_of(kernel->outer));
     if (read == kernel->operands.end() ||
         std::ranges::count(kernel->operands, read->buffer, &View::buffer) > 1 ||
-        !is_flat_in(*kernel, *read) || count == 0 || value(read->offset) + count > points_) {
+        !is_flat_in(*kernel, *read) || count == 0 || value(read->offset) + count > points_ * rows_) {
       return false;
     }
     Accesses own = command.accesses;
@@ -274,18 +357,44 @@ class VectorJobMaker {
         followers_, [&](const auto& each) { return accesses(*each.first, Opcode::Load, buffer); });
   }
 
-  void write_constants() {
-    writer_.constants({{"kThreads", kVectorThreads},
-                       {"kDepth", depth_},
-                       {"kPoints", points_},
-                       {"kTerms", std::ssize(terms_)},
-                       {"kPitch", by_rows_ ? 0 : value(products_[0]->right.strides[1])},
+  Part vector_part(const Kernel* prologue, bool stores) {
+    writer_.constants({{"kPitch", by_rows_ ? 0 : value(products_[0]->right.strides[1])},
                        {"kTeam", layout_.team},
                        {"kHeld", layout_.held},
                        {"kEach", layout_.each},
                        {"kSplits", layout_.splits},
                        {"kShares", layout_.shares},
                        {"kBlockPoints", layout_.block_points}});
+    write_vector(prologue, stores);
+    Part part =
+        writer_.finish(device_source("gemv.cuh"),
+                       divide_rounding_up(points_, layout_.block_points) * layout_.splits, kVectorThreads);
+    part.cluster = static_cast<int>(layout_.splits);
+    // Parts that share a prologue take as much memory as each other, so that they can share a launch.
+    part.shared = std::max<Bytes>(std::ssize(terms_) * layout_.shares * layout_.block_points * 4, 4096) +
+                  (prologue != nullptr ? depth_ * bytes_of(type_) : 0);
+    return part;
+  }
+
+  Part skinny_part() {
+    constexpr std::int64_t kRingRegisters = 96;
+    const View& left = products_[0]->left;
+    const std::int64_t row_tiles = divide_rounding_up(rows_, 8);
+    writer_.constants(
+        {{"kRowTiles", row_tiles},
+         {"kRowStep", row_step_},
+         {"kAhead", std::max<std::int64_t>(kRingRegisters / (16 * std::ssize(terms_) + 8 * row_tiles), 1)}});
+    writer_.define("i32 rows(const u64* words)", fmt::format("return {};", writer_.number(left.shape[1])));
+    const std::string start = writer_.pointer(left);
+    writer_.define(
+        "const Stored* input_row(const u64* words, i64 row)",
+        fmt::format("return {} + row * {};", start, writer_.argument("i64", value(left.strides[1]))));
+    writer_.add(device_source("mma.cuh"));
+    Part part = writer_.finish(device_source("skinny_gemm.cuh"), divide_rounding_up(points_, kSkinnyPoints),
+                               kVectorThreads);
+    // The same for any count of terms, so that parts can share a launch.
+    part.shared = static_cast<Bytes>(kMostTerms) * (kVectorThreads / 32) * row_tiles * 8 * kSkinnyPoints * 4;
+    return part;
   }
 
   void write_weights() {
@@ -293,9 +402,9 @@ class VectorJobMaker {
     for (int number = 0; const Term& term : terms_) {
       std::string column = std::to_string(value(term.columns.offset));
       std::int64_t inside = 1;
-      for (std::size_t axis = epilogue_.outer.size(); axis-- > 0; inside *= value(epilogue_.outer[axis])) {
-        if (value(term.columns.shape[axis]) != 1) {
-          column += fmt::format(" + (i32)((u32)point / {} % {}) * {}", inside, value(epilogue_.outer[axis]),
+      for (std::size_t axis = epilogue_.outer.size(); axis-- > 0; inside *= point_extents_[axis]) {
+        if (value(term.columns.shape[axis]) != 1 && point_extents_[axis] != 1) {
+          column += fmt::format(" + (i32)((u32)point / {} % {}) * {}", inside, point_extents_[axis],
                                 value(term.columns.strides[axis]));
         }
       }
@@ -368,6 +477,7 @@ class VectorJobMaker {
     writer_.define("void finish(const u64* words, i32 point, const f32 (&dots)[kTerms])", body + following);
   }
 
+  const Request& request_;
   std::span<const Command> commands_;
   const Block& block_;
   const Target& target_;
@@ -380,26 +490,56 @@ class VectorJobMaker {
   std::vector<std::pair<const Kernel*, std::size_t>> followers_;
   DType type_ = DType::F32;
   std::int64_t depth_ = 0;
+  std::int64_t rows_ = 1;
+  /// The epilogue's points for one row, their extents, and how far apart it counts the rows.
   std::int64_t points_ = 0;
+  Shape point_extents_;
+  std::int64_t row_step_ = 1;
   bool by_rows_ = true;
   VectorLayout layout_;
 };
 
-}  // namespace
-
-std::vector<VectorJob> vector_jobs(std::span<const Command> commands, const Block& block,
-                                   const Target& target) {
-  const auto* prologue = commands.empty() ? nullptr : std::get_if<Kernel>(&commands.front().operation);
-  std::vector<VectorJob> jobs;
-  for (std::size_t next = prologue != nullptr ? 1 : 0; jobs.empty() || prologue != nullptr;
-       next = jobs.back().end) {
-    std::optional<VectorJob> job = VectorJobMaker(commands, block, target).make(next, prologue, jobs.empty());
+/// A kernel is taken as the prologue of every product after it that reads its result.
+Proposal plan_vector_jobs(const Request& request) {
+  const auto* matmul = request.as<Matmul>();
+  if (std::optional<Declined> declined =
+          matmul != nullptr ? unsuited_to_gemv(*matmul, request) : std::nullopt) {
+    return *declined;
+  }
+  const auto* prologue = request.as<Kernel>();
+  Plan plan;
+  plan.commands = prologue != nullptr ? 1 : 0;
+  while (plan.launches.empty() || prologue != nullptr) {
+    std::optional<VectorJob> job =
+        VectorJobMaker(request).make(plan.commands, prologue, plan.launches.empty());
     if (!job) {
       break;
     }
-    jobs.push_back(std::move(*job));
+    plan.launches.push_back({.work = std::vector{std::move(job->part)},
+                             .accesses = job->accesses,
+                             .faults = job->faults,
+                             .command = job->product});
+    plan.commands = job->end;
   }
-  return jobs;
+  if (plan.launches.empty()) {
+    return matmul != nullptr
+               ? decline("the depth is too great for a thread's registers, or the epilogue cannot be fused")
+               : Declined();
+  }
+  plan.fuses_epilogue = matmul != nullptr && matmul->epilogue;
+  return plan;
+}
+
+}  // namespace
+
+Proposal propose_gemv(const Request& request) {
+  const auto* matmul = request.as<Matmul>();
+  return matmul == nullptr || rows_of(*matmul, request.block) == 1 ? plan_vector_jobs(request) : Declined();
+}
+
+Proposal propose_skinny_gemm(const Request& request) {
+  const auto* matmul = request.as<Matmul>();
+  return matmul != nullptr && rows_of(*matmul, request.block) > 1 ? plan_vector_jobs(request) : Declined();
 }
 
 }  // namespace tape::cuda

@@ -10,14 +10,6 @@ constexpr int kLanes = 16 / sizeof(Stored);
 typedef Vector<Stored, kLanes> Chunk;
 typedef f32 Sums[kTerms][kShares][kBlockPoints];
 
-TAPE_INLINE Chunk streamed(const Stored* from) {
-  Chunk chunk;
-  uint4& unit = chunk.units[0];
-  asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(unit.x), "=r"(unit.y), "=r"(unit.z), "=r"(unit.w) : "l"(from) : "memory");
-  return chunk;
-}
-
 // Each dot product's weights are consecutive. A team of threads takes `kEach` points.
 struct AlongRows {
   Chunk held[kHeld][kEach][kTerms];
@@ -32,7 +24,8 @@ struct AlongRows {
       for (int term = 0; term < kTerms; ++term) {
 #pragma unroll
         for (int turn = 0; turn < kHeld; ++turn) {
-          if (depth_of(turn) < kDepth) held[turn][each][term] = streamed(weights(words, term, point) + depth_of(turn));
+          if (depth_of(turn) < kDepth)
+            held[turn][each][term] = streamed(weights(words, term, point) + depth_of(turn));
         }
       }
     }
@@ -71,7 +64,9 @@ struct AlongRows {
 struct AlongColumns {
   Chunk held[kHeld][kTerms];
 
-  TAPE_INLINE i32 depth_of(int turn, i32 rank) { return (rank * kHeld + turn) * (kThreads / kTeam) + threadIdx.x / kTeam; }
+  TAPE_INLINE i32 depth_of(int turn, i32 rank) {
+    return (rank * kHeld + turn) * (kThreads / kTeam) + threadIdx.x / kTeam;
+  }
 
   TAPE_MEMBER void load(const u64* words, i32 first, i32 rank) {
     const i32 point = min(first + (i32)threadIdx.x % kTeam * kLanes, kPoints - kLanes);
@@ -79,7 +74,8 @@ struct AlongColumns {
     for (int turn = 0; turn < kHeld; ++turn) {
       const i64 depth = min(depth_of(turn, rank), kDepth - 1);
 #pragma unroll
-      for (int term = 0; term < kTerms; ++term) held[turn][term] = streamed(weights(words, term, point) + depth * kPitch);
+      for (int term = 0; term < kTerms; ++term)
+        held[turn][term] = streamed(weights(words, term, point) + depth * kPitch);
     }
   }
 
@@ -99,16 +95,24 @@ struct AlongColumns {
 #pragma unroll
     for (int term = 0; term < kTerms; ++term) {
 #pragma unroll
-      for (int lane = 0; lane < kLanes; ++lane) dots[term][lane] = across<kTeam, 32>(dots[term][lane]);
+      for (int lane = 0; lane < kLanes; ++lane)
+        dots[term][lane] = across<kTeam, 32>(dots[term][lane]);
       if (threadIdx.x % 32 < kTeam) {
-        store_vector(&sums[term][rank * (kThreads / 32) + threadIdx.x / 32][threadIdx.x % 32 * kLanes], dots[term]);
+        store_vector(&sums[term][rank * (kThreads / 32) + threadIdx.x / 32][threadIdx.x % 32 * kLanes],
+                     dots[term]);
       }
     }
   }
 };
 
-template <bool Rows> struct Layout { typedef AlongRows type; };
-template <> struct Layout<false> { typedef AlongColumns type; };
+template <bool Rows>
+struct Layout {
+  typedef AlongRows type;
+};
+template <>
+struct Layout<false> {
+  typedef AlongColumns type;
+};
 
 TAPE_INLINE void run(const u64* words, i32 group, bool settled) {
   typedef Cluster<kSplits> Blocks;
@@ -116,7 +120,8 @@ TAPE_INLINE void run(const u64* words, i32 group, bool settled) {
   const i32 first = group / kSplits * kBlockPoints, rank = group % kSplits;
   Blocks::arrive();
   warm(words, group);
-  if (!settled) follow();
+  if (!settled)
+    follow();
   Layout<kPitch == 0>::type share;
   share.load(words, first, rank);
   follow();
@@ -129,7 +134,8 @@ TAPE_INLINE void run(const u64* words, i32 group, bool settled) {
 #pragma unroll
     for (int term = 0; term < kTerms; ++term) {
 #pragma unroll
-      for (int other = 0; other < kShares; ++other) dots[term] += sums[term][other][threadIdx.x];
+      for (int other = 0; other < kShares; ++other)
+        dots[term] += sums[term][other][threadIdx.x];
     }
     finish(words, first + threadIdx.x, dots);
   }

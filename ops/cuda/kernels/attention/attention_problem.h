@@ -1,0 +1,41 @@
+// What the attention kernels' planners share.
+#pragma once
+
+#include "ops/cuda/kernels/candidate.h"
+#include "ops/definitions/composites/attention.h"
+
+namespace tape::cuda {
+
+/// An attention or its gradient, with its sizes known.
+struct AttentionProblem {
+  AttentionProblem(const Composite& op, const Request& asked);
+
+  /// Why no kernel can load its heads as vectors of `bytes`, if none can.
+  std::optional<Declined> layout_obstacle(Bytes bytes = 16) const;
+  /// That, or why attention_tiles.cuh cannot serve it.
+  std::optional<Declined> tile_obstacle(std::int64_t largest_head) const;
+
+  /// Writes attention.cuh, and problem_of(words).
+  void write(PartWriter& writer) const;
+  /// That, and all up to attention_tiles.cuh.
+  void write_tiles(PartWriter& writer, bool wgmma = false) const;
+  /// An initializer of the device's Operand.
+  std::string operand(PartWriter& writer, const View& view) const;
+
+  std::int64_t padded_size() const { return divide_rounding_up(size, 16) * 16; }
+  /// Of a tile's row in shared memory.
+  Bytes row_bytes() const { return padded_size() * bytes_of(type) + 16; }
+
+  const Composite& composite;
+  const Request& request;
+  AttentionSettings settings;
+  DType type;
+  std::int64_t batch;
+  std::int64_t queries;
+  std::int64_t heads;
+  std::int64_t size;
+  std::int64_t keys;
+  std::int64_t key_heads;
+};
+
+}  // namespace tape::cuda

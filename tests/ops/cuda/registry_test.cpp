@@ -1,0 +1,127 @@
+// The registry's choices, on each generation of GPU. None needs to be present.
+#include <set>
+
+#include "compiler/frontends/front_end.h"
+#include "ops/cuda/cuda_device.h"
+#include "tests/ops/cuda/gpu_planning.h"
+#include "verify/fuzz/random_layer.h"
+#include "vm/planning/symbols.h"
+#include "vm/running/explanation.h"
+
+namespace tape::test {
+namespace {
+
+std::vector<KernelChoice> choices_on(std::string_view gpu, const Tape& tape, FunctionId function,
+                                     const SymbolValues& symbols) {
+  const Engine engine(open_back_end("cpu"));
+  std::vector<KernelChoice> choices;
+  for (const ExplainedCommand& each : explain(engine, *cuda::absent_gpu(gpu, {}), tape, function, symbols)) {
+    EXPECT_FALSE(each.choices.empty());
+    choices.insert(choices.end(), each.choices.begin(), each.choices.end());
+  }
+  return choices;
+}
+
+const std::vector<Tape>& small_models() {
+  static const std::vector<Tape> kTapes = [] {
+    std::vector<Tape> tapes;
+    const auto add = [&](const std::string& name, const std::map<std::string, std::string>& settings) {
+      tapes.push_back(
+          compiler::compile(compiler::trace_file(model_path(name), {{settings.begin(), settings.end()}})));
+    };
+    add("mlp.tl", {});
+    add("llama.tl", {{"num_hidden_layers", "1"}, {"precision", "bf16"}});
+    add("gpt2.tl", {{"n_layer", "1"}, {"precision", "f16"}});
+    add("gpt2_train.tl", {{"n_layer", "1"}, {"compute", "bf16"}});
+    add("bert.tl", {{"num_hidden_layers", "1"}, {"precision", "f16"}});
+    add("resnet.tl", {{"precision", "f16"}});
+    return tapes;
+  }();
+  return kTapes;
+}
+
+const std::vector<Tape>& fuzzed_layers() {
+  static const std::vector<Tape> kTapes = [] {
+    std::vector<Tape> tapes;
+    for (std::uint64_t seed = 0; seed < 300; ++seed) {
+      tapes.push_back(compile_source(fuzz::random_layer(seed).source()));
+    }
+    return tapes;
+  }();
+  return kTapes;
+}
+
+class EachGpu : public testing::TestWithParam<std::string> {};
+
+TEST_P(EachGpu, PlansTheModelsWithNoProductLeftUntiled) {
+  const bool has_mma = cuda::gpu_named(GetParam()).mma;
+  for (const Tape& tape : small_models()) {
+    for (const FunctionId id : tape.exported_functions()) {
+      for (const KernelChoice& choice : choices_on(GetParam(), tape, id, choose_symbols(tape, {}, 24))) {
+        EXPECT_NE(choice.kernel, "naive-gemm") << tape.functions[id].name;
+        const auto attends = [](const KernelChoice::Refusal& each) {
+          return each.kernel.ends_with("attention");
+        };
+        EXPECT_FALSE(has_mma && choice.kernel.empty() && std::ranges::any_of(choice.refusals, attends))
+            << tape.functions[id].name;
+      }
+    }
+  }
+}
+
+TEST_P(EachGpu, CompilesASampleOfEachKernel) {
+  const Planning planning(GetParam(), true, true);
+  std::set<std::string> sampled;
+  std::vector<std::string> sources;
+  for (const Tape& tape : fuzzed_layers()) {
+    for (const Command& command : tape.functions[tape.function_named("")].commands) {
+      if (std::holds_alternative<Call>(command.operation)) {
+        continue;
+      }
+      const cuda::PlannedSteps planned = plan_of({command}, tape, {1, 1}, planning);
+      if (planned.choices.size() == 1 && sampled.insert(planned.choices[0].kernel).second) {
+        add_sources(planned, sources);
+      }
+    }
+  }
+  expect_compiles(sources, planning.target.gpu.architecture);
+  for (const std::string& name : cuda::kernel_names()) {
+    const bool is_outside = name == "cudnn" || name == "nccl" || name == "user-kernel";
+    EXPECT_TRUE(sampled.contains(name) || is_outside || !planning.target.gpu.wgmma)
+        << "the fuzzer never reaches " << name;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Cuda, EachGpu,
+                         testing::Values("sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"),
+                         [](const auto& each) { return each.param; });
+
+TEST(CudaRegistry, GivesTheKernelAndEachReason) {
+  const auto chosen = [](std::string_view gpu, const std::string& inputs, const std::string& expression) {
+    const Tape tape = compile_source(fmt::format("export fn f({}) -> y {{ y = {} }}", inputs, expression));
+    const KernelChoice choice = choices_on(gpu, tape, 0, {}).at(0);
+    return choice.kernel + join(choice.refusals, "", [](const auto& each) {
+             return fmt::format("; not {}: {}", each.kernel, each.reason);
+           });
+  };
+  EXPECT_EQ(chosen("sm_86", "x: f16[1, 3072], w: f16[3072, 768]", "x @ w"), "gemv");
+  EXPECT_EQ(chosen("sm_86", "x: f16[16, 512], w: f16[512, 512]", "linear(x, w)"), "skinny-gemm");
+  EXPECT_EQ(chosen("sm_120", "x: f16[17, 512], w: f16[512, 512]", "linear(x, w)"), "tiled-gemm");
+  EXPECT_EQ(chosen("sm_75", "x: f16[17, 512], w: f16[512, 512]", "linear(x, w)"),
+            "cublaslt; not tiled-gemm: this GPU lacks mma.sync for these types, and cp.async");
+  EXPECT_EQ(chosen("sm_89", "x: f16[1, 4, 1, 80], c: f16[1, 2, 99999, 80]",
+                   "scaled_dot_product_attention(x, c, c)"),
+            "split-kv-attention; not decode-attention: the cache or the batch is too large for a block to "
+            "take a whole head");
+}
+
+TEST(CudaRegistry, ALimitLeavesOnlyWhatBothGpusHave) {
+  const cuda::Gpu limited = cuda::limited_to(cuda::gpu_named("sm_90"), cuda::gpu_named("sm_86"));
+  EXPECT_TRUE(limited.mma && !limited.wgmma && !limited.clusters && !limited.dependent_launch);
+  EXPECT_EQ(limited.shared, 99 << 10);
+  EXPECT_FALSE(cuda::gpu_of(95).wgmma);
+  EXPECT_TRUE(fails_with(ErrorCode::BadInput, {"sm_5", "sm_86"}, [] { cuda::gpu_named("sm_5"); }));
+}
+
+}  // namespace
+}  // namespace tape::test

@@ -1,0 +1,106 @@
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "tools/cli/loading.h"
+#include "tools/cli/output.h"
+#include "vm/planning/symbols.h"
+#include "vm/running/prepared_function.h"
+
+namespace tape::cli {
+namespace {
+
+constexpr std::int64_t kDefaultWarmBound = 4096;
+constexpr std::size_t kMostWarmShapes = 20000;
+
+/// Kernels differ by a size's class and its alignment. So this takes each size up to 8, then four steps to
+/// each power of two, and with each step the odd size after it.
+std::set<std::int64_t> sizes_to_warm(std::int64_t low, std::int64_t high) {
+  std::set<std::int64_t> sizes = {low, high};
+  for (std::int64_t size = 1; size <= std::min(high, std::int64_t{1} << 60);
+       size += std::max<std::int64_t>(
+           static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(size)) / 4), 1)) {
+    sizes.insert({std::clamp(size, low, high), std::clamp(size + 1, low, high)});
+  }
+  return sizes;
+}
+
+std::set<std::int64_t> sizes_to_warm(const Tape& tape, const Symbol& symbol,
+                                     const std::map<std::string, std::string>& ranges) {
+  if (!ranges.contains(symbol.name)) {
+    const std::int64_t low = std::clamp<std::int64_t>(1, symbol.lower, symbol.upper);
+    return sizes_to_warm(low, std::clamp(kDefaultWarmBound, low, symbol.upper));
+  }
+  const std::string& range = ranges.at(symbol.name);
+  const auto checked = [&](const std::string& text) {
+    const Dimensions size = parse_dimensions({symbol.name + "=" + text}, "--dim");
+    choose_symbols(tape, size);
+    return size.at(symbol.name);
+  };
+  const std::int64_t low = checked(range.substr(0, range.find(':')));
+  const std::int64_t high = checked(range.substr(range.find(':') + 1));
+  if (low > high) {
+    fail(ErrorCode::BadInput, "--dim {}={} ends before it starts", symbol.name, range);
+  }
+  return sizes_to_warm(low, high);
+}
+
+std::vector<SymbolValues> shapes_to_warm(const Tape& tape, const Function& function,
+                                         const std::map<std::string, std::string>& ranges) {
+  std::vector<SymbolValues> shapes = {choose_symbols(tape, {}, 1)};
+  for (SymbolId id = 0; id < tape.symbols.size(); ++id) {
+    const Size symbol = Size::symbol(id, tape.symbols[id]);
+    if (std::ranges::none_of(function.inputs, [&](BufferId input) {
+          return std::ranges::count(tape.buffers[input].shape, symbol) > 0;
+        })) {
+      continue;
+    }
+    const std::set<std::int64_t> sizes = sizes_to_warm(tape, tape.symbols[id], ranges);
+    if (shapes.size() * sizes.size() > kMostWarmShapes) {
+      fail(ErrorCode::BadInput, "{} would take more than {} shapes; give narrower ranges with --dim",
+           function.name, kMostWarmShapes);
+    }
+    for (SymbolValues shape : std::exchange(shapes, {})) {
+      for (const std::int64_t size : sizes) {
+        shape[id] = size;
+        shapes.push_back(shape);
+      }
+    }
+  }
+  return shapes;
+}
+
+}  // namespace
+
+/// Preparing a function compiles its kernels, and needs neither its weights nor its memory.
+ExitCode warm_command(const Options& options) {
+  const Tape tape = load_tape(options);
+  const std::map<std::string, std::string> ranges = parse_assignments(options.dimensions, "--dim");
+  for (const auto& entry : ranges) {
+    if (std::ranges::count(tape.symbols, entry.first, &Symbol::name) == 0) {
+      fail(ErrorCode::BadInput, "the tape has no dimension named '{}'", entry.first);
+    }
+  }
+  Engine engine(chosen_device(options));
+  Json counts = Json::object();
+  for (const FunctionId id : options.function.empty() ? tape.exported_functions()
+                                                      : std::vector{tape.function_named(options.function)}) {
+    const Function& function = tape.functions[id];
+    std::int64_t count = 0;
+    for (const SymbolValues& symbols : shapes_to_warm(tape, function, ranges)) {
+      if (std::ranges::all_of(function.requirements,
+                              [&](const Requirement& each) { return each.size.evaluate(symbols) >= 0; })) {
+        const PreparedFunction prepared(engine, tape, id, symbols);
+        ++count;
+      }
+    }
+    counts[function.name] = count;
+    print(options.json ? "" : fmt::format("{}: prepared {} shapes\n", function.name, count));
+  }
+  if (options.json) {
+    print_json({{"device", engine.device().info().id}, {"shapes", counts}});
+  }
+  return kDone;
+}
+
+}  // namespace tape::cli

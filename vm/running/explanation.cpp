@@ -1,0 +1,66 @@
+#include "vm/running/explanation.h"
+
+#include <algorithm>
+
+#include "vm/running/expansion.h"
+
+namespace tape {
+namespace {
+
+class Explainer {
+ public:
+  Explainer(KernelChooser& chooser, const Expansion& expansion, const SymbolValues& symbols)
+      : chooser_(chooser), expansion_(expansion), symbols_(symbols) {}
+
+  std::vector<ExplainedCommand> run() {
+    for (const Command& composite : expansion_.declined) {
+      add_block({composite});
+    }
+    add(expansion_.commands);
+    return std::move(explained_);
+  }
+
+ private:
+  void add(const Commands& commands) {
+    Commands straight;
+    for (const Command& command : commands) {
+      if (!is_control(command.operation)) {
+        straight.push_back(command);
+        continue;
+      }
+      add_block(std::exchange(straight, {}));
+      std::ranges::for_each(bodies_of(command.operation), [&](const Commands* body) { add(*body); });
+    }
+    add_block(std::move(straight));
+  }
+
+  void add_block(Commands commands) {
+    const Block block{expansion_.buffers, symbols_, std::move(commands), expansion_.user_launches.data(), {},
+                      expansion_.uses};
+    const std::size_t first = explained_.size();
+    for (const Command& command : block.commands) {
+      explained_.push_back({command, {}});
+    }
+    for (KernelChoice& choice : chooser_.explain(block)) {
+      explained_[first + choice.command].choices.push_back(std::move(choice));
+    }
+  }
+
+  KernelChooser& chooser_;
+  const Expansion& expansion_;
+  const SymbolValues& symbols_;
+  std::vector<ExplainedCommand> explained_;
+};
+
+}  // namespace
+
+std::vector<ExplainedCommand> explain(const Engine& engine, KernelChooser& chooser, const Tape& tape,
+                                      FunctionId function, const SymbolValues& symbols) {
+  const ExpansionRules rules{[&](const Composite& composite) {
+                               return chooser.supports(composite, {tape.buffers, symbols, {}});
+                             },
+                             [](LocationId location) { return location; }};
+  return Explainer(chooser, expand(engine, tape, function, symbols, rules), symbols).run();
+}
+
+}  // namespace tape
