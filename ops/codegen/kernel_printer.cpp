@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ops/codegen/early_stores.h"
+#include "ops/codegen/statement_writer.h"
 #include "ops/definitions/signatures.h"
 
 namespace tape {
@@ -14,17 +15,16 @@ using Kind = KernelParameter::Kind;
 using Pass = KernelAnalysis::Pass;
 
 /// In the printed text, `lane` runs over a vector and `visit` over the vectors that a thread holds.
-class Printer {
+class Printer : StatementWriter {
  public:
-  Printer(const Kernel& kernel, const Block& block, const KernelSchedule& schedule, const Dialect& dialect,
+  Printer(const Kernel& kernel, const Block& block, const KernelSchedule& schedule, const Dialect& language,
           const KernelAnalysis& analysis, const EarlyStores& early)
-      : kernel_(kernel),
+      : StatementWriter(language, schedule.wide_index ? DType::I64 : DType::I32),
+        kernel_(kernel),
         block_(block),
         schedule_(schedule),
-        dialect_(dialect),
         analysis_(analysis),
         early_(early),
-        index_type_(schedule.wide_index ? DType::I64 : DType::I32),
         vector_axis_((schedule.along_rows ? kernel.rank() : kernel.outer.size()) - 1),
         computed_(kernel.code.size()) {}
 
@@ -57,88 +57,11 @@ class Printer {
         (schedule_.clustered || analysis_.passes[last].visits_elements() ? schedule_.splits : 1);
     printed_.cluster = schedule_.clustered ? static_cast<int>(schedule_.splits) : 1;
     printed_.group_threads = schedule_.group_threads();
+    printed_.body = take_text();
     return std::move(printed_);
   }
 
  private:
-  // ------------------------------------------------------------------------------------------ Text
-
-  void line(const std::string& text) { printed_.body += std::string(2 * depth_, ' ') + text + "\n"; }
-  void statement(const std::string& text) { line(text + ";"); }
-
-  void open(const std::string& heading) {
-    line(heading + " {");
-    ++depth_;
-  }
-
-  void close() {
-    --depth_;
-    line("}");
-  }
-
-  void define_index(const std::string& name, const std::string& value) {
-    statement(dialect_.declare(index_type_, name, {}) + " = " + value);
-  }
-
-  void open_loop(const std::string& name, const std::string& start, const std::string& end,
-                 const std::string& step, int unroll) {
-    line(dialect_.unroll(unroll));
-    open(fmt::format("for ({0} = {2}; {1} < {3}; {1} += {4})", dialect_.declare(index_type_, name, {}), name,
-                     start, end, step));
-  }
-
-  /// A loop over `name` from `start + part` to `end`, whose turns the threads of a row take in rotation.
-  /// `end` may differ between rows, and `bound`, which is no less, does not.
-  void strided_loop(const std::string& name, const std::string& start, const std::string& end,
-                    const std::string& bound, const std::string& step, const std::function<void()>& body) {
-    if (!dialect_.needs_uniform_loops()) {
-      open_loop(name, start.empty() ? "part" : start + " + part", end, step, 4);
-      body();
-      close();
-      return;
-    }
-    open_loop(name + "_base", start.empty() ? "0" : start, bound, step, 4);
-    define_index(name, name + "_base + part");
-    open(fmt::format("if ({} < {})", name, end));
-    body();
-    close();
-    close();
-  }
-
-  /// The same as loops that each take fewer visits at a time than the last, with no test between those.
-  void batched_loop(const std::string& name, const std::string& start, const std::string& end,
-                    const std::string& step, int batch, const std::function<void()>& body) {
-    const std::string next = name + "_next";
-    open("");
-    define_index(next, start.empty() ? "part" : start + " + part");
-    for (; batch > 0; batch = batch > 3 ? 2 : batch > 1 ? 1 : 0) {
-      line(dialect_.unroll(1));
-      open(fmt::format("for (; {0} + {1} * {2} < {3}; {0} += {4} * {2})", next, batch - 1, step, end, batch));
-      fixed_loop("turn", batch, [&] {
-        define_index(name, fmt::format("{} + turn * {}", next, step));
-        body();
-      });
-      close();
-    }
-    close();
-  }
-
-  /// The arrays that such a loop indexes stay in registers only if it is unrolled.
-  void fixed_loop(const std::string& name, int count, const std::function<void()>& body) {
-    if (!dialect_.loop_constant(name, 0)) {
-      open_loop(name, "0", std::to_string(count), "1", count);
-      body();
-      close();
-      return;
-    }
-    for (int turn = 0; turn < count; ++turn) {
-      open("");
-      statement(*dialect_.loop_constant(name, turn));
-      body();
-      close();
-    }
-  }
-
   void for_lanes(bool lanes, const std::string& text) {
     if (lanes) {
       fixed_loop("lane", schedule_.vector, [&] { line(text); });
@@ -164,20 +87,20 @@ class Printer {
 
   std::string number(const Size& size, DType type) {
     if (size.is_constant()) {
-      return dialect_.literal(Scalar::of(type, size.constant()));
+      return dialect().literal(Scalar::of(type, size.constant()));
     }
     const std::string name = parameter(sizes_, size, {Kind::Number, "size", size.evaluate(block_.symbols)});
-    return dialect_.cast(type, DType::I64, name);
+    return dialect().cast(type, DType::I64, name);
   }
 
-  std::string index(const Size& size) { return number(size, index_type_); }
+  std::string index(const Size& size) { return number(size, index_type()); }
 
   std::string splits() {
     if (schedule_.clustered) {
       return index(schedule_.splits);
     }
-    return dialect_.cast(index_type_, DType::I64,
-                         parameter(splits_, 0, {Kind::Number, "splits", schedule_.splits}));
+    return dialect().cast(index_type(), DType::I64,
+                          parameter(splits_, 0, {Kind::Number, "splits", schedule_.splits}));
   }
 
   std::string fault() {
@@ -222,7 +145,7 @@ class Printer {
     if (has_lanes(value)) {
       counts.push_back(schedule_.vector);
     }
-    statement(dialect_.declare(type_of(value), fmt::format("v{}", value), counts));
+    statement(dialect().declare(type_of(value), fmt::format("v{}", value), counts));
   }
 
   std::string position(std::size_t axis, bool with_lane) const {
@@ -269,9 +192,9 @@ class Printer {
         const ValueId subscript = subscripts[axis - kernel_.rank()];
         const std::string own =
             whole_vector && has_lanes(subscript) ? array_name(subscript) + "[0]" : name(subscript);
-        conditions.push_back(dialect_.below(dialect_.cast(DType::U64, type_of(subscript), own),
-                                            number(operand.shape[axis], DType::U64)));
-        terms.push_back(dialect_.cast(index_type_, type_of(subscript), own) + " * " +
+        conditions.push_back(dialect().below(dialect().cast(DType::U64, type_of(subscript), own),
+                                             number(operand.shape[axis], DType::U64)));
+        terms.push_back(dialect().cast(index_type(), type_of(subscript), own) + " * " +
                         index(operand.strides[axis]));
       } else if (operand.shape[axis] != 1) {
         terms.push_back(position(axis, !whole_vector) + " * " + index(operand.strides[axis]));
@@ -294,15 +217,15 @@ class Printer {
   void load(ValueId value, const Access& from) {
     if (!from.guard.empty()) {
       for_lanes(has_lanes(value),
-                fmt::format("{} = {};", name(value), dialect_.literal(Scalar::of(type_of(value), 0))));
+                fmt::format("{} = {};", name(value), dialect().literal(Scalar::of(type_of(value), 0))));
     }
     if (from.whole_vector) {
-      line(guarded(from, dialect_.load_vector(type_of(value), schedule_.vector, array_name(value),
-                                              from.pointer, from.offset)));
+      line(guarded(from, dialect().load_vector(type_of(value), schedule_.vector, array_name(value),
+                                               from.pointer, from.offset)));
     } else {
       for_lanes(
           has_lanes(value),
-          guarded(from, name(value) + " = " + dialect_.load(type_of(value), from.pointer, from.offset)));
+          guarded(from, name(value) + " = " + dialect().load(type_of(value), from.pointer, from.offset)));
     }
   }
 
@@ -311,13 +234,13 @@ class Printer {
     const ValueId value = kernel_.code[store].arguments[0];
     if (!to.whole_vector) {
       for_lanes(has_lanes(store),
-                guarded(to, dialect_.store(type_of(value), to.pointer, to.offset, name(value))));
+                guarded(to, dialect().store(type_of(value), to.pointer, to.offset, name(value))));
       return;
     }
-    statement(dialect_.declare(type_of(value), fmt::format("v{}", store), {schedule_.vector}));
+    statement(dialect().declare(type_of(value), fmt::format("v{}", store), {schedule_.vector}));
     for_lanes(true, fmt::format("v{}[lane] = {};", store, name(value)));
-    line(guarded(to, dialect_.store_vector(type_of(value), schedule_.vector, to.pointer, to.offset,
-                                           fmt::format("v{}", store))));
+    line(guarded(to, dialect().store_vector(type_of(value), schedule_.vector, to.pointer, to.offset,
+                                            fmt::format("v{}", store))));
   }
 
   std::string expression(ValueId value) {
@@ -327,18 +250,18 @@ class Printer {
       arguments.push_back(name(argument));
     }
     switch (instruction.opcode) {
-      case Opcode::Constant: return dialect_.literal({instruction.type, instruction.immediate});
+      case Opcode::Constant: return dialect().literal({instruction.type, instruction.immediate});
       case Opcode::Size: return number(kernel_.sizes[instruction.immediate], instruction.type);
       case Opcode::Index:
-        return dialect_.cast(instruction.type, index_type_, position(instruction.immediate, true));
+        return dialect().cast(instruction.type, index_type(), position(instruction.immediate, true));
       case Opcode::Cast:
-        return dialect_.cast(instruction.type, type_of(instruction.arguments[0]), arguments[0]);
+        return dialect().cast(instruction.type, type_of(instruction.arguments[0]), arguments[0]);
       case Opcode::Check:
         arguments.push_back(fault());
         arguments.push_back(parameter(
             sites_, value, {Kind::Number, "site", static_cast<std::int64_t>(instruction.immediate)}));
-        return dialect_.call(Opcode::Check, DType::I64, arguments);
-      default: return dialect_.call(instruction.opcode, type_of(instruction.arguments.back()), arguments);
+        return dialect().call(Opcode::Check, DType::I64, arguments);
+      default: return dialect().call(instruction.opcode, type_of(instruction.arguments.back()), arguments);
     }
   }
 
@@ -346,8 +269,8 @@ class Printer {
     const Instruction& draw = kernel_.code[value];
     const bool by_fours = draw.opcode == Opcode::RandomBits && schedule_.vector % 4 == 0 &&
                           !has_lanes(draw.arguments[0]) && has_lanes(draw.arguments[1]);
-    return by_fours ? dialect_.random_lanes(array_name(value), name(draw.arguments[0]),
-                                            array_name(draw.arguments[1]))
+    return by_fours ? dialect().random_lanes(array_name(value), name(draw.arguments[0]),
+                                             array_name(draw.arguments[1]))
                     : std::nullopt;
   }
 
@@ -392,10 +315,10 @@ class Printer {
     const auto tiles = [&](std::size_t axis, int size) {
       return fmt::format("({} + {}) / {}", index(kernel_.outer[axis]), size - 1, size);
     };
-    std::string thread = dialect_.cast(index_type_, DType::I32, "thread");
+    std::string thread = dialect().cast(index_type(), DType::I32, "thread");
     const std::string in_warp_across = digit(thread, std::to_string(tile.warp_across));
     const std::string in_tile_down = digit(thread, std::to_string(tile.down));
-    std::string group = dialect_.cast(index_type_, DType::I32, "group");
+    std::string group = dialect().cast(index_type(), DType::I32, "group");
     const std::string in_band = digit(group, std::to_string(tile.band));
     const std::string across = digit(group, tiles(last, tile.across * schedule_.vector));
     const std::string band = digit(group, tiles(tile.axis, tile.down * tile.band));
@@ -409,7 +332,7 @@ class Printer {
         define_index(position(axis, false), digit(group, index(kernel_.outer[axis])));
       }
     }
-    statement(fmt::format("{} = ({} < {}) && ({} < {})", dialect_.declare(DType::Bool, "live", {}),
+    statement(fmt::format("{} = ({} < {}) && ({} < {})", dialect().declare(DType::Bool, "live", {}),
                           position(last, false), index(kernel_.outer[last]), position(tile.axis, false),
                           index(kernel_.outer[tile.axis])));
     line("if (!live) { return; }");
@@ -417,7 +340,7 @@ class Printer {
 
   void locate_row() {
     const int rows = schedule_.group_rows;
-    std::string group = dialect_.cast(index_type_, DType::I32, "group");
+    std::string group = dialect().cast(index_type(), DType::I32, "group");
     if (schedule_.clustered) {
       define_index("split", digit(group, splits()));
     } else if (schedule_.splits > 1) {
@@ -432,7 +355,8 @@ class Printer {
     const bool all_live =
         schedule_.batched &&
         exact_quotient(product_of(kernel_.outer), rows * (schedule_.along_rows ? 1 : schedule_.vector));
-    statement(dialect_.declare(DType::Bool, "live", {}) + (all_live ? " = true" : " = row < " + row_count()));
+    statement(dialect().declare(DType::Bool, "live", {}) +
+              (all_live ? " = true" : " = row < " + row_count()));
     if (kernel_.inner.empty()) {
       line("if (!live) { return; }");
     } else {
@@ -452,7 +376,7 @@ class Printer {
     }
     if (std::ranges::any_of(accesses_of(kernel_).writes,
                             [&](BufferId id) { return block_.buffers[id].storage == BufferClass::State; })) {
-      statement(fmt::format("{} = is_healthy({})", dialect_.declare(DType::Bool, "healthy", {}), fault()));
+      statement(fmt::format("{} = is_healthy({})", dialect().declare(DType::Bool, "healthy", {}), fault()));
     }
   }
 
@@ -460,14 +384,14 @@ class Printer {
     const Instruction& instruction = kernel_.code[reduction];
     return fmt::format(
         "{} = {};", name(reduction),
-        dialect_.call(combiner_of(instruction.opcode), instruction.type, {name(reduction), addend}));
+        dialect().call(combiner_of(instruction.opcode), instruction.type, {name(reduction), addend}));
   }
 
   void start_reductions(const Pass& pass) {
     for (const ValueId reduction : pass.reductions) {
       declare(reduction);
       const Scalar identity = identity_of(kernel_.code[reduction].opcode, type_of(reduction));
-      for_lanes(has_lanes(reduction), fmt::format("{} = {};", name(reduction), dialect_.literal(identity)));
+      for_lanes(has_lanes(reduction), fmt::format("{} = {};", name(reduction), dialect().literal(identity)));
     }
   }
 
@@ -475,14 +399,14 @@ class Printer {
     for (const ValueId reduction : pass.reductions) {
       const Opcode combiner = combiner_of(kernel_.code[reduction].opcode);
       if (const auto whole = has_lanes(reduction)
-                                 ? dialect_.lanes_across_threads(combiner, type_of(reduction),
-                                                                 array_name(reduction), schedule_)
+                                 ? dialect().lanes_across_threads(combiner, type_of(reduction),
+                                                                  array_name(reduction), schedule_)
                                  : std::nullopt) {
         statement(*whole);
         continue;
       }
       const std::string joined =
-          dialect_.across_threads(combiner, type_of(reduction), name(reduction), schedule_);
+          dialect().across_threads(combiner, type_of(reduction), name(reduction), schedule_);
       for_lanes(has_lanes(reduction), fmt::format("{} = {};", name(reduction), joined));
     }
   }
@@ -497,11 +421,11 @@ class Printer {
       return vectors_in_row();
     }
     const int vector = schedule_.along_rows ? schedule_.vector : 1;
-    const std::string most =
-        dialect_.call(Opcode::Minimum, DType::I64, {name(*pass.limit), number(kernel_.inner[0], DType::I64)});
-    const std::string elements = dialect_.call(Opcode::Maximum, DType::I64, {most, number(0, DType::I64)});
+    const std::string most = dialect().call(Opcode::Minimum, DType::I64,
+                                            {name(*pass.limit), number(kernel_.inner[0], DType::I64)});
+    const std::string elements = dialect().call(Opcode::Maximum, DType::I64, {most, number(0, DType::I64)});
     std::string count = fmt::format("count{}", pass.reductions[0]);
-    define_index(count, fmt::format("({} + {}) / {}", dialect_.cast(index_type_, DType::I64, elements),
+    define_index(count, fmt::format("({} + {}) / {}", dialect().cast(index_type(), DType::I64, elements),
                                     vector - 1, vector));
     return count;
   }
@@ -565,8 +489,8 @@ class Printer {
 
   void store_partials(const Pass& pass) {
     for (const ValueId reduction : pass.reductions) {
-      for_lanes(has_lanes(reduction), dialect_.store(compute_type(type_of(reduction)), partials(reduction),
-                                                     partial_offset(reduction, "split"), name(reduction)) +
+      for_lanes(has_lanes(reduction), dialect().store(compute_type(type_of(reduction)), partials(reduction),
+                                                      partial_offset(reduction, "split"), name(reduction)) +
                                           ";");
     }
   }
@@ -574,8 +498,8 @@ class Printer {
   void gather_partials(const Pass& pass) {
     strided_loop("other", "", splits(), splits(), std::to_string(schedule_.row_threads), [&] {
       for (const ValueId reduction : pass.reductions) {
-        const std::string partial = dialect_.load(compute_type(type_of(reduction)), partials(reduction),
-                                                  partial_offset(reduction, "other"));
+        const std::string partial = dialect().load(compute_type(type_of(reduction)), partials(reduction),
+                                                   partial_offset(reduction, "other"));
         for_lanes(has_lanes(reduction), combined(reduction, partial));
       }
     });
@@ -584,15 +508,12 @@ class Printer {
   const Kernel& kernel_;
   const Block& block_;
   const KernelSchedule& schedule_;
-  const Dialect& dialect_;
   const KernelAnalysis& analysis_;
   const EarlyStores& early_;
   bool in_first_pass_ = true;
-  DType index_type_;
   std::size_t vector_axis_;
   std::vector<bool> computed_;
   PrintedKernel printed_;
-  std::size_t depth_ = 1;
   std::map<Size, std::string> sizes_;
   std::map<BufferId, std::string> buffers_;
   std::map<ValueId, std::string> partials_;

@@ -145,14 +145,14 @@ class BidirectionalGru(nn.Module):
 
 
 def vision(name: str, **options: Any) -> Callable[[], nn.Module]:
-    @torch.no_grad()
     def settled() -> nn.Module:
         """With their first statistics, batch norms let the activations vanish."""
         net = torchvision.models.get_model(name, **options)
         for module in net.modules():
             if isinstance(module, nn.BatchNorm2d):
                 module.momentum = 1.0
-        net(torch.randn(8, 3, 224, 224))
+        with torch.no_grad():
+            net(torch.randn(8, 3, 224, 224))
         return net
 
     return settled
