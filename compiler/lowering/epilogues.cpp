@@ -4,6 +4,7 @@
 #include <set>
 
 #include "ops/codegen/dependencies.h"
+#include "ops/codegen/epilogue_pairing.h"
 #include "ops/codegen/kernel_analysis.h"
 
 namespace tape::compiler {
@@ -12,16 +13,12 @@ namespace {
 /// A matmul can move down to its epilogue, past a few commands that make the epilogue's other operands.
 void delay_products(Commands& commands, std::vector<bool>& moved,
                     const std::function<bool(const Command&, const Command&)>& pairs) {
-  constexpr std::size_t kReach = 8;
   for (std::size_t index = 0; index < commands.size(); ++index) {
-    const std::size_t end = moved[index] ? 0 : std::min(commands.size(), index + kReach);
-    std::size_t later = index + 1;
-    while (later < end && (moved[later] || !conflict(commands[index].accesses, commands[later].accesses))) {
-      ++later;
-    }
-    if (later < end && pairs(commands[index], commands[later])) {
-      std::get<Matmul>(commands[index].operation).epilogue = std::get<Kernel>(commands[later].operation);
-      commands[later] = Command::of(std::move(commands[index].operation), commands[index].location);
+    const std::optional<std::size_t> later =
+        moved[index] ? std::nullopt : consumer_of(commands, index, moved);
+    if (later && pairs(commands[index], commands[*later])) {
+      std::get<Matmul>(commands[index].operation).epilogue = std::get<Kernel>(commands[*later].operation);
+      commands[*later] = Command::of(std::move(commands[index].operation), commands[index].location);
       moved[index] = true;
     }
   }

@@ -170,15 +170,7 @@ KernelSchedule one_point_each(const Kernel& kernel) {
 }
 
 bool is_flat(const View& view, const Sizes& shape, const SymbolValues& symbols) {
-  bool flat = view.shape.size() == shape.size();
-  std::int64_t stride = 1;
-  for (std::size_t axis = shape.size(); flat && axis-- > 0;) {
-    const std::int64_t extent = shape[axis].evaluate(symbols);
-    flat = view.shape[axis].evaluate(symbols) == extent &&
-           (extent == 1 || view.strides[axis].evaluate(symbols) == stride);
-    stride *= extent;
-  }
-  return flat;
+  return evaluate(view.shape, symbols) == evaluate(shape, symbols) && is_dense(view, symbols);
 }
 
 OperandUse use_of(const Kernel& kernel, std::size_t operand) {

@@ -5,14 +5,7 @@
 namespace tape::cuda {
 namespace {
 
-bool is_dense(const View& view, const Sizes& shape) {
-  const Sizes strides = row_major_strides(shape);
-  bool dense = view.shape == shape;
-  for (std::size_t axis = 0; dense && axis < shape.size(); ++axis) {
-    dense = shape[axis] == 1 || view.strides[axis] == strides[axis];
-  }
-  return dense;
-}
+bool covers(const View& view, const Sizes& shape) { return view.shape == shape && is_dense(view); }
 
 /// Gathers the loads that `value` is the sum of. False if it is anything else.
 bool collect_addends(const Kernel& kernel, ValueId value, std::vector<View>& addends, int depth = 0) {
@@ -34,9 +27,8 @@ std::optional<LibraryEpilogue> match_epilogue(const Matmul& matmul, const Block&
   }
   const Kernel& kernel = *matmul.epilogue;
   const View& product = matmul.product;
-  if (kernel.outer.empty() || !kernel.inner.empty() || kernel.code.empty() ||
-      !is_dense(product, product.shape) || product_of(kernel.outer) != product_of(product.shape) ||
-      kernel.code.back().opcode != Opcode::Store) {
+  if (kernel.outer.empty() || !kernel.inner.empty() || kernel.code.empty() || !is_dense(product) ||
+      product_of(kernel.outer) != product_of(product.shape) || kernel.code.back().opcode != Opcode::Store) {
     return std::nullopt;
   }
   const Instruction& store = kernel.code.back();
@@ -50,7 +42,7 @@ std::optional<LibraryEpilogue> match_epilogue(const Matmul& matmul, const Block&
   std::vector<View> addends;
   const Buffer& result = block.buffers[epilogue.result.buffer];
   if (result.storage == BufferClass::State || result.type != block.buffers[product.buffer].type ||
-      !is_dense(epilogue.result, kernel.outer) || !collect_addends(kernel, sum, addends) ||
+      !covers(epilogue.result, kernel.outer) || !collect_addends(kernel, sum, addends) ||
       kernel.code.size() != 2 * addends.size() + (epilogue.relu ? 1 : 0)) {
     return std::nullopt;
   }
@@ -59,10 +51,10 @@ std::optional<LibraryEpilogue> match_epilogue(const Matmul& matmul, const Block&
   int products = 0;
   for (const View& addend : addends) {
     if (addend.buffer == product.buffer) {
-      products += is_dense(addend, kernel.outer) && addend.offset == product.offset ? 1 : 2;
-    } else if (!epilogue.bias && is_dense(addend, one_row)) {
+      products += covers(addend, kernel.outer) && addend.offset == product.offset ? 1 : 2;
+    } else if (!epilogue.bias && covers(addend, one_row)) {
       epilogue.bias = addend;
-    } else if (!epilogue.residual && is_dense(addend, kernel.outer)) {
+    } else if (!epilogue.residual && covers(addend, kernel.outer)) {
       epilogue.residual = addend;
     } else {
       return std::nullopt;

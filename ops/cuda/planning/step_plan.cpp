@@ -2,21 +2,11 @@
 
 #include <algorithm>
 
+#include "ops/codegen/epilogue_pairing.h"
 #include "ops/cuda/planning/registry.h"
 
 namespace tape::cuda {
 namespace {
-
-/// How many commands may lie between a command and an epilogue that the tape does not give it.
-constexpr std::size_t kEpilogueReach = 8;
-
-const View* first_result_of(const Operation& operation) {
-  if (const auto* matmul = std::get_if<Matmul>(&operation)) {
-    return &matmul->product;
-  }
-  const auto* composite = std::get_if<Composite>(&operation);
-  return composite != nullptr && !composite->outputs.empty() ? composite->outputs.data() : nullptr;
-}
 
 class StepPlanner {
  public:
@@ -51,19 +41,6 @@ class StepPlanner {
     std::optional<Plan> plan = {};
   };
 
-  /// The first command that must follow this one, if it is a kernel that reads its result.
-  std::optional<std::size_t> consumer_of(std::size_t index) const {
-    const View* result = first_result_of(commands_[index].operation);
-    const std::size_t end = result != nullptr ? std::min(commands_.size(), index + kEpilogueReach) : 0;
-    std::size_t later = index + 1;
-    while (later < end && !conflict(commands_[index].accesses, commands_[later].accesses)) {
-      ++later;
-    }
-    const auto* kernel = later < end ? std::get_if<Kernel>(&commands_[later].operation) : nullptr;
-    const bool reads = kernel != nullptr && accesses(*kernel, Opcode::Load, result->buffer);
-    return reads ? std::optional(later) : std::nullopt;
-  }
-
   bool has_other_readers(BufferId result) const {
     return block_.buffers[result].storage != BufferClass::Temporary || result >= block_.uses.size() ||
            block_.uses[result] > 2;
@@ -86,7 +63,8 @@ class StepPlanner {
   std::size_t add_command(std::size_t index) {
     const auto* matmul = std::get_if<Matmul>(&commands_[index].operation);
     const Kernel* own_epilogue = matmul != nullptr && matmul->epilogue ? &*matmul->epilogue : nullptr;
-    const std::optional<std::size_t> consumer = own_epilogue != nullptr ? std::nullopt : consumer_of(index);
+    const std::optional<std::size_t> consumer =
+        own_epilogue != nullptr ? std::nullopt : consumer_of(commands_, index);
     Request request = request_for(index);
     request.epilogue = consumer ? &std::get<Kernel>(commands_[*consumer].operation) : own_epilogue;
     request.result_is_read_later =
