@@ -6,7 +6,9 @@ extern __shared__ __align__(16) u8 block_memory[];
 
 template <class T>
 TAPE_INLINE T* global(u64 address) {
-  return (T*)__cvta_global_to_generic(address);
+  // With __cvta_global_to_generic in its place, NVRTC 13.0 never finishes compiling some loops.
+  __builtin_assume(__isGlobal((T*)address));
+  return (T*)address;
 }
 TAPE_INLINE u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
 
