@@ -265,11 +265,18 @@ fn all_gather(x) {
 }
 
 # One direction of a recurrent layer, given the inputs' share of its gates and a list of first states. The cell is "tanh",
-# "relu", "gru" or "lstm". It gives the list of last states, and the outputs.
-fn _recur(cell, from_inputs, weight, bias, start, reverse, lengths = none) {
+# "relu", "gru" or "lstm". This gives a function, which gives the list of last states and the outputs. If both directions are
+# made ready before either is called, they lie side by side on the tape, and a device can run them together.
+fn _sweeper(cell, from_inputs, weight, bias, start, reverse, lengths = none) {
   if bias == none { bias = zeros(len(weight), dtype = weight.dtype) }
   start = stack([broadcast_to(part, [from_inputs.shape[1], weight.shape[1]]) for part in start])
-  outputs, end = _composite("recurrent", [from_inputs, _autocast(weight), _autocast(bias), start, lengths], ["cell", cell],
-                            ["reverse", reverse])[:2]
-  return [end[part] for part in range(len(end))], outputs
+  inputs = [from_inputs, _autocast(weight), _autocast(bias), start, none if lengths == none else i64(lengths)]
+  return fn() {
+    outputs, end = _composite("recurrent", inputs, ["cell", cell], ["reverse", reverse])[:2]
+    return [end[part] for part in range(len(end))], outputs
+  }
+}
+
+fn _recur(cell, from_inputs, weight, bias, start, reverse, lengths = none) {
+  return _sweeper(cell, from_inputs, weight, bias, start, reverse, lengths)()
 }

@@ -112,11 +112,11 @@ module _Recurrent(cell, gates, states, input_size, hidden_size, num_layers, bias
   }
   layers = [[_tensors(layer, direction) for direction in directions] for layer in range(num_layers)]
 
-  fn _sweep(x, tensors, start, reverse) {
+  fn _direction(x, tensors, start, reverse) {
     weight_ih, weight_hh, bias_ih, bias_hh = tensors
     from_inputs = linear(x, weight_ih, bias_ih)
     if start == none { start = [zeros(x.shape[1], hidden_size, dtype = from_inputs.dtype)] * states }
-    return _recur(cell, from_inputs, weight_hh, bias_hh, start, reverse)
+    return _sweeper(cell, from_inputs, weight_hh, bias_hh, start, reverse)
   }
 
   # Gives (outputs, last states), in PyTorch's shapes.
@@ -126,13 +126,11 @@ module _Recurrent(cell, gates, states, input_size, hidden_size, num_layers, bias
     ends = []
     for layer in layers {
       if len(ends) > 0 { x = dropout(x, dropout_p) }
-      outputs = []
-      for tensors in layer {
-        start = none if hx == none else [each[len(ends)] for each in _listed([hx])]
-        end, output = _sweep(x, tensors, start, len(outputs) == 1)
-        ends, outputs = ends + [end], outputs + [output]
-      }
-      x = concat(outputs, -1)
+      fn start_of(number) { return none if hx == none else [each[len(ends) + number] for each in _listed([hx])] }
+      sweeps = [_direction(x, tensors, start_of(number), number == 1) for number, tensors in enumerate(layer)]
+      results = [sweep() for sweep in sweeps]
+      ends += [result[0] for result in results]
+      x = concat([result[1] for result in results], -1)
     }
     last = [stack([end[which] for end in ends]) for which in range(states)]
     return swapaxes(x, 0, 1) if batch_first else x, last if states > 1 else last[0]

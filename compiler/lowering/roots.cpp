@@ -160,7 +160,7 @@ class Chooser {
       // A number made only of sizes is worked out once by each thread, which costs less than a launch.
       const bool is_number = cost.loads.empty() && node.count() == 1;
       const bool wasteful =
-          (uses[id].bias && node.op == Op::Cast) ||
+          (uses[id].bias && (node.op == Op::Cast || node.op == Op::Concat)) ||
           (uses[id].windowed && node.op != Op::Pad && cost.loads.size() > 1) ||
           (uses[id].repeated && cost.work > (is_number ? kMaxSharedWork : kMaxRepeatedWork)) ||
           (uses[id].count > 1 && (cost.full_loads() > 1 || cost.work > kMaxSharedWork));

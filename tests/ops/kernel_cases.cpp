@@ -24,9 +24,9 @@ std::vector<KernelCase> scan_cases() {
       {"prefix-sum", "x: bf16[2, 65, 40]", whole},
       {"prefix-sum", "x: u64[2, 3000, 3]", both_ways},
       {"prefix-sum", "x: f32[2, 70, 40000]", whole, 0, kLarge},
-      {"prefix-sum", "x: f32[2, 270336]", both_ways, 16, kLarge},
+      {"prefix-sum", "x: f32[2, 540672]", both_ways, 16, kLarge},
       {"prefix-sum", "x: f32[1, 1]",
-       "fn(x) { return " + both_ways + " }(f32(arange(8500001) % 7 - 3)[none] + round(x))", 0, kLarge},
+       "fn(x) { return " + both_ways + " }(f32(arange(17000001) % 7 - 3)[none] + round(x))", 0, kLarge},
   };
 }
 
@@ -36,8 +36,10 @@ std::vector<KernelCase> sort_cases() {
       {"sort", "x: f32[300, 1]", both_ways},
       {"sort", "x: f16[50, 7]", both_ways},
       {"sort", "x: f64[5, 33]", both_ways},
-      {"sort", "x: bf16[3, 1024]", both_ways},
-      {"sort", "x: f32[3, 1025]", both_ways},
+      {"sort", "x: bf16[3, 512]", both_ways},
+      {"sort", "x: f32[3, 513]", both_ways},
+      {"sort", "x: f64[2, 1024]", both_ways},
+      {"sort", "x: f64[2, 1025]", both_ways},
       {"sort", "x: f64[2, 4096]", both_ways},
       {"sort", "x: f64[2, 4097]", both_ways},
       {"sort", "x: f32[1, 8192]", both_ways},
@@ -45,7 +47,7 @@ std::vector<KernelCase> sort_cases() {
       {"sort", "x: i8[9000]", "sort(x - 50) + sort(x > 50) + sort(i64(x - 50) << 40)"},
       {"sort", "x: f32[40000, 6]", both_ways, 0, kLarge},
       {"sort", "x: f32[3000, 100]", both_ways, 0, kLarge},
-      {"sort", "x: f32[300, 1000]", both_ways, 0, kLarge},
+      {"sort", "x: f32[300, 500]", both_ways, 0, kLarge},
       {"sort", "x: f32[2, 600001]", both_ways, 0, kLarge},
       {"sort", "x: i64[1100000]", "sort(x * 123456789012345)", 0, kLarge},
   };
@@ -129,8 +131,8 @@ std::vector<KernelCase> recurrent_cases() {
       layer_case(kernel, "tanh", "f32", 150, 33, kLarge),
       layer_case(kernel, "gru", "f32", 19, 130, kLarge),
       layer_case(kernel, "lstm", "bf16", 33, 256, kLarge),
-      layer_case(kernel, "gru", "f32", 128, 256, kLarge),
-      layer_case("", "gru", "f32", 129, 256, kLarge),
+      layer_case(kernel, "gru", "f32", 224, 256, kLarge),
+      layer_case("", "gru", "f32", 225, 256, kLarge),
       layer_case("", "lstm", "f32", 2, 400, kLarge),
   };
 }

@@ -28,6 +28,16 @@ namespace tape::cuda {
   X("flash-attention", propose_flash_attention)                \
   X("flash-attention-gradient", propose_flash_attention_gradient) \
   /* Sorting, prefix sums and sums at indices */               \
+  X("prefix-sum", propose_prefix_sum)                          \
+  X("top-k", propose_top_k)                                    \
+  X("radix-select-top-k", propose_selected_top_k)              \
+  X("sort", propose_sort)                                      \
+  X("radix-select", propose_threshold)                         \
+  X("segment-sum", propose_segment_sum)                        \
+  /* Recurrent layers */                                       \
+  X("persistent-recurrent", propose_recurrent)                 \
+  /* Pooling */                                                \
+  X("pooling", propose_pooling)                                \
   /* Whatever is left */                                       \
   X("nccl", propose_nccl)                                      \
   X("user-kernel", propose_user_kernel)                        \

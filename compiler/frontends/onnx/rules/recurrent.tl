@@ -39,8 +39,7 @@ fn _recurrence(step, whole, x, weights, lengths, starts, usual, names, alphas, b
   b = zeros(count, 2 * rows, dtype = x.dtype) if b == none else _fit(b, [count, 2 * rows])
   starts = [zeros(count, batch, hidden, dtype = x.dtype) if start == none else
             _fit(swapaxes(start, 0, 1) if layout != 0 else start, [count, batch, hidden]) for start in starts]
-  outputs, ends = [], []
-  for number in range(count) {
+  fn sweeper(number) {
     own = functions[number * len(usual):(number + 1) * len(usual)]
     recurrent, bias = r[number].T, b[number, rows:]
     fn turn(state, item) {
@@ -53,14 +52,13 @@ fn _recurrence(step, whole, x, weights, lengths, starts, usual, names, alphas, b
     if whole != none and _or(names, usual * count)[number * len(usual):(number + 1) * len(usual)] == usual {
       fn ordered(gates) { return concat([gates[place * hidden:(place + 1) * hidden] for place in whole[1]]) }
       projected = MatMul(x, ordered(w[number]).T) + ordered(b[number, :rows])
-      end, output = _recur(whole[0], projected, ordered(r[number]), ordered(bias), first, backwards,
-                           none if lengths == none else _fit(lengths, [batch]))
-    } else {
-      end, output = scan(turn, first, [MatMul(x, w[number].T) + b[number, :rows], _numbers(steps)], backwards)
+      return _sweeper(whole[0], projected, ordered(r[number]), ordered(bias), first, backwards,
+                      none if lengths == none else _fit(lengths, [batch]))
     }
-    outputs += [output]
-    ends += [end]
+    return fn() { return scan(turn, first, [MatMul(x, w[number].T) + b[number, :rows], _numbers(steps)], backwards) }
   }
+  results = [sweep() for sweep in [sweeper(number) for number in range(count)]]
+  ends, outputs = [result[0] for result in results], [result[1] for result in results]
   y = stack(outputs, 1)
   return [permute(y, 2, 0, 1, 3) if layout != 0 else y] + [stack([end[part] for end in ends], 1 if layout != 0 else 0) for part in range(len(starts))]
 }
