@@ -229,9 +229,18 @@ def get_requires_for_dynamic_metadata(settings: Mapping[str, object]) -> list[st
 
 
 def dynamic_metadata(settings: Mapping[str, object], project: Mapping[str, object]) -> dict[str, list[str]]:
-    release = choose_here().release
-    packages = RELEASES[release] if release else []
-    return {"dependencies": [package.name + package.accepted for package in packages if package.accepted]}
+    release, driver = choose_here().release, find_driver()
+    if not release:
+        return {"dependencies": []}
+    # A driver cannot load the PTX of an NVRTC that is newer than itself.
+    major, minor = driver.cuda if driver and os.environ.get("TAPE_FETCH_CUDA") != text(release) else release
+    limit = f",<{major}.{minor + 1}"
+    needed = [package for package in RELEASES[release] if package.accepted]
+    return {
+        "dependencies": [
+            each.name + each.accepted + (limit if "nvrtc" in each.name else "") for each in needed
+        ]
+    }
 
 
 def dynamic_wheel(settings: Mapping[str, object]) -> dict[str, bool]:

@@ -78,6 +78,7 @@ def test_pip_installs_the_packages_and_the_build_finds_them(tmp_path, monkeypatc
     monkeypatch.setattr(sys, "path", [str(tmp_path)])
     to_build = cuda_libraries.get_requires_for_dynamic_metadata({})
     to_run = cuda_libraries.dynamic_metadata({}, {})["dependencies"]
+    assert any("nvrtc" in name and name.endswith(f",<{release[0]}.{release[1] + 1}") for name in to_run)
     for names in (to_build, to_run):
         assert any("nvrtc" in name for name in names)
         assert all(("-cu12" in name) == (release[0] == 12) for name in names)

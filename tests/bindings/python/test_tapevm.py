@@ -217,7 +217,8 @@ def test_the_command_reads_a_saved_tape(tmp_path):
 
 
 def test_pytorch_tensors_go_in_and_out_with_no_copy(engine):
-    torch = pytest.importorskip("torch")
+    import torch
+
     x = torch.arange(1 << 20, dtype=torch.float32, device=engine.device)
     # There is room for the result, but not for a copy of the input as well.
     with tapevm.Engine(engine.device, memory_limit=6 << 20) as tight:
@@ -228,7 +229,7 @@ def test_pytorch_tensors_go_in_and_out_with_no_copy(engine):
 
 
 def test_a_tape_is_one_autograd_node(engine):
-    torch = pytest.importorskip("torch")
+    import torch
     from tapevm.torch import function
 
     a = torch.tensor([1.0, 2.0], device=engine.device, requires_grad=True)
@@ -239,7 +240,7 @@ def test_a_tape_is_one_autograd_node(engine):
 
 
 def test_backward_draws_the_mask_that_forward_drew(engine):
-    torch = pytest.importorskip("torch")
+    import torch
     from tapevm.torch import function
 
     tape = compiled("""
