@@ -22,7 +22,7 @@ Version = tuple[int, int]
 
 OLDEST_CUDA: Version = (12, 4)
 OLDEST_DRIVER = 550
-OLDEST_GPU: Version = (6, 0)
+OLDEST_GPU: Version = (7, 0)
 FETCHED = Path(__file__).resolve().parent.parent / "build" / "cuda"
 
 

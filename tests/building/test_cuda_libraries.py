@@ -27,7 +27,6 @@ def toolkit(*version):
         ((12, 4), [TURING], [toolkit(11, 8)], (12, 4)),
         ((12, 4), [HOPPER], [toolkit(13, 0)], (12, 4)),
         ((13, 0), [VOLTA], [toolkit(13, 0)], (12, 8)),
-        ((13, 0), [PASCAL], [], (12, 8)),
         ((13, 0), [VOLTA, HOPPER], [], (12, 8)),
         ((12, 8), [BLACKWELL], [toolkit(12, 4)], (12, 8)),
     ],
@@ -47,7 +46,7 @@ def test_a_toolkit_that_suits_comes_first(driver):
     ("driver", "setting", "reason"),
     [
         (Driver((12, 2), [TURING]), "", "runs CUDA 12.2, and Tape needs 12.4; install driver 550"),
-        (Driver((12, 4), [(5, 2)]), "", "compute capability 5.2, and Tape needs 6.0"),
+        (Driver((12, 4), [PASCAL]), "", "compute capability 6.1, and Tape needs 7.0"),
         (Driver((12, 4), [BLACKWELL]), "", "install a later driver"),
         (Driver((13, 0), [HOPPER]), "0", "unset TAPE_FETCH_CUDA"),
     ],

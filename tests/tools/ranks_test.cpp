@@ -33,6 +33,14 @@ class RankedTool : public Tool {
     return fmt::format("mpirun --allow-run-as-root --oversubscribe --mca btl self,vader --timeout 100 -n {} ",
                        ranks);
   }
+  /// Runs a command on rank 0 and another on rank 1. The mpirun of Open MPI 5.0.7 crashes on its own form for
+  /// that.
+  std::string on_two_ranks(const std::string& first, const std::string& second) const {
+    folder.write("ranks.sh",
+                 fmt::format("if [ $OMPI_COMM_WORLD_RANK = 0 ]; then exec {}; fi\necho $$ > pid\nexec {}\n",
+                             first, second));
+    return launcher(2) + "sh ranks.sh";
+  }
   static std::string training(const std::string& flags, const std::string& tape = "net.tape") {
     return fmt::format("tape train {} -i rows.npz --eval rows.npz --batch 11 --threads 1 --json {}", tape,
                        flags);
@@ -85,9 +93,9 @@ TEST_F(Ranks, AKilledRankLeavesACheckpointThatResumesOnAnyNumber) {
   const std::string flags = "--device cpu --checkpoint run.safetensors --epochs ";
   const std::string one = RankedTool::training(flags + "1000000");
   const Outcome killed = tool_.shell(fmt::format(
-      "{}{} : -n 1 sh -c 'echo $$ > pid; exec {}' & "
+      "{} & "
       "while [ ! -e run.safetensors ] && kill -0 $!; do sleep 0.01; done; kill -9 $(cat pid); wait $!",
-      RankedTool::launcher(1), one, one));
+      tool_.on_two_ranks(one, one)));
   EXPECT_NE(killed.code, 0);
   EXPECT_NE(killed.err.find("rank 1"), std::string::npos) << killed.err;
   const std::string epochs =
@@ -104,8 +112,7 @@ TEST_F(Ranks, ThatDifferEndTheJobAndSayHow) {
   for (const auto& [second, message] :
        {std::pair(RankedTool::training(flags, "other.tape"), "ranks 0 and 1 differ in the tape"),
         {RankedTool::training(flags + " --seed 5"), "ranks 0 and 1 differ in --batch"}}) {
-    const Outcome outcome =
-        tool_.shell(RankedTool::launcher(1) + RankedTool::training(flags) + " : -n 1 " + second);
+    const Outcome outcome = tool_.shell(tool_.on_two_ranks(RankedTool::training(flags), second));
     EXPECT_EQ(outcome.code, 2);
     EXPECT_NE(outcome.err.find(message), std::string::npos) << outcome.err;
   }

@@ -7,9 +7,8 @@ namespace tape::cuda {
 namespace {
 
 // clang-format off
-constexpr std::array<Gpu, 9> kGpus = {{
+constexpr std::array<Gpu, 8> kGpus = {{
     //    example     SMs  shared     rate  mma    clusters  dependent  wgmma
-    {60,  "P100",      56,  48 << 10,    0, false, false,    false,     false},
     {70,  "V100",      80,  96 << 10,  512, false, false,    false,     false},
     {75,  "T4",        40,  64 << 10,  512, false, false,    false,     false},
     {80,  "A100",     108, 163 << 10, 1024, true,  false,    false,     false},

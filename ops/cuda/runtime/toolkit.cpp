@@ -37,8 +37,8 @@ fs::path site_packages() {
   return package.filename() == "tapevm" ? package.parent_path() : fs::path();
 }
 
-/// The oldest that the kernels are written for.
-constexpr int kOldestArchitecture = 60;
+/// Every kernel takes its arguments as a __grid_constant__, which older GPUs lack.
+constexpr int kOldestArchitecture = 70;
 
 struct NvrtcTargets {
   SharedLibrary library = toolkit_library("nvrtc", std::to_string(CUDA_VERSION / 1000));
@@ -51,7 +51,7 @@ struct NvrtcTargets {
 
 std::string why_not_targeted(int architecture) {
   if (architecture < kOldestArchitecture) {
-    return "Tape's CUDA kernels need compute capability 6.0 or later; use --device opencl";
+    return "Tape's CUDA kernels need compute capability 7.0 or later; use --device opencl";
   }
   static const NvrtcTargets kNvrtc;
   int count = 0;

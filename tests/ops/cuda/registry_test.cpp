@@ -3,6 +3,7 @@
 
 #include "compiler/frontends/front_end.h"
 #include "ops/cuda/cuda_device.h"
+#include "ops/cuda/runtime/toolkit.h"
 #include "tests/ops/cuda/gpu_planning.h"
 #include "verify/fuzz/random_layer.h"
 #include "vm/planning/symbols.h"
@@ -71,6 +72,10 @@ TEST_P(EachGpu, PlansTheModelsWithNoProductLeftUntiled) {
 
 TEST_P(EachGpu, CompilesASampleOfEachKernel) {
   const Planning planning(GetParam(), true, true);
+  // Only CUDA 12 has the oldest GPUs, and only 12.8 and later the newest.
+  if (const std::string reason = cuda::why_not_targeted(planning.target.gpu.architecture); !reason.empty()) {
+    GTEST_SKIP() << reason;
+  }
   std::set<std::string> sampled;
   std::vector<std::string> sources;
   for (const Tape& tape : fuzzed_layers()) {
@@ -93,7 +98,8 @@ TEST_P(EachGpu, CompilesASampleOfEachKernel) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Cuda, EachGpu,
-                         testing::Values("sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"),
+                         testing::Values("sm_70", "sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100",
+                                         "sm_120"),
                          [](const auto& each) { return each.param; });
 
 TEST(CudaRegistry, GivesTheKernelAndEachReason) {

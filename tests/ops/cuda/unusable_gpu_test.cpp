@@ -9,11 +9,9 @@ namespace {
 
 TEST(UnusableGpus, HaveAReasonAndACure) {
   EXPECT_EQ(cuda::why_not_targeted(90), "");
-  EXPECT_NE(cuda::why_not_targeted(52).find("use --device opencl"), std::string::npos);
+  EXPECT_NE(cuda::why_not_targeted(61).find("use --device opencl"), std::string::npos);
   EXPECT_NE(cuda::why_not_targeted(990).find("a later CUDA Toolkit"), std::string::npos);
-  for (const int architecture : {61, 70}) {
-    EXPECT_EQ(cuda::why_not_targeted(architecture).ends_with("TAPE_FETCH_CUDA=12.8"), CUDA_VERSION >= 13000);
-  }
+  EXPECT_EQ(cuda::why_not_targeted(70).ends_with("TAPE_FETCH_CUDA=12.8"), CUDA_VERSION >= 13000);
 }
 
 TEST(UnusableGpus, AreListedSoAndAutoSaysWhyItPassesOverThem) {
