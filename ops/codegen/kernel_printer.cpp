@@ -130,17 +130,17 @@ class Printer : StatementWriter {
   bool has_lanes(ValueId value) const {
     return schedule_.vector > 1 && analysis_.varies_along(value, vector_axis_);
   }
-  bool is_held(ValueId value) const { return schedule_.held > 0 && analysis_.is_element(value); }
+  bool is_cached(ValueId value) const { return schedule_.cached > 0 && analysis_.is_element(value); }
 
   std::string array_name(ValueId value) const {
-    return fmt::format("v{}{}", value, is_held(value) ? "[visit]" : "");
+    return fmt::format("v{}{}", value, is_cached(value) ? "[visit]" : "");
   }
   std::string name(ValueId value) const { return array_name(value) + (has_lanes(value) ? "[lane]" : ""); }
 
   void declare(ValueId value) {
     std::vector<int> counts;
-    if (is_held(value)) {
-      counts.push_back(schedule_.held);
+    if (is_cached(value)) {
+      counts.push_back(schedule_.cached);
     }
     if (has_lanes(value)) {
       counts.push_back(schedule_.vector);
@@ -281,7 +281,7 @@ class Printer : StatementWriter {
         store(value);
         continue;
       }
-      if (!is_held(value)) {
+      if (!is_cached(value)) {
         declare(value);
       }
       if (opcode == Opcode::Load) {
@@ -445,7 +445,7 @@ class Printer : StatementWriter {
                   combined(reduction, name(kernel_.code[reduction].arguments[0])));
       }
     };
-    if (schedule_.held > 0) {
+    if (schedule_.cached > 0) {
       std::erase_if(values, [&](ValueId value) { return computed_[value]; });
       for (const ValueId value : values) {
         computed_[value] = true;
@@ -454,8 +454,8 @@ class Printer : StatementWriter {
         }
       }
       const bool exact =
-          product_of(kernel_.inner) == std::int64_t{schedule_.held} * threads * schedule_.vector;
-      fixed_loop("visit", schedule_.held, [&] {
+          product_of(kernel_.inner) == std::int64_t{schedule_.cached} * threads * schedule_.vector;
+      fixed_loop("visit", schedule_.cached, [&] {
         define_index("element", fmt::format("visit * {} + part", threads));
         open(exact ? "" : fmt::format("if (element < {})", count));
         visit();

@@ -12,7 +12,7 @@ constexpr Bytes kAccessBytes = 16;
 constexpr int kWarp = 32;
 constexpr int kGroupThreads = 256;
 /// The most elements of a row that a thread keeps in registers.
-constexpr std::int64_t kHeldElements = 32;
+constexpr std::int64_t kCachedElements = 32;
 /// So much stays in an H100's L2 cache from one pass to the next.
 constexpr double kCachedBytes = 36 << 20;
 /// A shorter loop gains too little from batching to be worth its longer source.
@@ -50,7 +50,7 @@ class Scheduler {
     choose_splits();
     const std::int64_t row_vectors =
         size_class(product_of(kernel_.inner)) / (schedule_.along_rows ? schedule_.vector : 1);
-    schedule_.batched = limits_.batches && schedule_.held == 0 &&
+    schedule_.batched = limits_.batches && schedule_.cached == 0 &&
                         (schedule_.splits > 1 || row_vectors / schedule_.row_threads >= kBatchedVisits);
     choose_tile();
     schedule_.wide_index =
@@ -154,21 +154,21 @@ class Scheduler {
 
   void choose_along_rows() {
     const std::int64_t vectors = divide_rounding_up(size_class(product_of(kernel_.inner)), schedule_.vector);
-    const std::int64_t most_held = kHeldElements / std::max(schedule_.vector, 4);
+    const std::int64_t most_cached = kCachedElements / std::max(schedule_.vector, 4);
     // With few rows, latency decides, and more threads shorten it. With many, more loads a thread do better.
     const bool few_rows = size_class(product_of(kernel_.outer)) <= 512;
     std::int64_t threads = power_of_two_above(vectors);
     if (threads > kWarp) {
       threads = std::max<std::int64_t>(kWarp, few_rows ? std::min<std::int64_t>(threads, kGroupThreads) : 0);
       threads = std::max(
-          threads, power_of_two_above(divide_rounding_up(vectors, few_rows ? most_held : most_held / 2)));
+          threads, power_of_two_above(divide_rounding_up(vectors, few_rows ? most_cached : most_cached / 2)));
     }
     schedule_.row_threads =
         static_cast<int>(std::min<std::int64_t>(threads, std::min(limits_.max_group_threads, 512)));
     schedule_.group_rows = std::max(1, std::min(128, limits_.max_group_threads) / schedule_.row_threads);
     const std::int64_t visits = divide_rounding_up(vectors, schedule_.row_threads);
-    schedule_.held =
-        visits <= most_held && !KernelAnalysis(kernel_).has_limit() ? static_cast<int>(visits) : 0;
+    schedule_.cached =
+        visits <= most_cached && !KernelAnalysis(kernel_).has_limit() ? static_cast<int>(visits) : 0;
   }
 
   void choose_across_rows() {
@@ -222,7 +222,7 @@ class Scheduler {
     const std::int64_t room = groups_per_multiprocessor() * limits_.multiprocessors /
                               std::max<std::int64_t>(schedule_.row_groups, 1);
     const std::int64_t splits = std::min(room, visits / kLeastVisits);
-    if (schedule_.held > 0 || updates_a_row_in_place()) {
+    if (schedule_.cached > 0 || updates_a_row_in_place()) {
       return;
     }
     const std::int64_t cluster = std::min<std::int64_t>(

@@ -40,7 +40,7 @@ struct KernelSchedule {
   int row_threads = 1;
   int group_rows = 1;
   /// If not 0, a thread visits at most this many vectors of its row and keeps them in registers.
-  int held = 0;
+  int cached = 0;
   /// Groups that share a row. Unless they are a cluster, each pass is then a launch, and passes meet in the
   /// workspace.
   std::int64_t splits = 1;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ops/codegen/kernel_analysis.h"
-#include "ops/cuda/kernels/part.h"
+#include "ops/cuda/kernels/subkernel.h"
 #include "ops/cuda/runtime/launcher.h"
 #include "ops/registry.h"
 
@@ -51,13 +51,13 @@ struct Request {
 };
 
 struct Launch {
-  /// A part may share a kernel with independent parts. Several parts are a sequence of kernels that share
-  /// `workspace`, and that each start early where the GPU can.
-  std::variant<std::vector<Part>, std::unique_ptr<Launcher>> work;
+  /// A subkernel may share a kernel with independent subkernels. Several subkernels are a sequence of kernels
+  /// that share `workspace`, and that each start early where the GPU can.
+  std::variant<std::vector<Subkernel>, std::unique_ptr<Launcher>> work;
   Accesses accesses;
   /// Whether it can record a fault.
   bool faults = false;
-  /// For parts. It holds anything at the start of each run.
+  /// For subkernels. It holds anything at the start of each run.
   Bytes workspace = 0;
   /// Which of the request's commands it is timed as.
   std::size_t command = 0;

@@ -11,7 +11,7 @@ namespace {
 /// Writes the device's Fetched and fetch(), and gives the call of the epilogue.
 class EpilogueWriter {
  public:
-  EpilogueWriter(PartWriter& writer, const Block& block, const View& product, std::int64_t columns,
+  EpilogueWriter(SubkernelWriter& writer, const Block& block, const View& product, std::int64_t columns,
                  Bytes room)
       : writer_(writer), block_(block), product_(product), columns_(columns), room_(room) {}
 
@@ -31,7 +31,7 @@ class EpilogueWriter {
       call = writer_.call(*kernel, schedule, "(u32)flat / kLanes, 0", stand_ins);
     }
     writer_.add(fmt::format("struct Fetched {{{} }};\n", fields_));
-    writer_.define("void fetch(const u64* words, Fetched& fetched, int visit, i32 flat, i32 column)",
+    writer_.define("void fetch(const u64* args, Fetched& fetched, int visit, i32 flat, i32 column)",
                    fetches_);
     return call;
   }
@@ -57,7 +57,7 @@ class EpilogueWriter {
     if (!use_of(kernel, index).stored && is_float(type) && (flat || is_row(kernel, operand)) &&
         bytes <= room_) {
       room_ -= bytes;
-      fields_ += fmt::format(" Held<{}, kLanes> operand{}[{}];", stored, index, flat ? visits : 1);
+      fields_ += fmt::format(" Registers<{}, kLanes> operand{}[{}];", stored, index, flat ? visits : 1);
       fetches_ += fmt::format("{}fetched.operand{}[visit].read({} + {});\n  ", flat ? "" : "if (visit == 0) ",
                               index, writer_.pointer(operand), flat ? "flat" : "column");
       return fmt::format("fetched.operand{}[{}]", index, flat ? "visit" : "0");
@@ -65,7 +65,7 @@ class EpilogueWriter {
     return flat ? fmt::format("At<{}>{{{} + flat}}", stored, writer_.pointer(operand)) : "";
   }
 
-  PartWriter& writer_;
+  SubkernelWriter& writer_;
   const Block& block_;
   const View& product_;
   std::int64_t columns_;
@@ -108,7 +108,7 @@ bool FusedEpilogue::can_fuse(const Kernel& kernel) const {
          !schedule_kernel(kernel, request_.block, request_.target.limits).wide_index;
 }
 
-void FusedEpilogue::write(PartWriter& writer, int lanes, std::int64_t visits, Bytes room) const {
+void FusedEpilogue::write(SubkernelWriter& writer, int lanes, std::int64_t visits, Bytes room) const {
   KernelSchedule schedule = schedule_;
   schedule.vector = lanes;
   if (lanes == 1) {
@@ -119,16 +119,16 @@ void FusedEpilogue::write(PartWriter& writer, int lanes, std::int64_t visits, By
       EpilogueWriter(writer, request_.block, result_, columns_, room).write(kernel_, schedule, visits);
   finish += stores_result_ ? fmt::format("\n  product.write({} + flat);", writer.pointer(result_)) : "";
   writer.define(
-      "void finish(const u64* words, const Fetched& fetched, int visit, i32 flat, const Held<Stored, "
+      "void finish(const u64* args, const Fetched& fetched, int visit, i32 flat, const Registers<Stored, "
       "kLanes>& product)",
       finish);
 }
 
-Plan FusedEpilogue::plan(Part part) const {
+Plan FusedEpilogue::plan(Subkernel subkernel) const {
   Accesses all = fuses() ? accesses_of(*kernel_) : Accesses();
   std::erase(all.reads, result_.buffer);
   add_to(all, {inputs_, stores_result_ ? std::vector{result_.buffer} : std::vector<BufferId>()});
-  return Plan({std::vector{std::move(part)}, all, fuses() && can_fault(*kernel_)}, fuses());
+  return Plan({std::vector{std::move(subkernel)}, all, fuses() && can_fault(*kernel_)}, fuses());
 }
 
 }  // namespace tape::cuda

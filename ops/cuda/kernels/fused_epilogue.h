@@ -18,11 +18,11 @@ class FusedEpilogue {
 
   /// Defines, for a thread that finishes `visits` vectors of `lanes`:
   ///   kLanes, kVisits
-  ///   Fetched, fetch(words, fetched, visit, flat, column)   loads up to `room` bytes of operands early
-  ///   finish(words, fetched, visit, flat, result)           runs the epilogue, and stores
-  void write(PartWriter& writer, int lanes, std::int64_t visits, Bytes room) const;
+  ///   Fetched, fetch(args, fetched, visit, flat, column)   loads up to `room` bytes of operands early
+  ///   finish(args, fetched, visit, flat, result)           runs the epilogue, and stores
+  void write(SubkernelWriter& writer, int lanes, std::int64_t visits, Bytes room) const;
 
-  Plan plan(Part part) const;
+  Plan plan(Subkernel subkernel) const;
 
  private:
   bool can_fuse(const Kernel& kernel) const;

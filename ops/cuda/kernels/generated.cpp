@@ -8,11 +8,12 @@ namespace {
 
 Plan printed(const Kernel& kernel, const Request& request) {
   Launch launch{.work = {}, .accesses = accesses_of(kernel), .faults = can_fault(kernel), .streams = true};
-  // A part starts early and may share a launch, but a large kernel gains more from `__restrict__` pointers.
-  if (std::optional<Part> part = is_small(launch.accesses, request.block)
-                                     ? kernel_part(kernel, request.block, request.target)
-                                     : std::nullopt) {
-    launch.work = std::vector{std::move(*part)};
+  // A subkernel starts early and may share a launch, but a large kernel gains more from `__restrict__`
+  // pointers.
+  if (std::optional<Subkernel> subkernel = is_small(launch.accesses, request.block)
+                                               ? as_subkernel(kernel, request.block, request.target)
+                                               : std::nullopt) {
+    launch.work = std::vector{std::move(*subkernel)};
   } else {
     launch.work = std::make_unique<KernelLauncher>(kernel, request.block, request.target.limits);
   }

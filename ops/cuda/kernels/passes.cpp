@@ -17,11 +17,11 @@ WorkspaceOffset PassList::reserve_zeroed(Bytes bytes) {
 }
 
 void PassList::add(const Pass& pass) {
-  PartWriter writer(request_.block);
+  SubkernelWriter writer(request_.block);
   writer.add(device_source("passes.cuh"));
   std::ranges::for_each(pass.files, [&](std::string_view file) { writer.add(device_source(file)); });
-  const auto address = [&](const Word& word) {
-    return fmt::format("GlobalAddress{{{}}}", writer.word(word));
+  const auto address = [&](const Argument& argument) {
+    return fmt::format("GlobalAddress{{{}}}", writer.argument(argument));
   };
   const Overloaded text_of{[](std::monostate) { return std::string("nullptr"); },
                            [&](std::int64_t number) { return writer.argument("i64", number); },
@@ -34,19 +34,21 @@ void PassList::add(const Pass& pass) {
                            }};
   const std::string fields =
       join(pass.arguments, ", ", [&](const PassArgument& each) { return std::visit(text_of, each); });
-  parts_.push_back(writer.finish(
-      fmt::format("TAPE_INLINE void run(const u64* words, i32, bool) {{\n  follow();\n  {}({{{}}});\n}}\n",
-                  pass.function, fields),
-      pass.blocks, pass.threads));
-  parts_.back().residents = pass.residents;
+  subkernels_.push_back(writer.finish(fmt::format("TAPE_INLINE void run(const u64* args, i32, bool) {{\n  "
+                                                  "await_previous_launch();\n  {}({{{}}});\n}}\n",
+                                                  pass.function, fields),
+                                      pass.blocks, pass.threads));
+  subkernels_.back().residents = pass.residents;
 }
 
 Proposal PassList::finish() {
-  if (std::ranges::any_of(parts_, [](const Part& part) { return part.groups >= std::int64_t{1} << 31; })) {
+  if (std::ranges::any_of(subkernels_, [](const Subkernel& subkernel) {
+        return subkernel.groups >= std::int64_t{1} << 31;
+      })) {
     return decline("it would need 2^31 blocks or more");
   }
-  return Plan(
-      Launch{.work = std::move(parts_), .accesses = request_.command().accesses, .workspace = workspace_});
+  return Plan(Launch{
+      .work = std::move(subkernels_), .accesses = request_.command().accesses, .workspace = workspace_});
 }
 
 std::string_view stored_name(DType type) { return type == DType::Bool ? "boolean" : name_of(type); }

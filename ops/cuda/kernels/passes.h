@@ -45,8 +45,8 @@ class PassList {
 
  private:
   const Request& request_;
-  std::vector<Part> parts_;
-  /// With a workspace, even a single pass shares its launch with no other part.
+  std::vector<Subkernel> subkernels_;
+  /// With a workspace, even a single pass shares its launch with no other subkernel.
   Bytes workspace_ = kMemoryAlignment;
 };
 

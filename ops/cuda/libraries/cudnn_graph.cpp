@@ -180,13 +180,13 @@ class Graph final : public CudnnGraph {
 
   void add_attention() {
     const AttentionSettings settings = AttentionSettings::of(problem_.attributes);
-    const bool has_totals = problem_.tensors.size() == settings.inputs + 2;
-    const auto [result, totals] =
+    const bool has_logsumexp = problem_.tensors.size() == settings.inputs + 2;
+    const auto [result, logsumexp] =
         graph_.sdpa(input(0, kHeadsSecond), input(1, kHeadsSecond), input(2, kHeadsSecond),
-                    attending<fe::graph::SDPA_attributes>(settings).set_generate_stats(has_totals));
+                    attending<fe::graph::SDPA_attributes>(settings).set_generate_stats(has_logsumexp));
     output(result, settings.inputs, kHeadsSecond);
-    if (has_totals) {
-      output(totals, settings.inputs + 1, kAsGiven);
+    if (has_logsumexp) {
+      output(logsumexp, settings.inputs + 1, kAsGiven);
     }
   }
 

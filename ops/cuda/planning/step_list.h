@@ -1,10 +1,10 @@
-// Orders a block's work as steps. A part joins an earlier launch that it is independent of, and small steps
-// that stay apart are parallel branches.
+// Orders a block's work as steps. A subkernel joins an earlier launch that it is independent of, and small
+// steps that stay apart are parallel branches.
 #pragma once
 
 #include "ops/codegen/dependencies.h"
 #include "ops/cuda/kernels/candidate.h"
-#include "ops/cuda/kernels/part_launcher.h"
+#include "ops/cuda/kernels/subkernel_launcher.h"
 
 namespace tape::cuda {
 
@@ -30,11 +30,11 @@ class StepList {
  private:
   /// The first step that the work may share.
   std::size_t earliest_step(const Launch& work);
-  void add_part(Part part, const Launch& work, std::uint32_t command);
-  void append(std::unique_ptr<Launcher> launcher, PartLauncher* parts, const Launch& work,
+  void add_subkernel(Subkernel subkernel, const Launch& work, std::uint32_t command);
+  void append(std::unique_ptr<Launcher> launcher, SubkernelLauncher* subkernels, const Launch& work,
               std::uint32_t command);
   bool overlaps() const { return in_graph_ && target_.gpu.dependent_launch; }
-  void let_parts_overlap();
+  void let_subkernels_overlap();
 
   const Block& block_;
   const Target& target_;
@@ -43,9 +43,9 @@ class StepList {
   /// For each piece of work.
   std::vector<std::size_t> step_of_;
   PlannedSteps planned_;
-  /// These two are by step. A step that no part can join has null.
+  /// These two are by step. A step that no subkernel can join has null.
   std::vector<StepTraits> traits_;
-  std::vector<PartLauncher*> parts_;
+  std::vector<SubkernelLauncher*> subkernels_;
 };
 
 }  // namespace tape::cuda

@@ -63,17 +63,18 @@ class StepPlanner {
   std::size_t add_command(std::size_t index) {
     const auto* matmul = std::get_if<Matmul>(&commands_[index].operation);
     const Kernel* own_epilogue = matmul != nullptr && matmul->epilogue ? &*matmul->epilogue : nullptr;
-    const std::optional<std::size_t> consumer =
-        own_epilogue != nullptr ? std::nullopt : consumer_of(commands_, index);
     Request request = request_for(index);
-    request.epilogue = consumer ? &std::get<Kernel>(commands_[*consumer].operation) : own_epilogue;
-    request.result_is_read_later =
-        consumer ? has_other_readers(first_result_of(commands_[index].operation)->buffer)
-                 : own_epilogue == nullptr;
+    request.epilogue = own_epilogue;
+    request.result_is_read_later = own_epilogue == nullptr;
+    const std::size_t consumer = consumer_of(commands_, index).value_or(index);
+    if (own_epilogue == nullptr && consumer != index) {
+      request.epilogue = &std::get<Kernel>(commands_[consumer].operation);
+      request.result_is_read_later = has_other_readers(first_result_of(commands_[index].operation)->buffer);
+    }
     Chosen chosen = chosen_for(request, index);
     const bool fuses = chosen.plan && chosen.plan->fuses_epilogue;
-    if (fuses && consumer) {
-      wait_for(*consumer, std::move(chosen));
+    if (fuses && own_epilogue == nullptr) {
+      wait_for(consumer, std::move(chosen));
       return 1;
     }
     const std::size_t count = add(std::move(chosen));

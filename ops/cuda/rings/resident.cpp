@@ -42,18 +42,18 @@ class CudaResident final : public Resident, Parkable {
                   workspace(),           static_cast<std::uint64_t>(queues_.capacity),
                   cycles(function.idle), cycles(kLease)};
     links_ = arguments_.size();
-    arguments_.resize(links_ + kernel_.words.size() + 1);
+    arguments_.resize(links_ + kernel_.args.size() + 1);
     membership_.emplace(*static_cast<Parkable*>(this));
   }
 
   const ResidentInfo& info() const override { return info_; }
 
   void launch(std::span<const Placement> places) override {
-    for (std::size_t index = links_; const Word& word : kernel_.words) {
-      arguments_[index++] = word.kind == KernelParameter::Kind::Buffer
-                                ? address_of(places[word.value]) + word.offset
-                            : word.kind == KernelParameter::Kind::Number ? word.value
-                                                                         : workspace() + word.value;
+    for (std::size_t index = links_; const Argument& argument : kernel_.args) {
+      arguments_[index++] = argument.kind == KernelParameter::Kind::Buffer
+                                ? address_of(places[argument.value]) + argument.offset
+                            : argument.kind == KernelParameter::Kind::Number ? argument.value
+                                                                             : workspace() + argument.value;
     }
     const Context::Scope scope(*context_);
     const std::lock_guard lock(recording_mutex());
@@ -96,12 +96,12 @@ class CudaResident final : public Resident, Parkable {
   RingQueues queues_;
   std::vector<Location> sites_;
   Owned<CUstream> stream_;
-  Part kernel_;
+  Subkernel kernel_;
   ResidentInfo info_;
   Owned<CUmodule> module_;
   CUfunction function_ = nullptr;
   std::shared_ptr<void> workspace_;
-  /// The device's Links, and then the kernel's words.
+  /// The device's Links, and then the kernel's args.
   std::vector<std::uint64_t> arguments_;
   std::size_t links_ = 0;
   std::optional<Membership> membership_;

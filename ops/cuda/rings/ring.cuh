@@ -1,8 +1,8 @@
 // A resident kernel that answers a ring (see ops/ring.h). The first block takes requests and writes replies.
 //
 // Defined before this text: the constants, and
-//   load_tensors(words), store_tensors(words)   between the engine's tensors and shared memory
-//   request_of(words), reply_of(words)          where the messages lie
+//   load_tensors(args), store_tensors(args)   between the engine's tensors and shared memory
+//   request_of(args), reply_of(args)          where the messages lie
 
 struct Control {
   alignas(128) u32 order;
@@ -68,7 +68,7 @@ struct AnyPointer {
   }
 };
 
-TAPE_INLINE void compute(const u64* words, const Links& links);
+TAPE_INLINE void compute(const u64* args, const Links& links);
 
 // One thread watches the host's order, and each of the others a word of the request.
 struct Intake {
@@ -142,17 +142,17 @@ TAPE_INLINE void answer(const Links& links, u64 number, u64 slot, const u32* rep
 
 struct Arguments {
   Links links;
-  u64 words[kWords];
+  u64 args[kWords];
 };
 
 extern "C" __global__ void __launch_bounds__(kThreads, 1) tape_ring(const __grid_constant__ Arguments all) {
   const Links& links = all.links;
   const u64 first = blockIdx.x == 0 ? links.control->answered : 0;
   Intake intake{links, (u64)clock64(), first % links.capacity};
-  load_tensors(all.words);
+  load_tensors(all.args);
   for (u64 number = first;; ++number) {
     const u64 slot = intake.slot;
-    bool parks = blockIdx.x == 0 && !intake.take(number + 1, request_of(all.words), number > first);
+    bool parks = blockIdx.x == 0 && !intake.take(number + 1, request_of(all.args), number > first);
     if (kBlocks > 1 && is_leader())
       links.grid->parks = parks;
     barrier(links);
@@ -160,12 +160,12 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1) tape_ring(const __grid
       parks = *(volatile u32*)&links.grid->parks;
     if (parks)
       break;
-    compute(all.words, links);
+    compute(all.args, links);
     barrier(links);
     if (blockIdx.x == 0)
-      answer(links, number, slot, reply_of(all.words));
+      answer(links, number, slot, reply_of(all.args));
   }
-  store_tensors(all.words);
+  store_tensors(all.args);
   __threadfence_system();
   barrier(links);
   if (is_leader())

@@ -40,18 +40,18 @@ class RingWriter {
             ? 1
             : std::clamp<std::int64_t>(most_groups_, 1, std::max(target_.limits.multiprocessors / 2, 1));
     write_moves();
-    writer_.define("u32* request_of(const u64* words)", fmt::format("return (u32*){};", own_memory(0)));
-    writer_.define("u32* reply_of(const u64* words)",
+    writer_.define("u32* request_of(const u64* args)", fmt::format("return (u32*){};", own_memory(0)));
+    writer_.define("u32* reply_of(const u64* args)",
                    fmt::format("return (u32*){};", own_memory(reply_offset_)));
-    Part kernel = writer_.finish("", blocks, kRingThreads);
+    Subkernel kernel = writer_.finish("", blocks, kRingThreads);
     kernel.shared = in_shared_ ? size_ : 0;
     kernel.source = fmt::format(
         "{}\nnamespace tape_generated {{\n{}\nconstexpr i32 kThreads = {}, kBlocks = {}, kWords = {}, "
         "kRequestWords = {}, "
-        "kReplyWords = {}, kCanFault = {:d};\n{}{}\nTAPE_INLINE void compute(const u64* words, const Links& "
+        "kReplyWords = {}, kCanFault = {:d};\n{}{}\nTAPE_INLINE void compute(const u64* args, const Links& "
         "links) {{\n"
         "  u64 asked = clock64();\n{}}}\n}}\n",
-        join(user_sources_, "\n"), preamble(), kRingThreads, blocks, kernel.words.size() + 1,
+        join(user_sources_, "\n"), preamble(), kRingThreads, blocks, kernel.args.size() + 1,
         function_.request.words, function_.reply.words, can_fault_, kernel.source, device_source("ring.cuh"),
         body_);
     return {std::move(kernel), kGridBytes + (in_shared_ ? 0 : size_)};
@@ -93,7 +93,7 @@ class RingWriter {
   std::string own_memory(Bytes offset) {
     if (!in_shared_ && workspace_.empty()) {
       workspace_ =
-          fmt::format("global<u8>({})", writer_.word({KernelParameter::Kind::Workspace, kGridBytes}));
+          fmt::format("global<u8>({})", writer_.argument({KernelParameter::Kind::Workspace, kGridBytes}));
     }
     return fmt::format("({} + {}ll)", in_shared_ ? "block_memory" : workspace_, offset);
   }
@@ -113,8 +113,8 @@ class RingWriter {
         stores += fmt::format("copy_bytes({}, {}, {}); ", writer_.pointer(id), pointer(id), bytes_in(id));
       }
     }
-    writer_.define("void load_tensors(const u64* words)", loads);
-    writer_.define("void store_tensors(const u64* words)", stores);
+    writer_.define("void load_tensors(const u64* args)", loads);
+    writer_.define("void store_tensors(const u64* args)", stores);
   }
 
   /// A barrier comes first if the step must follow one that has run since the last.
@@ -150,7 +150,7 @@ class RingWriter {
     }
     const std::int64_t visits =
         divide_rounding_up(product_of(kernel.inner).constant() / schedule.vector, row_threads);
-    schedule.held = schedule.held > 0 && visits <= 4 ? static_cast<int>(visits) : 0;
+    schedule.cached = schedule.cached > 0 && visits <= 4 ? static_cast<int>(visits) : 0;
     schedule.row_threads = row_threads;
     schedule.group_rows = kRingThreads / row_threads;
     schedule.splits = 1;
@@ -249,7 +249,7 @@ class RingWriter {
   const Block& block_;
   const Target& target_;
   const SourceOfKernel& source_of_kernel_;
-  PartWriter writer_;
+  SubkernelWriter writer_;
   Accesses all_;
   std::vector<BufferId> persistent_;
   /// In shared memory, or else in the workspace.

@@ -1,7 +1,7 @@
 // Writes a whole function as one resident kernel. It needs no GPU.
 #pragma once
 
-#include "ops/cuda/kernels/part.h"
+#include "ops/cuda/kernels/subkernel.h"
 #include "ops/ring.h"
 
 namespace tape::cuda {
@@ -9,9 +9,9 @@ namespace tape::cuda {
 inline constexpr const char* kRingEntry = "tape_ring";
 
 struct RingSource {
-  /// Its source is whole, and its words follow the device's Links. A Workspace word is an offset into the
-  /// workspace.
-  Part kernel;
+  /// Its source is whole, and its arguments follow the device's Links. A Workspace argument is an offset into
+  /// the workspace.
+  Subkernel kernel;
   /// It starts with the FaultRecord, and must be zeros at first.
   Bytes workspace = 0;
 };

@@ -86,7 +86,7 @@ Compiled compile_user_source(const std::string& name, const std::string& source,
   return compile(name, source, options);
 }
 
-std::string preamble() { return fmt::format("{}{}", prelude(), device_source("part.cuh")); }
+std::string preamble() { return fmt::format("{}{}", prelude(), device_source("subkernel.cuh")); }
 
 std::string compiler_version() {
   int major = 0;

@@ -15,7 +15,7 @@ class Launcher {
   virtual void use_functions(std::span<const CUfunction> /*functions*/) {}
 
   /// If so, it lets the next launch start only once all before its own have ended.
-  virtual bool is_made_of_parts() const { return false; }
+  virtual bool is_made_of_subkernels() const { return false; }
   /// Lets it start before the launch ahead of it ends, if it can. `is_settled` says whether a buffer is
   /// complete then.
   virtual void overlap(const std::function<bool(BufferId)>& /*is_settled*/) {}

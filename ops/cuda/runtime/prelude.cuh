@@ -75,25 +75,25 @@ __device__ __forceinline__ f32 rounded<bf16>(f32 value) {
 
 // Copying whole words makes the compiler use the widest access, whatever the element type.
 template <int Bytes>
-struct Word {
+struct Access {
   typedef uint4 type;
 };
 template <>
-struct Word<8> {
+struct Access<8> {
   typedef uint2 type;
 };
 template <>
-struct Word<4> {
+struct Access<4> {
   typedef u32 type;
 };
 template <>
-struct Word<2> {
+struct Access<2> {
   typedef u16 type;
 };
 
 template <class Stored, int Count>
 union Vector {
-  typedef typename Word<sizeof(Stored) * Count>::type Unit;
+  typedef typename Access<sizeof(Stored) * Count>::type Unit;
   static constexpr int kUnits = sizeof(Stored) * Count / sizeof(Unit);
   Unit units[kUnits];
   Stored lanes[Count];

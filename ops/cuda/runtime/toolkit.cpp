@@ -14,16 +14,16 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Each of NVIDIA's Python packages has a part of the toolkit, in a folder under `nvidia`.
+/// Each of NVIDIA's Python packages has a subkernel of the toolkit, in a folder under `nvidia`.
 void add_toolkit(const fs::path& root, std::vector<std::string>& roots) {
   if (root.filename() != "nvidia") {
     roots.push_back(root);
     return;
   }
   std::error_code absent;
-  std::vector<fs::path> parts(fs::directory_iterator(root, absent), {});
-  std::ranges::sort(parts);
-  roots.insert(roots.end(), parts.begin(), parts.end());
+  std::vector<fs::path> subkernels(fs::directory_iterator(root, absent), {});
+  std::ranges::sort(subkernels);
+  roots.insert(roots.end(), subkernels.begin(), subkernels.end());
 }
 
 /// The folder that Python's packages lie in, if this code is in tapevm/bin or tapevm/lib there.

@@ -5,8 +5,8 @@
 
 namespace tape::cuda {
 
-/// Where a toolkit or a part of one may be, best first: $CUDA_HOME, the one of the build, the packages beside
-/// a wheel.
+/// Where a toolkit or a subkernel of one may be, best first: $CUDA_HOME, the one of the build, the packages
+/// beside a wheel.
 std::vector<std::string> toolkit_roots();
 
 /// Loads lib`name`.so.`version` from the search path, $CUDA_HOME or the usual folders.

@@ -61,7 +61,7 @@ TEST(CudaKernels, RingsCompileForOneBlockAndForMany) {
                             message_of(tape.functions[0].outputs, steps.buffers),
                             {},
                             {}};
-    const cuda::Part kernel = cuda::ring_source(ring, Planning().target, 227 << 10, {}).kernel;
+    const cuda::Subkernel kernel = cuda::ring_source(ring, Planning().target, 227 << 10, {}).kernel;
     EXPECT_EQ(kernel.groups > 1, width == 400);
     EXPECT_NE(cuda::compile_user_source("ring.cu", kernel.source, width == 24 ? 75 : 90, false)
                   .ptx.find(cuda::kRingEntry),

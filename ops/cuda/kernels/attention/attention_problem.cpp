@@ -56,14 +56,14 @@ std::optional<Declined> AttentionProblem::tile_obstacle(std::int64_t largest_hea
   return size > largest_head ? decline("a head has more than {} features", largest_head) : layout_obstacle();
 }
 
-std::string AttentionProblem::operand(PartWriter& writer, const View& view) const {
+std::string AttentionProblem::operand(SubkernelWriter& writer, const View& view) const {
   const std::string start = writer.pointer(view);
   return fmt::format("{{{}, {}}}", start,
                      join(std::span(view.strides).first(3), ", ",
                           [&](const Size& stride) { return writer.argument("i64", request.value(stride)); }));
 }
 
-void AttentionProblem::write(PartWriter& writer) const {
+void AttentionProblem::write(SubkernelWriter& writer) const {
   const std::vector<View>& inputs = composite.inputs;
   const bool forward = composite.name == kAttention;
   std::vector<std::string> fields;
@@ -105,10 +105,10 @@ void AttentionProblem::write(PartWriter& writer) const {
                     {"kCounted", settings.lengths.has_value()},
                     {"kDrops", settings.noise.has_value()}});
   writer.add(device_source("attention.cuh"));
-  writer.define("Problem problem_of(const u64* words)", fmt::format("return {{{}}};", join(fields)));
+  writer.define("Problem problem_of(const u64* args)", fmt::format("return {{{}}};", join(fields)));
 }
 
-void AttentionProblem::write_tiles(PartWriter& writer, bool wgmma) const {
+void AttentionProblem::write_tiles(SubkernelWriter& writer, bool wgmma) const {
   write(writer);
   writer.constants({{"kTf32", request.target.tf32}});
   writer.add(device_source("mma.cuh"));

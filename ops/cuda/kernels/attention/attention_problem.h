@@ -15,12 +15,12 @@ struct AttentionProblem {
   /// That, or why attention_tiles.cuh cannot serve it.
   std::optional<Declined> tile_obstacle(std::int64_t largest_head) const;
 
-  /// Writes attention.cuh, and problem_of(words).
-  void write(PartWriter& writer) const;
+  /// Writes attention.cuh, and problem_of(args).
+  void write(SubkernelWriter& writer) const;
   /// That, and all up to attention_tiles.cuh.
-  void write_tiles(PartWriter& writer, bool wgmma = false) const;
+  void write_tiles(SubkernelWriter& writer, bool wgmma = false) const;
   /// An initializer of the device's Operand.
-  std::string operand(PartWriter& writer, const View& view) const;
+  std::string operand(SubkernelWriter& writer, const View& view) const;
 
   std::int64_t padded_size() const { return divide_rounding_up(size, 16) * 16; }
   /// Of a tile's row in shared memory.

@@ -47,27 +47,28 @@ KvSplit choose_kv_split(const AttentionProblem& problem) {
   return split;
 }
 
-Part kv_split_part(const AttentionProblem& problem, const KvSplit& split, bool merges_only) {
+Subkernel kv_split_subkernel(const AttentionProblem& problem, const KvSplit& split, bool merges_only) {
   const std::int64_t merge_warps = split.tile_rows * divide_rounding_up(problem.size, 32);
   const std::int64_t blocks =
       merges_only ? divide_rounding_up(merge_warps, kSplitThreads / 32) : split.blocks;
-  PartWriter writer(problem.request.block);
+  SubkernelWriter writer(problem.request.block);
   problem.write_tiles(writer);
   writer.constants({{"kThreads", kSplitThreads},
                     {"kWarpKeys", split.warp_keys},
                     {"kCluster", split.merges ? blocks : 0},
                     {"kMergesOnly", merges_only}});
-  writer.define("u32 tile_blocks(const u64* words)",
+  writer.define("u32 tile_blocks(const u64* args)",
                 fmt::format("return {};", split.merges ? "kCluster" : writer.argument("u32", blocks)));
-  writer.define("f32* partials(const u64* words)", fmt::format("return (f32*){};", writer.workspace()));
-  Part part = writer.finish(device_source("split_kv_attention.cuh"), split.tiles * blocks, kSplitThreads);
-  part.shared = merges_only ? 0 : (16 + 2 * split.warp_keys * kSplitThreads / 32) * problem.row_bytes();
-  part.cluster = split.merges ? static_cast<int>(blocks) : 1;
-  part.residents = problem.size <= 128 ? kSplitResidents : 2;
+  writer.define("f32* partials(const u64* args)", fmt::format("return (f32*){};", writer.workspace()));
+  Subkernel subkernel =
+      writer.finish(device_source("split_kv_attention.cuh"), split.tiles * blocks, kSplitThreads);
+  subkernel.shared = merges_only ? 0 : (16 + 2 * split.warp_keys * kSplitThreads / 32) * problem.row_bytes();
+  subkernel.cluster = split.merges ? static_cast<int>(blocks) : 1;
+  subkernel.residents = problem.size <= 128 ? kSplitResidents : 2;
   if (problem.settings.lengths) {
-    part.early_reads = {problem.composite.inputs[*problem.settings.lengths].buffer};
+    subkernel.early_reads = {problem.composite.inputs[*problem.settings.lengths].buffer};
   }
-  return part;
+  return subkernel;
 }
 
 }  // namespace
@@ -96,13 +97,13 @@ Proposal propose_decode_attention(const Request& request) {
   if (std::optional<Declined> obstacle = problem.layout_obstacle()) {
     return *obstacle;
   }
-  PartWriter writer(request.block);
+  SubkernelWriter writer(request.block);
   problem.write(writer);
   writer.constants({{"kThreads", kDecodeThreads}});
-  Part part =
+  Subkernel subkernel =
       writer.finish(device_source("decode_attention.cuh"), problem.batch * problem.heads, kDecodeThreads);
-  part.shared = kDecodeThreads / 32 * (problem.size + 2) * 4;
-  return Plan({std::vector{std::move(part)}, request.command().accesses});
+  subkernel.shared = kDecodeThreads / 32 * (problem.size + 2) * 4;
+  return Plan({std::vector{std::move(subkernel)}, request.command().accesses});
 }
 
 Proposal propose_split_kv_attention(const Request& request) {
@@ -121,14 +122,14 @@ Proposal propose_split_kv_attention(const Request& request) {
     return decline("it has dropout or a gradient");
   }
   const KvSplit split = choose_kv_split(problem);
-  std::vector<Part> parts = {kv_split_part(problem, split, false)};
-  if (parts[0].shared > request.target.gpu.shared) {
-    return decline("a slice needs {} bytes of shared memory", parts[0].shared);
+  std::vector<Subkernel> subkernels = {kv_split_subkernel(problem, split, false)};
+  if (subkernels[0].shared > request.target.gpu.shared) {
+    return decline("a slice needs {} bytes of shared memory", subkernels[0].shared);
   }
   if (!split.merges) {
-    parts.push_back(kv_split_part(problem, split, true));
+    subkernels.push_back(kv_split_subkernel(problem, split, true));
   }
-  return Plan({.work = std::move(parts),
+  return Plan({.work = std::move(subkernels),
                .accesses = request.command().accesses,
                .workspace = split.tiles * split.slices * split.tile_rows * (problem.padded_size() + 4) * 4});
 }

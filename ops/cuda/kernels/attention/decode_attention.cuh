@@ -11,8 +11,8 @@ struct Exchange {
   f32 largest[kWarps], total[kWarps], sums[kWarps][kSize];
 };
 
-TAPE_INLINE void run(const u64* words, i32 group, bool) {
-  const Problem p = problem_of(words);
+TAPE_INLINE void run(const u64* args, i32 group, bool) {
+  const Problem p = problem_of(args);
   const u32 batch = group / (u32)p.heads, head = group % (u32)p.heads, shared_head = head / (u32)p.run;
   const int part = threadIdx.x % kTeam * 8, team = threadIdx.x / kTeam, warp = threadIdx.x / 32;
   const Stored* keys = p.keys.at(batch, shared_head) + part;
@@ -23,7 +23,7 @@ TAPE_INLINE void run(const u64* words, i32 group, bool) {
     prefetch(keys + at * p.keys.position);
     prefetch(values + at * p.values.position);
   }
-  follow();
+  await_previous_launch();
   const int length = p.length(batch);
   f32 query[8], sums[8] = {}, largest = -3.4e38f, total = 0;
   load_vector(query, p.queries.at(batch, head) + part);

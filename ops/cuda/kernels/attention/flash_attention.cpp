@@ -79,7 +79,7 @@ class FlashPlanner {
   }
 
   Proposal plan(std::vector<FlashPass> passes, Bytes workspace) const {
-    std::vector<Part> parts;
+    std::vector<Subkernel> subkernels;
     for (FlashPass& pass : passes) {
       while (!wgmma_ && pass.tile > 16 && shared(pass) > target_.gpu.shared) {
         pass.tile /= 2;
@@ -87,15 +87,16 @@ class FlashPlanner {
       if (shared(pass) > target_.gpu.shared) {
         return decline("its tiles need {} bytes of shared memory", shared(pass));
       }
-      parts.push_back(part(pass));
+      subkernels.push_back(subkernel(pass));
     }
-    return Plan(
-        {.work = std::move(parts), .accesses = problem_.request.command().accesses, .workspace = workspace});
+    return Plan({.work = std::move(subkernels),
+                 .accesses = problem_.request.command().accesses,
+                 .workspace = workspace});
   }
 
-  Part part(const FlashPass& pass) const {
+  Subkernel subkernel(const FlashPass& pass) const {
     const Composite& op = problem_.composite;
-    PartWriter writer(problem_.request.block);
+    SubkernelWriter writer(problem_.request.block);
     problem_.write_tiles(writer, wgmma_);
     writer.constants({{"kThreads", kFlashThreads}, {"kRows", kFlashRows}, {"kTile", pass.tile}});
     if (op.name == kAttentionGradient) {
@@ -103,13 +104,13 @@ class FlashPlanner {
       const std::string operands =
           join(std::array{op.inputs.back(), op.outputs[0], op.outputs[1], op.outputs[2]}, ", ",
                [&](const View& view) { return problem_.operand(writer, view); });
-      writer.define("Gradients gradients_of(const u64* words)",
+      writer.define("Gradients gradients_of(const u64* args)",
                     fmt::format("return {{{}, (Statistics*){}}};", operands, writer.workspace()));
     }
-    Part part = writer.finish(device_source(pass.file), blocks(pass), kFlashThreads);
-    part.shared = shared(pass);
-    part.residents = pass.residents;
-    return part;
+    Subkernel subkernel = writer.finish(device_source(pass.file), blocks(pass), kFlashThreads);
+    subkernel.shared = shared(pass);
+    subkernel.residents = pass.residents;
+    return subkernel;
   }
 
   AttentionProblem problem_;

@@ -5,8 +5,8 @@
 //
 // Limits. Heads of up to 256 features, in multiples of 16 bytes. It follows attention_tiles.cuh.
 
-TAPE_INLINE void run(const u64* words, i32 group, bool) {
-  const Problem p = problem_of(words);
+TAPE_INLINE void run(const u64* args, i32 group, bool) {
+  const Problem p = problem_of(args);
   const u32 blocks = (p.query_count + kRows - 1) / kRows, head = group / blocks % (u32)p.heads,
             batch = group / blocks / (u32)p.heads;
   // Late queries see the most keys, so they start first.
@@ -17,7 +17,7 @@ TAPE_INLINE void run(const u64* words, i32 group, bool) {
     return Tile<kTile>{queries.start + queries.kElements + 2 * stage * Tile<kTile>::kElements};
   };
   const auto values = [&](int stage) { return Tile<kTile>{keys(stage).start + Tile<kTile>::kElements}; };
-  follow();
+  await_previous_launch();
   copy_positions<kThreads>(queries, p.queries, batch, head, first_query, p.query_count);
   const i32 length = p.length(batch), start = p.first_key(first_query, length),
             end = p.end_key(min(first_query + kRows, p.query_count) - 1, length);

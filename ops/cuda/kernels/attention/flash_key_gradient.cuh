@@ -36,9 +36,9 @@ TAPE_INLINE void weigh_keys(f32 (&weights)[kTile / 8][4], f32 (&of_scores)[kTile
   }
 }
 
-TAPE_INLINE void run(const u64* words, i32 group, bool) {
-  const Problem p = problem_of(words);
-  const Gradients d = gradients_of(words);
+TAPE_INLINE void run(const u64* args, i32 group, bool) {
+  const Problem p = problem_of(args);
+  const Gradients d = gradients_of(args);
   const u32 blocks = (p.capacity + kRows - 1) / kRows, key_heads = (u32)p.heads / (u32)p.run;
   const u32 key_head = group / blocks % key_heads, batch = group / blocks / key_heads;
   const i32 first_key = group % blocks * kRows, own_key = first_key + threadIdx.x / 32 * 16;
@@ -50,7 +50,7 @@ TAPE_INLINE void run(const u64* words, i32 group, bool) {
                  {tiles + (2 * turn + 1) * kEach},
                  (Statistics*)(tiles + 4 * kEach) + turn * kTile};
   };
-  follow();
+  await_previous_launch();
   const i32 length = p.length(batch), start = kCausal ? max(first_key + 1 - p.lead(length), 0) : 0;
   const i32 end = first_key >= length ? 0
                   : kWindowed         ? min(p.query_count, first_key + kRows - p.lead(length) + p.window)

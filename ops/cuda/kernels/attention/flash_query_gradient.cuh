@@ -6,11 +6,11 @@
 // leaves each query's Statistics in the workspace for flash_key_gradient.cuh.
 //
 // Limits. Heads of up to 128 features, in multiples of 16 bytes. It follows attention_tiles.cuh, and
-// gradients_of(words).
+// gradients_of(args).
 
-TAPE_INLINE void run(const u64* words, i32 group, bool) {
-  const Problem p = problem_of(words);
-  const Gradients d = gradients_of(words);
+TAPE_INLINE void run(const u64* args, i32 group, bool) {
+  const Problem p = problem_of(args);
+  const Gradients d = gradients_of(args);
   const u32 blocks = (p.query_count + kRows - 1) / kRows, head = group / blocks % (u32)p.heads,
             batch = group / blocks / (u32)p.heads;
   const i32 first_query = (blocks - 1 - group % blocks) * kRows,
@@ -20,7 +20,7 @@ TAPE_INLINE void run(const u64* words, i32 group, bool) {
     return Tile<kTile>{incoming.start + incoming.kElements + 2 * stage * Tile<kTile>::kElements};
   };
   const auto values = [&](int stage) { return Tile<kTile>{keys(stage).start + Tile<kTile>::kElements}; };
-  follow();
+  await_previous_launch();
   const i32 length = p.length(batch), start = p.first_key(first_query, length),
             end = p.end_key(min(first_query + kRows, p.query_count) - 1, length);
   const auto copy_stage = [&](int stage, i32 first) {

@@ -8,7 +8,7 @@
 // else by a second launch (kMergesOnly). One slice needs no merge.
 //
 // Limits. Heads of up to 256 features, in multiples of 16 bytes. It follows attention_tiles.cuh, and
-// tile_blocks(words) and partials(words).
+// tile_blocks(args) and partials(args).
 
 constexpr int kWarps = kThreads / 32, kSliceKeys = kWarps * kWarpKeys;
 // A row of partial results has its sums, and then its largest score and total.
@@ -159,22 +159,22 @@ TAPE_INLINE void prefetch_slice(const RowTile& tile, i32 slice) {
   }
 }
 
-TAPE_INLINE void run(const u64* words, i32 group, bool settled) {
-  const Problem p = problem_of(words);
-  const u32 blocks = tile_blocks(words), rank = group % blocks;
-  RowTile tile(p, group / blocks, partials(words));
+TAPE_INLINE void run(const u64* args, i32 group, bool settled) {
+  const Problem p = problem_of(args);
+  const u32 blocks = tile_blocks(args), rank = group % blocks;
+  RowTile tile(p, group / blocks, partials(args));
   if (!settled)
-    follow();
+    await_previous_launch();
   tile.read_length();
   if constexpr (kMergesOnly) {
-    follow();
+    await_previous_launch();
     if (!tile.is_one_slice())
       tile.merge_slices(rank * kWarps, blocks * kWarps);
     return;
   }
   const i32 own_first = tile.first_slice + rank;
   prefetch_slice(tile, own_first);
-  follow();
+  await_previous_launch();
   if (own_first < tile.end_slice) {
     copy_rows<kThreads>(Tile<16>{tile_memory()}, tile.rows, [&](u32 row) {
       return p.queries.at(tile.batch, tile.head(row)) + tile.query(row) * p.queries.position;

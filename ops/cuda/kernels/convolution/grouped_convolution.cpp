@@ -95,25 +95,25 @@ class GroupedConvolution {
     const ThreadTile tile =
         std::ranges::min(tiles, {}, [&](const ThreadTile& each) { return estimated_time(each); });
     const std::int64_t vectors = block_vectors(tile.lanes);
-    PartWriter writer(request_.block);
+    SubkernelWriter writer(request_.block);
     write_common(writer, tile.columns);
     writer.add(rows_.declaration("Rows", tile.rows));
     writer.constants({{"kTransposed", transposed_},
                       {"kVectors", vectors},
                       {"kChunk", chunk()},
                       {"kUnrolledRows", unrolls(tile) ? rows_.inputs(tile.rows) : 1}});
-    writer.define("const Stored* weights(const u64* words)",
+    writer.define("const Stored* weights(const u64* args)",
                   fmt::format("return {};", writer.pointer(weights_)));
     fused.write(writer, tile.lanes, tile.columns, 128);
     const std::int64_t slices = divide_rounding_up(channels() / tile.lanes, vectors);
-    Part part = writer.finish(
+    Subkernel subkernel = writer.finish(
         device_source("grouped_convolution.cuh"),
         slices * divide_rounding_up(tile_count(tile, value(input_.shape[0])), kGroupedThreads / vectors),
         kGroupedThreads);
-    part.shared = staged_bytes(tile.lanes);
-    part.residents = 3;
-    part.early_reads = {weights_.buffer};
-    return fused.plan(std::move(part));
+    subkernel.shared = staged_bytes(tile.lanes);
+    subkernel.residents = 3;
+    subkernel.early_reads = {weights_.buffer};
+    return fused.plan(std::move(subkernel));
   }
 
   Proposal plan_weight_gradient() const {
@@ -141,12 +141,11 @@ class GroupedConvolution {
                  strips * vectors / 128),
         1);
     const std::int64_t count = value(product_of(weights_.shape));
-    const auto write_splits = [&](PartWriter& writer) {
-      writer.define("f32* partials(const u64* words)", fmt::format("return (f32*){};", writer.workspace()));
-      writer.define("i32 splits(const u64* words)",
-                    fmt::format("return {};", writer.argument("i32", splits)));
+    const auto write_splits = [&](SubkernelWriter& writer) {
+      writer.define("f32* partials(const u64* args)", fmt::format("return (f32*){};", writer.workspace()));
+      writer.define("i32 splits(const u64* args)", fmt::format("return {};", writer.argument("i32", splits)));
     };
-    PartWriter first(request_.block);
+    SubkernelWriter first(request_.block);
     write_common(first, kStrip);
     write_splits(first);
     first.constants({{"kLanes", lanes},
@@ -156,12 +155,12 @@ class GroupedConvolution {
                      {"kRowStride", rows_.stride},
                      {"kRowDilation", rows_.dilation},
                      {"kRowPadding", rows_.padding}});
-    first.define("const Stored* gradient(const u64* words)",
+    first.define("const Stored* gradient(const u64* args)",
                  fmt::format("return {};", first.pointer(output_)));
-    PartWriter second(request_.block);
+    SubkernelWriter second(request_.block);
     second.constants({{"kThreads", kGroupedThreads}, {"kCount", count}});
     write_splits(second);
-    second.define("auto result(const u64* words)", fmt::format("return {};", second.pointer(weights_)));
+    second.define("auto result(const u64* args)", fmt::format("return {};", second.pointer(weights_)));
     return Plan(
         {.work = std::vector{first.finish(device_source("grouped_weight_gradient.cuh"),
                                           divide_rounding_up(32 * splits * split_warps, kGroupedThreads),
@@ -257,7 +256,7 @@ class GroupedConvolution {
            (unrolls(tile) ? 0 : 400 * static_cast<double>(steps));
   }
 
-  void write_common(PartWriter& writer, std::int64_t tile_columns) const {
+  void write_common(SubkernelWriter& writer, std::int64_t tile_columns) const {
     writer.add(fmt::format("typedef {} Stored;\n", name_of(type_)));
     writer.constants({{"kThreads", kGroupedThreads},
                       {"kGroups", settings_.groups},
@@ -265,15 +264,14 @@ class GroupedConvolution {
                       {"kGroupOutputs", group_outputs_}});
     writer.add(device_source("window_axis.cuh"));
     writer.add(columns_.declaration("Columns", tile_columns));
-    writer.define("const Stored* images(const u64* words)",
-                  fmt::format("return {};", writer.pointer(input_)));
+    writer.define("const Stored* images(const u64* args)", fmt::format("return {};", writer.pointer(input_)));
     for (const auto& [name, size] :
          std::initializer_list<std::pair<std::string_view, Size>>{{"batch", input_.shape[0]},
                                                                   {"input_height", input_.shape[1]},
                                                                   {"input_width", input_.shape[2]},
                                                                   {"output_height", output_.shape[1]},
                                                                   {"output_width", output_.shape[2]}}) {
-      writer.define(fmt::format("i32 {}(const u64* words)", name),
+      writer.define(fmt::format("i32 {}(const u64* args)", name),
                     fmt::format("return {};", writer.number(size)));
     }
   }

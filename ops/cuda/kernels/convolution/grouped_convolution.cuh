@@ -54,7 +54,7 @@ TAPE_INLINE void add_row(RowSums& sums, const RowInputs& inputs, const f32* filt
   for (int tap = 0; tap < Columns::kTaps; ++tap) {
 #pragma unroll
     for (int input = 0; input < kChunk; ++input) {
-      Held<f32, kLanes> weight;
+      Registers<f32, kLanes> weight;
       weight.read(filter + (tap * kGroupInputs + input) * kPitch);
 #pragma unroll
       for (int column = 0; column < Columns::kOutputs; ++column) {
@@ -70,7 +70,7 @@ TAPE_INLINE void add_row(RowSums& sums, const RowInputs& inputs, const f32* filt
   }
 }
 
-TAPE_INLINE void convolve_tile(const u64* words, const f32* filters, i32 channel, i32 image, i32 top,
+TAPE_INLINE void convolve_tile(const u64* args, const f32* filters, i32 channel, i32 image, i32 top,
                                i32 left) {
   const i32 first_row = Rows::first_input(top), first_column = Columns::first_input(left);
   const i32 first_input = kDepthwise ? channel : channel / kGroupOutputs * kGroupInputs;
@@ -78,15 +78,14 @@ TAPE_INLINE void convolve_tile(const u64* words, const f32* filters, i32 channel
 #pragma unroll kUnrolledRows
   for (int step = 0; step < Rows::kInputs; ++step) {
     const i32 row = first_row + step * Rows::kSpacing;
-    const bool inside = (u32)row < input_height(words);
-    const i32 start =
-        ((image * input_height(words) + (inside ? row : 0)) * input_width(words) + first_column) *
-        kInputChannels;
+    const bool inside = (u32)row < input_height(args);
+    const i32 start = ((image * input_height(args) + (inside ? row : 0)) * input_width(args) + first_column) *
+                      kInputChannels;
 #pragma unroll 1
     for (int chunk = 0; chunk < kGroupInputs; chunk += kChunk) {
       RowInputs inputs;
-      load_pixels<Columns, kInputChannels>(inputs, images(words) + (start + first_input + chunk),
-                                           first_column, inside ? input_width(words) : 0);
+      load_pixels<Columns, kInputChannels>(inputs, images(args) + (start + first_input + chunk), first_column,
+                                           inside ? input_width(args) : 0);
 #pragma unroll
       for (int output = 0; output < Rows::kOutputs; ++output) {
         const int tap = Rows::tap(step, output);
@@ -99,48 +98,48 @@ TAPE_INLINE void convolve_tile(const u64* words, const f32* filters, i32 channel
 #pragma unroll
   for (int output = 0; output < Rows::kOutputs; ++output) {
     const i32 row = top + output * Rows::kSpacing;
-    if (row >= output_height(words))
+    if (row >= output_height(args))
       break;
-    const i32 start = (image * output_height(words) + row) * output_width(words);
+    const i32 start = (image * output_height(args) + row) * output_width(args);
     // The epilogue's operands are all requested before its first store, which the compiler must assume to
     // change them.
     Fetched fetched;
 #pragma unroll
     for (int visit = 0; visit < Columns::kOutputs; ++visit) {
-      const i32 column = min(left + visit * Columns::kSpacing, output_width(words) - 1);
-      fetch(words, fetched, visit, (start + column) * kOutputChannels + channel, channel);
+      const i32 column = min(left + visit * Columns::kSpacing, output_width(args) - 1);
+      fetch(args, fetched, visit, (start + column) * kOutputChannels + channel, channel);
     }
 #pragma unroll
     for (int visit = 0; visit < Columns::kOutputs; ++visit) {
       const i32 column = left + visit * Columns::kSpacing;
-      Held<Stored, kLanes> result;
+      Registers<Stored, kLanes> result;
 #pragma unroll
       for (int lane = 0; lane < kLanes; ++lane)
         narrow(result.whole.lanes[lane], sums[output][visit][lane]);
-      if (column < output_width(words))
-        finish(words, fetched, visit, (start + column) * kOutputChannels + channel, result);
+      if (column < output_width(args))
+        finish(args, fetched, visit, (start + column) * kOutputChannels + channel, result);
     }
   }
 }
 
-TAPE_INLINE void run(const u64* words, i32 group, bool settled) {
+TAPE_INLINE void run(const u64* args, i32 group, bool settled) {
   f32* const staged = (f32*)block_memory;
   const i32 first_channel = (u32)group % kSlices * kBlockChannels,
             own_channel = threadIdx.x % kVectors * kLanes;
-  warm(words, group);
+  warm(args, group);
   if (!settled)
-    follow();
-  stage_weights(staged, weights(words), first_channel);
-  follow();
+    await_previous_launch();
+  stage_weights(staged, weights(args), first_channel);
+  await_previous_launch();
   // Every thread reads weights that others staged.
   __syncthreads();
   if (threadIdx.x >= kBlockTiles * kVectors || first_channel + own_channel >= kOutputChannels)
     return;
 
-  const u32 across = Columns::tiles(output_width(words)), down = Rows::tiles(output_height(words));
+  const u32 across = Columns::tiles(output_width(args)), down = Rows::tiles(output_height(args));
   const u32 tile = (u32)group / kSlices * kBlockTiles + threadIdx.x / kVectors;
-  if (tile >= batch(words) * down * across)
+  if (tile >= batch(args) * down * across)
     return;
-  convolve_tile(words, staged + own_channel, first_channel + own_channel, tile / across / down,
+  convolve_tile(args, staged + own_channel, first_channel + own_channel, tile / across / down,
                 Rows::first_output(tile / across % down), Columns::first_output(tile % across));
 }

@@ -21,24 +21,24 @@ constexpr int kWarpStrips = 32 / kVectors;
 
 typedef f32 RowSums[Columns::kTaps][kChunk][kLanes];
 
-TAPE_INLINE void add_strip(RowSums& sums, const u64* words, i32 channel, i32 input_channel, i32 filter_row,
+TAPE_INLINE void add_strip(RowSums& sums, const u64* args, i32 channel, i32 input_channel, i32 filter_row,
                            u32 strip) {
-  const u32 across = Columns::tiles(output_width(words)), line = strip / across,
-            image = line / output_height(words);
-  const i32 row = line % output_height(words) * kRowStride + filter_row * kRowDilation - kRowPadding;
+  const u32 across = Columns::tiles(output_width(args)), line = strip / across,
+            image = line / output_height(args);
+  const i32 row = line % output_height(args) * kRowStride + filter_row * kRowDilation - kRowPadding;
   const i32 left = Columns::first_output(strip % across), first_column = Columns::first_input(left);
-  const bool inside = (u32)row < input_height(words);
-  const i32 start = (image * input_height(words) + (inside ? row : 0)) * input_width(words) + first_column;
+  const bool inside = (u32)row < input_height(args);
+  const i32 start = (image * input_height(args) + (inside ? row : 0)) * input_width(args) + first_column;
   f32 incoming[Columns::kOutputs][kLanes], inputs[Columns::kInputs][kDepthwise ? kLanes : kChunk];
   load_pixels<Columns, kOutputChannels>(
-      incoming, gradient(words) + (i32)((line * output_width(words) + left) * kOutputChannels + channel),
-      left, output_width(words));
-  load_pixels<Columns, kInputChannels>(inputs, images(words) + (start * kInputChannels + input_channel),
-                                       first_column, inside ? input_width(words) : 0);
+      incoming, gradient(args) + (i32)((line * output_width(args) + left) * kOutputChannels + channel), left,
+      output_width(args));
+  load_pixels<Columns, kInputChannels>(inputs, images(args) + (start * kInputChannels + input_channel),
+                                       first_column, inside ? input_width(args) : 0);
 #pragma unroll
   for (int column = 0; column < Columns::kOutputs; ++column) {
     // Past the last column, a zero gradient would still turn an infinite input into NaN.
-    if (left + column * Columns::kSpacing >= output_width(words))
+    if (left + column * Columns::kSpacing >= output_width(args))
       break;
 #pragma unroll
     for (int tap = 0; tap < Columns::kTaps; ++tap) {
@@ -53,28 +53,28 @@ TAPE_INLINE void add_strip(RowSums& sums, const u64* words, i32 channel, i32 inp
   }
 }
 
-TAPE_INLINE void run(const u64* words, i32 group, bool) {
+TAPE_INLINE void run(const u64* args, i32 group, bool) {
   const u32 warp = group * (kThreads / 32) + threadIdx.x / 32;
   const i32 filter_row = warp % kFilterRows, first_input = warp / kFilterRows % kChunks * kChunk;
   const u32 slice = warp / (kFilterRows * kChunks) % kSlices,
             split = warp / (kFilterRows * kChunks * kSlices);
   const i32 channel = (slice * kVectors + threadIdx.x % kVectors) * kLanes;
-  follow();
-  if (split >= splits(words))
+  await_previous_launch();
+  if (split >= splits(args))
     return;
 
-  const u32 strips = batch(words) * output_height(words) * Columns::tiles(output_width(words));
-  const u32 share = (strips + splits(words) - 1) / splits(words);
+  const u32 strips = batch(args) * output_height(args) * Columns::tiles(output_width(args));
+  const u32 share = (strips + splits(args) - 1) / splits(args);
   const u32 end = channel < kOutputChannels ? min(strips, (split + 1) * share) : 0;
   RowSums sums = {};
 #pragma unroll 1
   for (u32 strip = split * share + threadIdx.x % 32 / kVectors; strip < end; strip += kWarpStrips) {
-    add_strip(sums, words, channel,
+    add_strip(sums, args, channel,
               kDepthwise ? channel : channel / kGroupOutputs * kGroupInputs + first_input, filter_row, strip);
   }
 
   constexpr int kRowTerms = Columns::kTaps * kGroupInputs;
-  f32* const own = partials(words) +
+  f32* const own = partials(args) +
                    ((split * kOutputChannels + channel) * kFilterRows + filter_row) * kRowTerms + first_input;
 #pragma unroll
   for (int term = 0; term < Columns::kTaps * kChunk * kLanes; ++term) {

@@ -40,7 +40,7 @@ template <class Axis, int Channels, int Pixels, int Count>
 TAPE_INLINE void load_pixels(f32 (&values)[Pixels][Count], const Stored* first, i32 column, u32 width) {
 #pragma unroll
   for (int pixel = 0; pixel < Pixels; ++pixel) {
-    Held<Stored, Count> bits = {};
+    Registers<Stored, Count> bits = {};
     if ((u32)(column + pixel * Axis::kSpacing) < width)
       bits.read(first + pixel * Axis::kSpacing * Channels);
     load_vector(values[pixel], bits);

@@ -1,4 +1,4 @@
-// tiled_product.cuh's main loop on GPUs without wgmma. Warps read the same swizzled tiles with ldmatrix, and
+// tiled_gemm.cuh's main loop on GPUs without wgmma. Warps read the same swizzled tiles with ldmatrix, and
 // multiply with mma.sync. A warp takes 32 rows of half the columns, or in a narrow tile 16 rows of them all.
 
 struct Accumulators {
@@ -37,7 +37,7 @@ struct Accumulators {
       for (int eight = 0; eight < kEights; eight += 2) {
         const u32 column = first_column() + 8 * eight + (kEights > 1 ? lane / 16 * 8 : 0);
         u32 right[4];
-        if constexpr (kSideways)
+        if constexpr (kNMajor)
           load<true>(right, rights, column / 64 * 64 + 16 * quarter + lane % 16, column % 64 / 8);
         else
           load<false>(right, rights, column + lane % 8, 2 * quarter + lane / 8 % 2);

@@ -1,5 +1,5 @@
 // Copies of tiles from global to shared memory. A tile is lines of 128 bytes along the depth, whose 16-byte
-// pieces are swizzled as Hopper's matrix instructions expect. `Stored` and `kThreads` are defined before
+// pieces are swizzled as wgmma expect. `Stored` and `kThreads` are defined before
 // this.
 
 constexpr int kTileDepth = 128 / sizeof(Stored);
@@ -37,7 +37,7 @@ struct Pieces {
     const auto own = [&](int piece) {
       return (f32*)(tile + line(piece) * 128 + (byte() ^ (line(piece) % 8 * 16)));
     };
-    Held<f32, Bytes / 4> values[kCount];
+    Registers<f32, Bytes / 4> values[kCount];
 #pragma unroll
     for (int piece = 0; piece < kCount; ++piece)
       values[piece].read(own(piece));
@@ -71,7 +71,7 @@ struct Matrix {
 // A right operand whose columns are neighbours in memory. Its tile is one of 64 lines for every 64 columns,
 // and those lines are steps of the depth.
 template <int Columns, int Bytes>
-struct Sideways {
+struct NMajor {
   typedef Pieces<Columns, Bytes> Own;
   static constexpr int kPerLine = (Columns < 64 ? Columns : 64) / 8,
                        kCount = (64 * Columns / 8 + kThreads - 1) / kThreads;

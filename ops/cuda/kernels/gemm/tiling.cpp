@@ -47,7 +47,7 @@ double estimated_time(const Tiling& tiling, const TiledShape& shape, const Targe
 }  // namespace
 
 Bytes Tiling::slot_bytes(const TiledShape& shape) const {
-  return (rows + std::max(columns, shape.sideways ? 64 : 0)) * kTileLineBytes;
+  return (rows + std::max(columns, shape.n_major ? 64 : 0)) * kTileLineBytes;
 }
 
 Bytes Tiling::shared(const TiledShape& shape) const {

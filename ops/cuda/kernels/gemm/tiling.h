@@ -1,7 +1,7 @@
 // How a generated matrix product is cut into tiles.
 #pragma once
 
-#include "ops/cuda/kernels/part.h"
+#include "ops/cuda/kernels/subkernel.h"
 
 namespace tape::cuda {
 
@@ -13,14 +13,14 @@ struct TiledShape {
   /// The elements that the epilogue takes at a time.
   int lanes;
   /// Whether the right's columns are neighbours in memory.
-  bool sideways = false;
+  bool n_major = false;
   Bytes element = 2;
 
   /// The depth that a tile takes in one turn: 128 bytes of each row or column.
   std::int64_t turn_depth() const { return 128 / element; }
 };
 
-/// The constants of tiled_product.cuh.
+/// The constants of tiled_gemm.cuh.
 struct Tiling {
   int rows = 0;
   int columns = 0;
@@ -43,7 +43,7 @@ struct Tiling {
   }
 };
 
-/// The constants of direct_product.cuh.
+/// The constants of direct_gemm.cuh.
 struct DirectTiling {
   static constexpr int kThreads = 256;
 

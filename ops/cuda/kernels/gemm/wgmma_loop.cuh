@@ -1,4 +1,4 @@
-// tiled_product.cuh's main loop on Hopper. Each warpgroup multiplies 64 rows by all columns with wgmma, which
+// tiled_gemm.cuh's main loop on Hopper. Each warpgroup multiplies 64 rows by all columns with wgmma, which
 // reads both operands from shared memory and runs while the next stage is being requested.
 //
 // It follows multiply(sums, left, right), which is one instruction on two descriptors.
@@ -22,7 +22,7 @@ struct Accumulators {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
     for (int quarter = 0; quarter < 4; ++quarter)
-      multiply(sums, own_lines + 2 * quarter, all_columns + (kSideways ? 128 : 2) * quarter);
+      multiply(sums, own_lines + 2 * quarter, all_columns + (kNMajor ? 128 : 2) * quarter);
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
   }
 

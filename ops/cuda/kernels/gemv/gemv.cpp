@@ -24,7 +24,7 @@ constexpr std::int64_t kSkinnyPoints = 16;
 /// to the product, so a command gives the same bits alone, as `tape verify` runs it.
 struct VectorLayout {
   std::int64_t team = 0;
-  std::int64_t held = 0;
+  std::int64_t turns = 0;
   std::int64_t each = 1;
   std::int64_t splits = 1;
   std::int64_t shares = 1;
@@ -33,17 +33,17 @@ struct VectorLayout {
 
 VectorLayout along_rows(std::int64_t chunks, std::int64_t points, std::int64_t terms, const Target& target) {
   VectorLayout layout{std::clamp<std::int64_t>(std::bit_ceil<std::uint64_t>(chunks), 1, 32)};
-  const auto held = [&] { return divide_rounding_up(chunks, layout.team); };
+  const auto turns = [&] { return divide_rounding_up(chunks, layout.team); };
   const auto blocks = [&] { return points * layout.team / kVectorThreads / layout.each; };
   while (layout.team < kVectorThreads &&
-         (held() > 4 || (held() > 3 && blocks() < target.limits.multiprocessors))) {
+         (turns() > 4 || (turns() > 3 && blocks() < target.limits.multiprocessors))) {
     layout.team *= 2;
   }
-  while (2 * layout.each * held() * terms <= kMostChunks && 2 * layout.each <= layout.team &&
+  while (2 * layout.each * turns() * terms <= kMostChunks && 2 * layout.each <= layout.team &&
          blocks() >= std::int64_t{4} * target.limits.multiprocessors) {
     layout.each *= 2;
   }
-  layout.held = held();
+  layout.turns = turns();
   layout.shares = divide_rounding_up(layout.team, 32);
   layout.block_points = kVectorThreads / layout.team * layout.each;
   return layout;
@@ -52,24 +52,24 @@ VectorLayout along_rows(std::int64_t chunks, std::int64_t points, std::int64_t t
 VectorLayout along_columns(std::int64_t depth, std::int64_t lanes, std::int64_t points,
                            const Target& target) {
   VectorLayout layout{.team = 8, .block_points = 8 * lanes};
-  const auto held = [&] { return divide_rounding_up(depth, kVectorThreads / layout.team * layout.splits); };
+  const auto turns = [&] { return divide_rounding_up(depth, kVectorThreads / layout.team * layout.splits); };
   const auto blocks = [&] { return points / layout.block_points * layout.splits; };
   while (target.gpu.clusters && layout.splits < 8 &&
-         (held() > 8 || (held() > 4 && blocks() < target.limits.multiprocessors))) {
+         (turns() > 8 || (turns() > 4 && blocks() < target.limits.multiprocessors))) {
     layout.splits *= 2;
   }
   // Without clusters, narrower teams share the depth. A team of one wastes half of each 32-byte sector.
-  while (!target.gpu.clusters && layout.team > 1 && held() > (layout.team > 2 ? 8 : kMostChunks)) {
+  while (!target.gpu.clusters && layout.team > 1 && turns() > (layout.team > 2 ? 8 : kMostChunks)) {
     layout.team /= 2;
     layout.block_points /= 2;
   }
-  layout.held = held();
+  layout.turns = turns();
   layout.shares = layout.splits * kVectorThreads / 32;
   return layout;
 }
 
 struct VectorJob {
-  Part part;
+  Subkernel subkernel;
   Accesses accesses;
   bool faults = false;
   /// The command of its first product, and the first command that it does not run.
@@ -156,10 +156,10 @@ class VectorJobMaker {
                        {"kTerms", std::ssize(terms_)}});
     write_weights();
     write_finish();
-    job_.part = rows_ > 1 ? skinny_part() : vector_part(prologue, first_with_prologue);
-    job_.part.residents = 2;
-    std::ranges::for_each(terms_,
-                          [&](const Term& term) { job_.part.early_reads.push_back(term.of->right.buffer); });
+    job_.subkernel = rows_ > 1 ? skinny_subkernel() : vector_subkernel(prologue, first_with_prologue);
+    job_.subkernel.residents = 2;
+    std::ranges::for_each(
+        terms_, [&](const Term& term) { job_.subkernel.early_reads.push_back(term.of->right.buffer); });
     return std::move(job_);
   }
 
@@ -205,7 +205,7 @@ class VectorJobMaker {
     epilogue_ = products.back()->epilogue.value_or(Kernel{{count}, {}, {}, {}, {}});
     rows_ = rows_of(*products[0], block_);
     points_ = value(product_of(epilogue_.outer)) / rows_;
-    job_ = {.part = {}, .accesses = {}, .faults = can_fault(epilogue_), .end = first + products.size()};
+    job_ = {.subkernel = {}, .accesses = {}, .faults = can_fault(epilogue_), .end = first + products.size()};
     terms_.clear();
     bool fits = epilogue_.inner.empty() && !schedule_kernel(epilogue_, block_, target_.limits).wide_index &&
                 points_ > 0 && points_ <= value(columns);
@@ -282,7 +282,7 @@ class VectorJobMaker {
       return is_flat_in(epilogue_, term.columns) && value(term.columns.offset) % lanes() == 0 &&
              points_ % lanes() == 0;
     };
-    return layout_.held * terms <= kMostChunks && (by_rows_ || std::ranges::all_of(terms_, moves_in_chunks));
+    return layout_.turns * terms <= kMostChunks && (by_rows_ || std::ranges::all_of(terms_, moves_in_chunks));
   }
 
   /// The epilogue's operand that stores the whole of `buffer` in order, if that is all that it does with it.
@@ -344,7 +344,7 @@ class VectorJobMaker {
     return true;
   }
 
-  /// In a block of this part, as in a launch of its own.
+  /// In a block of this subkernel, as in a launch of its own.
   bool sums_in_the_same_order(const Kernel& kernel) const {
     const KernelSchedule alone = schedule_kernel(kernel, block_, target_.limits);
     return alone.along_rows && alone.splits == 1 && !alone.wide_index &&
@@ -357,26 +357,26 @@ class VectorJobMaker {
         followers_, [&](const auto& each) { return accesses(*each.first, Opcode::Load, buffer); });
   }
 
-  Part vector_part(const Kernel* prologue, bool stores) {
+  Subkernel vector_subkernel(const Kernel* prologue, bool stores) {
     writer_.constants({{"kPitch", by_rows_ ? 0 : value(products_[0]->right.strides[1])},
                        {"kTeam", layout_.team},
-                       {"kHeld", layout_.held},
+                       {"kTurns", layout_.turns},
                        {"kEach", layout_.each},
                        {"kSplits", layout_.splits},
                        {"kShares", layout_.shares},
                        {"kBlockPoints", layout_.block_points}});
     write_vector(prologue, stores);
-    Part part =
+    Subkernel subkernel =
         writer_.finish(device_source("gemv.cuh"),
                        divide_rounding_up(points_, layout_.block_points) * layout_.splits, kVectorThreads);
-    part.cluster = static_cast<int>(layout_.splits);
-    // Parts that share a prologue take as much memory as each other, so that they can share a launch.
-    part.shared = std::max<Bytes>(std::ssize(terms_) * layout_.shares * layout_.block_points * 4, 4096) +
-                  (prologue != nullptr ? depth_ * bytes_of(type_) : 0);
-    return part;
+    subkernel.cluster = static_cast<int>(layout_.splits);
+    // Subkernels that share a prologue take as much memory as each other, so that they can share a launch.
+    subkernel.shared = std::max<Bytes>(std::ssize(terms_) * layout_.shares * layout_.block_points * 4, 4096) +
+                       (prologue != nullptr ? depth_ * bytes_of(type_) : 0);
+    return subkernel;
   }
 
-  Part skinny_part() {
+  Subkernel skinny_subkernel() {
     constexpr std::int64_t kRingRegisters = 96;
     const View& left = products_[0]->left;
     const std::int64_t row_tiles = divide_rounding_up(rows_, 8);
@@ -384,17 +384,18 @@ class VectorJobMaker {
         {{"kRowTiles", row_tiles},
          {"kRowStep", row_step_},
          {"kAhead", std::max<std::int64_t>(kRingRegisters / (16 * std::ssize(terms_) + 8 * row_tiles), 1)}});
-    writer_.define("i32 rows(const u64* words)", fmt::format("return {};", writer_.number(left.shape[1])));
+    writer_.define("i32 rows(const u64* args)", fmt::format("return {};", writer_.number(left.shape[1])));
     const std::string start = writer_.pointer(left);
     writer_.define(
-        "const Stored* input_row(const u64* words, i64 row)",
+        "const Stored* input_row(const u64* args, i64 row)",
         fmt::format("return {} + row * {};", start, writer_.argument("i64", value(left.strides[1]))));
     writer_.add(device_source("mma.cuh"));
-    Part part = writer_.finish(device_source("skinny_gemm.cuh"), divide_rounding_up(points_, kSkinnyPoints),
-                               kVectorThreads);
-    // The same for any count of terms, so that parts can share a launch.
-    part.shared = static_cast<Bytes>(kMostTerms) * (kVectorThreads / 32) * row_tiles * 8 * kSkinnyPoints * 4;
-    return part;
+    Subkernel subkernel = writer_.finish(device_source("skinny_gemm.cuh"),
+                                         divide_rounding_up(points_, kSkinnyPoints), kVectorThreads);
+    // The same for any count of terms, so that subkernels can share a launch.
+    subkernel.shared =
+        static_cast<Bytes>(kMostTerms) * (kVectorThreads / 32) * row_tiles * 8 * kSkinnyPoints * 4;
+    return subkernel;
   }
 
   void write_weights() {
@@ -411,12 +412,12 @@ class VectorJobMaker {
       body += fmt::format("if (term == {}) return {} + (i64)({}) * {};\n  ", number++,
                           writer_.pointer(term.of->right), column, value(term.of->right.strides[2]));
     }
-    writer_.define("const Stored* weights(const u64* words, int term, i32 point)", body + "return nullptr;");
+    writer_.define("const Stored* weights(const u64* args, int term, i32 point)", body + "return nullptr;");
   }
 
   void write_vector(const Kernel* prologue, bool stores) {
     constexpr std::string_view kHeading =
-        "const Stored* vector_of(const u64* words, i32 group, Stored* staging)";
+        "const Stored* vector_of(const u64* args, i32 group, Stored* staging)";
     const View& left = products_[0]->left;
     if (prologue == nullptr) {
       writer_.define(kHeading, fmt::format("return {};", writer_.pointer(left)));
@@ -427,8 +428,8 @@ class VectorJobMaker {
     schedule.row_threads = kVectorThreads;
     schedule.group_rows = 1;
     schedule.splits = 1;
-    schedule.held = visits <= 2 && !KernelAnalysis(*prologue).has_limit() ? static_cast<int>(visits) : 0;
-    const std::string makes = writer_.word({KernelParameter::Kind::Number, stores ? 1 : 0});
+    schedule.cached = visits <= 2 && !KernelAnalysis(*prologue).has_limit() ? static_cast<int>(visits) : 0;
+    const std::string makes = writer_.argument({KernelParameter::Kind::Number, stores ? 1 : 0});
     std::vector<std::string> stand_ins(prologue->operands.size());
     for (std::size_t index = 0; index < stand_ins.size(); ++index) {
       const BufferId buffer = prologue->operands[index].buffer;
@@ -458,7 +459,7 @@ class VectorJobMaker {
       const View& read = kernel->operands[operand];
       const std::size_t kept = kept_operand(read.buffer).value_or(0);
       if (stand_ins[kept].empty()) {
-        body += fmt::format("Held<Stored, 1> kept{};\n  ", kept);
+        body += fmt::format("Registers<Stored, 1> kept{};\n  ", kept);
         stand_ins[kept] =
             fmt::format("Kept<Stored>{{{} + point, kept{}}}", writer_.pointer(read.buffer), kept);
       }
@@ -470,18 +471,18 @@ class VectorJobMaker {
     }
     if (products_.back()->epilogue) {
       for (int number = 0; const Term& term : terms_) {
-        stand_ins[term.operand] = fmt::format("holding<Stored>(dots[{}])", number++);
+        stand_ins[term.operand] = fmt::format("in_register<Stored>(dots[{}])", number++);
       }
       body += call_at(epilogue_, "point", stand_ins);
     }
-    writer_.define("void finish(const u64* words, i32 point, const f32 (&dots)[kTerms])", body + following);
+    writer_.define("void finish(const u64* args, i32 point, const f32 (&dots)[kTerms])", body + following);
   }
 
   const Request& request_;
   std::span<const Command> commands_;
   const Block& block_;
   const Target& target_;
-  PartWriter writer_;
+  SubkernelWriter writer_;
   VectorJob job_;
   std::vector<const Matmul*> products_;
   Kernel epilogue_;
@@ -515,7 +516,7 @@ Proposal plan_vector_jobs(const Request& request) {
     if (!job) {
       break;
     }
-    plan.launches.push_back({.work = std::vector{std::move(job->part)},
+    plan.launches.push_back({.work = std::vector{std::move(job->subkernel)},
                              .accesses = job->accesses,
                              .faults = job->faults,
                              .command = job->product});

@@ -1,10 +1,16 @@
-// The products of one vector with matrices, as `kTerms` dot products for each of `kPoints` points. A thread
-// takes its share of the matrices into registers first, which need not wait for the launch ahead.
+// GEMV: the products of one vector with matrices, as `kTerms` dot products for each of `kPoints` points. A
+// gate or a rotation has two terms, so its epilogue needs no second launch.
+//
+// Algorithm. A team of threads shares a dot product. Each thread first loads its share of the weights into
+// registers, which need not wait for the launch ahead. Every block then runs the prologue, such as a norm,
+// for itself. With [inputs, outputs] weights, the blocks of a cluster split the depth.
+//
+// Limits. A thread holds at most 16 chunks of 16 bytes, and rows are aligned to 16 bytes.
 //
 // Defined before this text: those constants, and
-//   weights(words, term, point)          where a dot product's weights start
-//   vector_of(words, group, staging)     runs any prologue, and gives the vector
-//   finish(words, point, dots)           runs the epilogues
+//   weights(args, term, point)          where a dot product's weights start
+//   vector_of(args, group, staging)     runs any prologue, and gives the vector
+//   finish(args, point, dots)           runs the epilogues
 
 constexpr int kLanes = 16 / sizeof(Stored);
 typedef Vector<Stored, kLanes> Chunk;
@@ -12,20 +18,20 @@ typedef f32 Sums[kTerms][kShares][kBlockPoints];
 
 // Each dot product's weights are consecutive. A team of threads takes `kEach` points.
 struct AlongRows {
-  Chunk held[kHeld][kEach][kTerms];
+  Chunk chunks[kTurns][kEach][kTerms];
 
   TAPE_INLINE i32 depth_of(int turn) { return (turn * kTeam + threadIdx.x % kTeam) * kLanes; }
 
-  TAPE_MEMBER void load(const u64* words, i32 first, i32) {
+  TAPE_MEMBER void load(const u64* args, i32 first, i32) {
 #pragma unroll
     for (int each = 0; each < kEach; ++each) {
       const i32 point = min(first + (i32)threadIdx.x / kTeam * kEach + each, kPoints - 1);
 #pragma unroll
       for (int term = 0; term < kTerms; ++term) {
 #pragma unroll
-        for (int turn = 0; turn < kHeld; ++turn) {
+        for (int turn = 0; turn < kTurns; ++turn) {
           if (depth_of(turn) < kDepth)
-            held[turn][each][term] = streamed(weights(words, term, point) + depth_of(turn));
+            chunks[turn][each][term] = streamed(weights(args, term, point) + depth_of(turn));
         }
       }
     }
@@ -34,7 +40,7 @@ struct AlongRows {
   TAPE_MEMBER void multiply(const Stored* vector, i32, Sums& sums) const {
     f32 dots[kEach][kTerms] = {};
 #pragma unroll
-    for (int turn = 0; turn < kHeld; ++turn) {
+    for (int turn = 0; turn < kTurns; ++turn) {
       if (depth_of(turn) < kDepth) {
         f32 factors[kLanes];
         load_vector(factors, vector + depth_of(turn));
@@ -43,7 +49,7 @@ struct AlongRows {
           f32& sum = dots[dot / kTerms][dot % kTerms];
 #pragma unroll
           for (int lane = 0; lane < kLanes; ++lane) {
-            sum = fmaf(factors[lane], widen(held[turn][dot / kTerms][dot % kTerms].lanes[lane]), sum);
+            sum = fmaf(factors[lane], widen(chunks[turn][dot / kTerms][dot % kTerms].lanes[lane]), sum);
           }
         }
       }
@@ -62,33 +68,33 @@ struct AlongRows {
 // The weights of neighbouring points are consecutive. A team takes one row of them at a time, and the blocks
 // of a cluster share the depth.
 struct AlongColumns {
-  Chunk held[kHeld][kTerms];
+  Chunk chunks[kTurns][kTerms];
 
   TAPE_INLINE i32 depth_of(int turn, i32 rank) {
-    return (rank * kHeld + turn) * (kThreads / kTeam) + threadIdx.x / kTeam;
+    return (rank * kTurns + turn) * (kThreads / kTeam) + threadIdx.x / kTeam;
   }
 
-  TAPE_MEMBER void load(const u64* words, i32 first, i32 rank) {
+  TAPE_MEMBER void load(const u64* args, i32 first, i32 rank) {
     const i32 point = min(first + (i32)threadIdx.x % kTeam * kLanes, kPoints - kLanes);
 #pragma unroll
-    for (int turn = 0; turn < kHeld; ++turn) {
+    for (int turn = 0; turn < kTurns; ++turn) {
       const i64 depth = min(depth_of(turn, rank), kDepth - 1);
 #pragma unroll
       for (int term = 0; term < kTerms; ++term)
-        held[turn][term] = streamed(weights(words, term, point) + depth * kPitch);
+        chunks[turn][term] = streamed(weights(args, term, point) + depth * kPitch);
     }
   }
 
   TAPE_MEMBER void multiply(const Stored* vector, i32 rank, Sums& sums) const {
     f32 dots[kTerms][kLanes] = {};
 #pragma unroll
-    for (int turn = 0; turn < kHeld; ++turn) {
-      if (kSplits * kHeld * (kThreads / kTeam) == kDepth || depth_of(turn, rank) < kDepth) {
+    for (int turn = 0; turn < kTurns; ++turn) {
+      if (kSplits * kTurns * (kThreads / kTeam) == kDepth || depth_of(turn, rank) < kDepth) {
         const f32 factor = widen(vector[depth_of(turn, rank)]);
 #pragma unroll
         for (int dot = 0; dot < kTerms * kLanes; ++dot) {
           f32& sum = dots[dot / kLanes][dot % kLanes];
-          sum = fmaf(factor, widen(held[turn][dot / kLanes].lanes[dot % kLanes]), sum);
+          sum = fmaf(factor, widen(chunks[turn][dot / kLanes].lanes[dot % kLanes]), sum);
         }
       }
     }
@@ -114,18 +120,18 @@ struct Layout<false> {
   typedef AlongColumns type;
 };
 
-TAPE_INLINE void run(const u64* words, i32 group, bool settled) {
+TAPE_INLINE void run(const u64* args, i32 group, bool settled) {
   typedef Cluster<kSplits> Blocks;
   Sums& sums = *(Sums*)block_memory;
   const i32 first = group / kSplits * kBlockPoints, rank = group % kSplits;
   Blocks::arrive();
-  warm(words, group);
+  warm(args, group);
   if (!settled)
-    follow();
+    await_previous_launch();
   Layout<kPitch == 0>::type share;
-  share.load(words, first, rank);
-  follow();
-  const Stored* vector = vector_of(words, group, (Stored*)(&sums + 1));
+  share.load(args, first, rank);
+  await_previous_launch();
+  const Stored* vector = vector_of(args, group, (Stored*)(&sums + 1));
   Blocks::await();
   share.multiply(vector, rank, *Blocks::in_block(&sums, 0));
   Blocks::gather();
@@ -137,6 +143,6 @@ TAPE_INLINE void run(const u64* words, i32 group, bool settled) {
       for (int other = 0; other < kShares; ++other)
         dots[term] += sums[term][other][threadIdx.x];
     }
-    finish(words, first + threadIdx.x, dots);
+    finish(args, first + threadIdx.x, dots);
   }
 }

@@ -8,8 +8,8 @@
 //
 // Limits. f16 and bf16, with rows aligned to 16 bytes.
 //
-// Defined before this text: the constants, weights() and finish() as for gemv.cuh, rows(words) and
-// input_row(words, row).
+// Defined before this text: the constants, weights() and finish() as for gemv.cuh, rows(args) and
+// input_row(args, row).
 
 constexpr int kWarps = kThreads / 32, kSteps = (kDepth + 64 * kWarps - 1) / (64 * kWarps);
 
@@ -22,26 +22,26 @@ struct Step {
   }
   TAPE_INLINE bool is_inside(i32 depth) { return kDepth % (64 * kWarps) == 0 || depth < kDepth; }
 
-  TAPE_MEMBER void load_weights(const u64* words, i32 point, int step) {
+  TAPE_MEMBER void load_weights(const u64* args, i32 point, int step) {
 #pragma unroll
     for (int index = 0; index < 2 * kTerms; ++index) {
       const int term = index / 2, half = index % 2, depth = depth_of(step, half);
       upper[term][half] = lower[term][half] = {};
       if (!is_inside(depth))
         continue;
-      upper[term][half] = streamed(weights(words, term, min(point, kPoints - 1)) + depth).units[0];
-      lower[term][half] = streamed(weights(words, term, min(point + 8, kPoints - 1)) + depth).units[0];
+      upper[term][half] = streamed(weights(args, term, min(point, kPoints - 1)) + depth).units[0];
+      lower[term][half] = streamed(weights(args, term, min(point + 8, kPoints - 1)) + depth).units[0];
     }
   }
 
-  TAPE_MEMBER void load_inputs(const u64* words, int step) {
+  TAPE_MEMBER void load_inputs(const u64* args, int step) {
 #pragma unroll
     for (int index = 0; index < 2 * kRowTiles; ++index) {
       const int tile = index / 2, half = index % 2, depth = depth_of(step, half),
                 row = 8 * tile + threadIdx.x % 32 / 4;
       inputs[tile][half] = {};
-      if (is_inside(depth) && row < rows(words))
-        inputs[tile][half] = *(const uint4*)(input_row(words, row) + depth);
+      if (is_inside(depth) && row < rows(args))
+        inputs[tile][half] = *(const uint4*)(input_row(args, row) + depth);
     }
   }
 
@@ -57,19 +57,19 @@ struct Step {
   }
 };
 
-TAPE_INLINE void run(const u64* words, i32 group, bool settled) {
+TAPE_INLINE void run(const u64* args, i32 group, bool settled) {
   const i32 point = 16 * group + threadIdx.x % 32 / 4;
   Step ring[kAhead];
-  warm(words, group);
+  warm(args, group);
   if (!settled)
-    follow();
+    await_previous_launch();
 #pragma unroll
   for (int step = 0; step < kAhead && step < kSteps; ++step)
-    ring[step].load_weights(words, point, step);
-  follow();
+    ring[step].load_weights(args, point, step);
+  await_previous_launch();
 #pragma unroll
   for (int step = 0; step < kAhead && step < kSteps; ++step)
-    ring[step].load_inputs(words, step);
+    ring[step].load_inputs(args, step);
 
   f32 sums[kTerms][kRowTiles][4] = {};
 #pragma unroll 1
@@ -80,8 +80,8 @@ TAPE_INLINE void run(const u64* words, i32 group, bool settled) {
         ring[slot].add_to(sums);
       if (first + slot + kAhead >= kSteps)
         continue;
-      ring[slot].load_weights(words, point, first + slot + kAhead);
-      ring[slot].load_inputs(words, first + slot + kAhead);
+      ring[slot].load_weights(args, point, first + slot + kAhead);
+      ring[slot].load_inputs(args, first + slot + kAhead);
     }
   }
 
@@ -95,11 +95,11 @@ TAPE_INLINE void run(const u64* words, i32 group, bool settled) {
   }
   __syncthreads();
   const i32 row = threadIdx.x / 16, own_point = 16 * group + threadIdx.x % 16;
-  if (row >= rows(words) || own_point >= kPoints)
+  if (row >= rows(args) || own_point >= kPoints)
     return;
   f32 dots[kTerms] = {};
 #pragma unroll
   for (int index = 0; index < kTerms * kWarps; ++index)
     dots[index / kWarps] += shares[index / kWarps][index % kWarps][row][threadIdx.x % 16];
-  finish(words, ((u32)own_point / kRowStep * rows(words) + row) * kRowStep + (u32)own_point % kRowStep, dots);
+  finish(args, ((u32)own_point / kRowStep * rows(args) + row) * kRowStep + (u32)own_point % kRowStep, dots);
 }

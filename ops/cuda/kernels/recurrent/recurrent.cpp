@@ -71,13 +71,13 @@ const Command* twin_of(const Composite& composite, const Block& block) {
   return pair == block.commands.end() ? nullptr : &pair[is_own(*pair) ? 1 : 0];
 }
 
-Part recurrent_part(const Request& request, const Composite& composite, const WeightSpread& spread,
-                    std::int64_t sequences) {
+Subkernel recurrent_subkernel(const Request& request, const Composite& composite, const WeightSpread& spread,
+                              std::int64_t sequences) {
   const RecurrentSettings settings = RecurrentSettings::of(composite);
   const bool backward = composite.name == kRecurrentGradient;
   const std::vector<View>& inputs = composite.inputs;
   const std::size_t lengths = lengths_input_of(composite.name);
-  PartWriter writer(request.block);
+  SubkernelWriter writer(request.block);
   writer.add(fmt::format("typedef {} Stored;\ntypedef {} State;\n", writer.stored_type(inputs[0].buffer),
                          writer.stored_type(inputs[3].buffer)));
   writer.constants({{"kCell", static_cast<std::int64_t>(settings.cell)},
@@ -109,14 +109,14 @@ Part recurrent_part(const Request& request, const Composite& composite, const We
   for (std::size_t index = 0; index < (backward ? 3U : 4U); ++index) {
     own.push_back(pointer(composite.outputs, index));
   }
-  Part part =
-      writer.finish(fmt::format("TAPE_INLINE void run(const u64* words, i32 group, bool) {{\n  follow();\n  "
-                                "{}({{{}}}, group, {});\n}}\n",
-                                backward ? "recur_backward" : "recur", join(common), join(own)),
-                    divide_rounding_up(batch, sequences) * spread.blocks, static_cast<int>(spread.threads));
-  part.cluster = static_cast<int>(spread.blocks);
-  part.shared = 2 * sequences * (backward ? settings.gates() : 1) * spread.quads * spread.lanes * 16;
-  return part;
+  Subkernel subkernel = writer.finish(
+      fmt::format("TAPE_INLINE void run(const u64* args, i32 group, bool) {{\n  await_previous_launch();\n  "
+                  "{}({{{}}}, group, {});\n}}\n",
+                  backward ? "recur_backward" : "recur", join(common), join(own)),
+      divide_rounding_up(batch, sequences) * spread.blocks, static_cast<int>(spread.threads));
+  subkernel.cluster = static_cast<int>(spread.blocks);
+  subkernel.shared = 2 * sequences * (backward ? settings.gates() : 1) * spread.quads * spread.lanes * 16;
+  return subkernel;
 }
 
 }  // namespace
@@ -165,7 +165,7 @@ Proposal propose_recurrent(const Request& request) {
       add_to(accesses, {{input.buffer}, {}});
     }
   }
-  return Plan(Launch{.work = std::vector{recurrent_part(request, *composite, *spread, sequences)},
+  return Plan(Launch{.work = std::vector{recurrent_subkernel(request, *composite, *spread, sequences)},
                      .accesses = accesses});
 }
 

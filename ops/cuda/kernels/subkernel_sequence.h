@@ -1,17 +1,17 @@
-// A step that launches parts one after another, for an algorithm of several passes over one workspace.
+// A step that launches subkernels one after another, for an algorithm of several passes over one workspace.
 #pragma once
 
-#include "ops/cuda/kernels/part_launcher.h"
+#include "ops/cuda/kernels/subkernel_launcher.h"
 
 namespace tape::cuda {
 
-class PartSequence final : public Launcher {
+class SubkernelSequence final : public Launcher {
  public:
-  /// `writes` are the buffers that any of the parts writes.
-  PartSequence(std::vector<Part> parts, Bytes workspace, const std::vector<BufferId>& writes,
-               bool dependent_launch);
+  /// `writes` are the buffers that any of the subkernels writes.
+  SubkernelSequence(std::vector<Subkernel> subkernels, Bytes workspace, const std::vector<BufferId>& writes,
+                    bool dependent_launch);
 
-  bool is_made_of_parts() const override { return true; }
+  bool is_made_of_subkernels() const override { return true; }
   void overlap(const std::function<bool(BufferId)>& is_settled) override { passes_[0].overlap(is_settled); }
 
   std::vector<std::string> take_sources() override;
@@ -23,7 +23,7 @@ class PartSequence final : public Launcher {
   void enqueue_alone(CUstream stream) override;
 
  private:
-  std::vector<PartLauncher> passes_;
+  std::vector<SubkernelLauncher> passes_;
   Bytes workspace_;
 };
 

@@ -2,26 +2,25 @@
 // depth and turns the instructions' pairs into whole vectors. A block finishes `kOwnRows` rows of `kColumns`.
 //
 // Defined before this text: the constants, and
-//   rows(words), columns(words), depth(words)
-//   Fetched, fetch(words, fetched, visit, flat, column)   the epilogue's operands, taken into registers
-//   finish(words, fetched, visit, flat, product)          runs it on kLanes elements
+//   rows(args), columns(args), depth(args)
+//   Fetched, fetch(args, fetched, visit, flat, column)   the epilogue's operands, taken into registers
+//   finish(args, fetched, visit, flat, product)          runs it on kLanes elements
 
 constexpr int kPitch = kColumns + 8;
 
 // A thread finishes vectors of one column, kDown rows apart.
-struct Ending {
+struct TileEpilogue {
   static constexpr int kAcross = kColumns / kLanes, kDown = kThreads / kAcross;
-  const u64* words;
+  const u64* args;
   i32 first_row, first_column;
   Fetched fetched;
 
   TAPE_MEMBER void fetch_operands() {
     const i32 row = first_row + threadIdx.x / kAcross;
-    const i32 column = min(first_column + (i32)threadIdx.x % kAcross * kLanes, columns(words) - kLanes);
+    const i32 column = min(first_column + (i32)threadIdx.x % kAcross * kLanes, columns(args) - kLanes);
 #pragma unroll
     for (int visit = 0; visit < kVisits; ++visit) {
-      fetch(words, fetched, visit, min(row + visit * kDown, rows(words) - 1) * columns(words) + column,
-            column);
+      fetch(args, fetched, visit, min(row + visit * kDown, rows(args) - 1) * columns(args) + column, column);
     }
   }
 
@@ -30,10 +29,10 @@ struct Ending {
 #pragma unroll
     for (int visit = 0; visit < kVisits; ++visit) {
       const i32 own_row = threadIdx.x / kAcross + visit * kDown, row = first_row + own_row;
-      if (own_row >= kOwnRows || row >= rows(words) || column >= columns(words))
+      if (own_row >= kOwnRows || row >= rows(args) || column >= columns(args))
         continue;
       const Partial* const from = partials + own_row * kPitch + own_column;
-      Held<Stored, kLanes> product;
+      Registers<Stored, kLanes> product;
       if constexpr (kShares == 1) {
         product.read((const Stored*)from);
       } else {
@@ -49,7 +48,7 @@ struct Ending {
         for (int lane = 0; lane < kLanes; ++lane)
           narrow(product.whole.lanes[lane], total[lane]);
       }
-      finish(words, fetched, visit, row * columns(words) + column, product);
+      finish(args, fetched, visit, row * columns(args) + column, product);
     }
   }
 };

@@ -1,4 +1,4 @@
-// Device code for parts (see part.h). It follows the prelude.
+// Device code for subkernels (see subkernel.h). It follows the prelude.
 
 #define TAPE_MEMBER __device__ __forceinline__
 
@@ -14,7 +14,7 @@ TAPE_INLINE u32 shared_address(const void* pointer) { return (u32)__cvta_generic
 
 // A launch may start while the one before it still runs. Until it has called this, it may write nothing, and
 // read only what it was told is settled. The next launch may start from here on.
-TAPE_INLINE void follow() {
+TAPE_INLINE void await_previous_launch() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");
@@ -75,7 +75,7 @@ struct Cluster {
   }
 };
 
-// A tile in shared memory, for Hopper's matrix instructions: lines of 128 swizzled bytes, in groups of eight.
+// A tile in shared memory, for wgmma: lines of 128 swizzled bytes, in groups of eight.
 // Only a tile whose lines are steps of the depth uses the step to the next 64 lines.
 TAPE_INLINE u64 descriptor_of(u32 tile) {
   return (tile & 0x3ffff) >> 4 | 512ull << 16 | 64ull << 32 | 1ull << 62;
@@ -97,7 +97,7 @@ TAPE_INLINE f32 across(f32 value) {
 
 // Loads give elements that are already in registers, whatever the offset.
 template <class Stored, int Count>
-struct Held {
+struct Registers {
   typedef Vector<Stored, Count> Whole;
   Whole whole;
 
@@ -111,22 +111,22 @@ struct Held {
     for (int unit = 0; unit < Whole::kUnits; ++unit)
       ((typename Whole::Unit*)to)[unit] = whole.units[unit];
   }
-  TAPE_MEMBER const Held& operator+(i64) const { return *this; }
+  TAPE_MEMBER const Registers& operator+(i64) const { return *this; }
   TAPE_MEMBER Stored operator[](i64) const { return whole.lanes[0]; }
 };
 
 template <class T, int Count, class Stored>
-TAPE_INLINE void load_vector(T (&values)[Count], const Held<Stored, Count>& from) {
+TAPE_INLINE void load_vector(T (&values)[Count], const Registers<Stored, Count>& from) {
 #pragma unroll
   for (int lane = 0; lane < Count; ++lane)
     values[lane] = widen(from.whole.lanes[lane]);
 }
 
 template <class Stored>
-TAPE_INLINE Held<Stored, 1> holding(f32 value) {
-  Held<Stored, 1> held;
-  narrow(held.whole.lanes[0], value);
-  return held;
+TAPE_INLINE Registers<Stored, 1> in_register(f32 value) {
+  Registers<Stored, 1> registers;
+  narrow(registers.whole.lanes[0], value);
+  return registers;
 }
 
 // Accesses go to one address, whatever the offset.
@@ -141,14 +141,14 @@ struct At {
 template <class Stored>
 struct Kept {
   Stored* address;
-  Held<Stored, 1>& held;
+  Registers<Stored, 1>& registers;
   TAPE_MEMBER Kept operator[](i64) const { return *this; }
 };
 
 template <class Stored>
 TAPE_INLINE void narrow(Kept<Stored> to, f32 value) {
-  to.held = holding<Stored>(value);
-  to.held.write(to.address);
+  to.registers = in_register<Stored>(value);
+  to.registers.write(to.address);
 }
 
 // Every block computes these stores, and only one makes them. With `Staged`, each also keeps a copy.

@@ -1,11 +1,14 @@
-// A large product of narrow floats on Hopper. A block stays for many tiles of kRows by kColumns. One thread
-// has the copy engine fill a ring of slots, and two warpgroups take the tiles in turn, so that one runs its
-// epilogue while the other multiplies. The `kPeers` blocks of a cluster take tiles of the same columns, and
-// copy those once.
+// A persistent, warp-specialised GEMM for f16 and bf16 on Hopper.
 //
-// Defined before this text: the constants, all that tile_ending.cuh needs, and
-//   left_map(words), right_map(words)   the copy engine's descriptions of the operands
-//   clusters(words)                     how many there are
+// Algorithm. A block stays for many tiles of kRows by kColumns. One thread has TMA fill a ring of stages, and
+// two warpgroups take the tiles in turn ("ping-pong"), so that one runs its epilogue while the other
+// multiplies. The `kPeers` blocks of a cluster take tiles of the same columns, which TMA multicasts to them.
+//
+// Limits. The left operand is row-major, the right one may lie either way, and rows are aligned to 16 bytes.
+//
+// Defined before this text: the constants, all that tile_epilogue.cuh needs, and
+//   left_map(args), right_map(args)   TMA's descriptors of the operands
+//   clusters(args)                     how many there are
 //   multiply(sums, left, right)         one instruction, on two descriptors
 
 constexpr int kLeftBytes = kRows * 128, kSlotBytes = (kRows + kColumns) * 128;
@@ -80,25 +83,25 @@ struct Tiles {
   }
 };
 
-TAPE_INLINE void supply(const u64* words, const Tiles& tiles, u32 first, Cursor cursor) {
-  for (u32 tile = first; tile < tiles.count(); tile += clusters(words)) {
+TAPE_INLINE void supply(const u64* args, const Tiles& tiles, u32 first, Cursor cursor) {
+  for (u32 tile = first; tile < tiles.count(); tile += clusters(args)) {
     const int2 corner = tiles.corner(tile);
 #pragma unroll 1
-    for (i32 at = 0; at < depth(words); at += 64, cursor.advance()) {
+    for (i32 at = 0; at < depth(args); at += 64, cursor.advance()) {
       await_phase(cursor.free(), cursor.phase ^ 1);
       asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(cursor.full()),
                    "n"(kSlotBytes)
                    : "memory");
-      copy_box<1>(cursor.slot(), left_map(words), at, corner.y, cursor.full());
-      const u32 line = tiles.rank * ((kSideways ? 64 : kColumns) / kPeers),
+      copy_box<1>(cursor.slot(), left_map(args), at, corner.y, cursor.full());
+      const u32 line = tiles.rank * ((kNMajor ? 64 : kColumns) / kPeers),
                 to = cursor.slot() + kLeftBytes + line * 128;
-      if constexpr (kSideways) {
+      if constexpr (kNMajor) {
 #pragma unroll
         for (int column = 0; column < kColumns; column += 64) {
-          copy_box<kPeers>(to + column * 128, right_map(words), corner.x + column, at + line, cursor.full());
+          copy_box<kPeers>(to + column * 128, right_map(args), corner.x + column, at + line, cursor.full());
         }
       } else {
-        copy_box<kPeers>(to, right_map(words), at, corner.x + line, cursor.full());
+        copy_box<kPeers>(to, right_map(args), at, corner.x + line, cursor.full());
       }
     }
   }
@@ -108,8 +111,8 @@ typedef f32 Sums[kRows / 64][kColumns / 2];
 
 // A warp's sums pass through a patch of shared memory, which turns the instructions' pairs into whole
 // vectors.
-struct PatchEnding {
-  const u64* words;
+struct PatchEpilogue {
+  const u64* args;
   int2 corner;
   u32 memory;
 
@@ -123,10 +126,10 @@ struct PatchEnding {
   TAPE_MEMBER u32 address(u32 line, u32 eight) const { return memory + line * 128 + (eight ^ line % 8) * 16; }
 
   TAPE_MEMBER void fetch_operands(Fetched& fetched, int patch) const {
-    const i32 at = min(column(patch), columns(words) - kLanes);
+    const i32 at = min(column(patch), columns(args) - kLanes);
 #pragma unroll
     for (int visit = 0; visit < kVisits; ++visit) {
-      fetch(words, fetched, visit, min(row(patch, visit), rows(words) - 1) * columns(words) + at, at);
+      fetch(args, fetched, visit, min(row(patch, visit), rows(args) - 1) * columns(args) + at, at);
     }
   }
 
@@ -157,7 +160,7 @@ struct PatchEnding {
           stage(sums[each / kPatchesAcross] + each % kPatchesAcross * 32);
       }
       __syncwarp();
-      Held<Stored, kLanes> products[kVisits];
+      Registers<Stored, kLanes> products[kVisits];
 #pragma unroll
       for (int visit = 0; visit < kVisits; ++visit) {
         products[visit].read((const Stored*)__cvta_shared_to_generic(
@@ -168,8 +171,8 @@ struct PatchEnding {
         fetch_operands(next, patch + 1);
 #pragma unroll
       for (int visit = 0; visit < kVisits; ++visit) {
-        if (Whole || (row(patch, visit) < rows(words) && column(patch) < columns(words))) {
-          finish(words, fetched, visit, row(patch, visit) * columns(words) + column(patch), products[visit]);
+        if (Whole || (row(patch, visit) < rows(args) && column(patch) < columns(args))) {
+          finish(args, fetched, visit, row(patch, visit) * columns(args) + column(patch), products[visit]);
         }
       }
     }
@@ -178,12 +181,12 @@ struct PatchEnding {
 
 // Barrier 1 + team lets that team multiply. Without it, a team could take an earlier phase of a slot for its
 // own.
-TAPE_INLINE void consume(const u64* words, const Tiles& tiles, u32 first, Cursor cursor, u32 team) {
+TAPE_INLINE void consume(const u64* args, const Tiles& tiles, u32 first, Cursor cursor, u32 team) {
   cursor.skip(team * tiles.turns);
-  for (u32 tile = first + team * clusters(words); tile < tiles.count(); tile += 2 * clusters(words)) {
-    const PatchEnding ending{words, tiles.corner(tile), cursor.patches() + threadIdx.x / 32 * kPatchBytes};
+  for (u32 tile = first + team * clusters(args); tile < tiles.count(); tile += 2 * clusters(args)) {
+    const PatchEpilogue epilogue{args, tiles.corner(tile), cursor.patches() + threadIdx.x / 32 * kPatchBytes};
     Fetched fetched;
-    ending.fetch_operands(fetched, 0);
+    epilogue.fetch_operands(fetched, 0);
     Sums sums = {};
     const auto settle = [&] {
 #pragma unroll
@@ -203,7 +206,7 @@ TAPE_INLINE void consume(const u64* words, const Tiles& tiles, u32 first, Cursor
       for (int quarter = 0; quarter < 4; ++quarter) {
 #pragma unroll
         for (int part = 0; part < kRows / 64; ++part) {
-          multiply(sums[part], left + 512 * part + 2 * quarter, right + (kSideways ? 128 : 2) * quarter);
+          multiply(sums[part], left + 512 * part + 2 * quarter, right + (kNMajor ? 128 : 2) * quarter);
         }
       }
       asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
@@ -212,24 +215,24 @@ TAPE_INLINE void consume(const u64* words, const Tiles& tiles, u32 first, Cursor
         release(in_use);
       in_use = cursor.free();
     }
-    if (tile + clusters(words) < tiles.count())
+    if (tile + clusters(args) < tiles.count())
       asm volatile("bar.arrive %0, 256;" ::"r"(2 - team) : "memory");
     asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
     settle();
     release(in_use);
     cursor.skip(tiles.turns);
-    if (ending.corner.y + kRows <= rows(words) && ending.corner.x + kColumns <= columns(words))
-      ending.run<true>(sums, fetched);
+    if (epilogue.corner.y + kRows <= rows(args) && epilogue.corner.x + kColumns <= columns(args))
+      epilogue.run<true>(sums, fetched);
     else
-      ending.run<false>(sums, fetched);
+      epilogue.run<false>(sums, fetched);
   }
 }
 
-TAPE_INLINE void run(const u64* words, i32 group, bool) {
+TAPE_INLINE void run(const u64* args, i32 group, bool) {
   const Cursor cursor{(shared_address(block_memory) + 1023) & ~1023u};
-  const Tiles tiles{((u32)rows(words) + kPeers * kRows - 1) / (kPeers * kRows),
-                    ((u32)columns(words) + kColumns - 1) / kColumns, (u32)group % kPeers,
-                    ((u32)depth(words) + 63) / 64};
+  const Tiles tiles{((u32)rows(args) + kPeers * kRows - 1) / (kPeers * kRows),
+                    ((u32)columns(args) + kColumns - 1) / kColumns, (u32)group % kPeers,
+                    ((u32)depth(args) + 63) / 64};
   if (threadIdx.x < kSlots) {
     const Cursor own{cursor.slots, threadIdx.x};
     asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(own.full()) : "memory");
@@ -237,23 +240,23 @@ TAPE_INLINE void run(const u64* words, i32 group, bool) {
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
   if (threadIdx.x == 256) {
-    asm volatile("prefetch.tensormap [%0]; prefetch.tensormap [%1];" ::"l"(left_map(words)),
-                 "l"(right_map(words))
+    asm volatile("prefetch.tensormap [%0]; prefetch.tensormap [%1];" ::"l"(left_map(args)),
+                 "l"(right_map(args))
                  : "memory");
   }
-  warm(words, group);
+  warm(args, group);
   Cluster<kPeers>::gather();
-  follow();
+  await_previous_launch();
   // The shuffle shows the compiler that a warp's threads agree.
   const u32 team = __shfl_sync(0xffffffffu, threadIdx.x / 128, 0);
   if (team == 2) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
     if (threadIdx.x == 256)
-      supply(words, tiles, (u32)group / kPeers, cursor);
+      supply(args, tiles, (u32)group / kPeers, cursor);
     __syncwarp();
   } else {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-    consume(words, tiles, (u32)group / kPeers, cursor, team);
+    consume(args, tiles, (u32)group / kPeers, cursor, team);
   }
   // A block's barriers must last for as long as its peer may arrive at them.
   Cluster<kPeers>::arrive();

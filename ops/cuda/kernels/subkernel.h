@@ -1,5 +1,5 @@
-// A part is device code for a range of blocks. Independent parts share a launch, and a launch of parts may
-// start before the one ahead of it has ended (see part.cuh).
+// A subkernel is device code for a range of blocks. Independent subkernels share a launch, and a launch of
+// subkernels may start before the one ahead of it has ended (see subkernel.cuh).
 #pragma once
 
 #include "ops/codegen/kernel_printer.h"
@@ -9,31 +9,31 @@
 namespace tape::cuda {
 
 /// One 64-bit argument. An address is `offset` bytes into its buffer.
-struct Word {
+struct Argument {
   KernelParameter::Kind kind;
   std::int64_t value = 0;
   Bytes offset = 0;
 
-  bool operator==(const Word&) const = default;
+  bool operator==(const Argument&) const = default;
 };
 
-/// A matrix of narrow floats for Hopper's copy engine, which moves swizzled boxes of it. Each pair gives the
-/// elements in a line, and then the lines.
+/// A matrix of narrow floats for TMA, Hopper's copy engine, which moves swizzled boxes of it. Each pair gives
+/// the elements in a line, and then the lines.
 struct TensorMap {
   /// Its description has 16 words, and starts at a multiple of 8 among the arguments.
   static constexpr std::size_t kWords = 16 + 7;
 
-  /// The word that holds the matrix's address. The next kWords are room for the description.
+  /// The argument that holds the matrix's address. The next kWords are room for the description.
   std::size_t address;
   std::array<std::uint64_t, 2> extents;
   std::uint64_t line_bytes;
   std::array<std::uint32_t, 2> box;
 };
 
-struct Part {
-  /// Defines `run(const u64* words, i32 group, bool settled)`, which must call follow().
+struct Subkernel {
+  /// Defines `run(const u64* args, i32 group, bool settled)`, which must call await_previous_launch().
   std::string source;
-  std::vector<Word> words;
+  std::vector<Argument> args;
   std::int64_t groups = 0;
   int threads = 0;
   /// Of `block_memory`, and of the arrays that the source declares.
@@ -42,17 +42,17 @@ struct Part {
   /// Blocks in a cluster, and blocks that should fit on a multiprocessor.
   int cluster = 1;
   int residents = 1;
-  /// What it reads before follow(), if it is told that they are settled.
+  /// What it reads before await_previous_launch(), if it is told that they are settled.
   std::vector<BufferId> early_reads = {};
   std::vector<TensorMap> maps = {};
 };
 
-/// Builds a part's source and its words. Functions that give text give an expression of `words`.
-class PartWriter {
+/// Builds a subkernel's source and its arguments. Functions that give text give an expression of `args`.
+class SubkernelWriter {
  public:
-  explicit PartWriter(const Block& block) : block_(block) {}
+  explicit SubkernelWriter(const Block& block) : block_(block) {}
 
-  std::string word(Word word);
+  std::string argument(Argument argument);
   /// A value that the source does not depend on, cast to `type`.
   std::string argument(std::string_view type, std::int64_t value);
   /// An i32, which is a literal if the size is static.
@@ -71,18 +71,18 @@ class PartWriter {
   std::string call(Kernel kernel, const KernelSchedule& schedule, std::string_view position,
                    const std::vector<std::string>& stand_ins);
 
-  void add(std::string_view text) { part_.source += text; }
+  void add(std::string_view text) { subkernel_.source += text; }
   void constants(std::initializer_list<std::pair<std::string_view, std::int64_t>> values);
   /// Defines `TAPE_INLINE heading { body }`.
   void define(std::string_view heading, std::string_view body);
 
-  /// `last` is the text that defines run(). It should start with `warm(words, group)`, which prefetches the
+  /// `last` is the text that defines run(). It should start with `warm(args, group)`, which prefetches the
   /// small constants that the kernels read.
-  Part finish(std::string_view last, std::int64_t groups, int threads);
+  Subkernel finish(std::string_view last, std::int64_t groups, int threads);
 
  private:
   const Block& block_;
-  Part part_;
+  Subkernel subkernel_;
   std::string prefetches_;
   int functions_ = 0;
 };
@@ -91,7 +91,7 @@ class PartWriter {
 bool is_small(const Accesses& accesses, const Block& block);
 
 /// Nothing if the kernel is empty, or needs several launches.
-std::optional<Part> kernel_part(const Kernel& kernel, const Block& block, const Target& target);
+std::optional<Subkernel> as_subkernel(const Kernel& kernel, const Block& block, const Target& target);
 
 /// A schedule in which a kernel with no inner axes takes point number `group`, at thread 0.
 KernelSchedule one_point_each(const Kernel& kernel);

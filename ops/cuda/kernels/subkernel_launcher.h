@@ -1,20 +1,20 @@
-// A step that launches independent parts as one kernel.
+// A step that launches independent subkernels as one kernel.
 #pragma once
 
-#include "ops/cuda/kernels/part.h"
+#include "ops/cuda/kernels/subkernel.h"
 #include "ops/cuda/runtime/launcher.h"
 
 namespace tape::cuda {
 
-class PartLauncher final : public Launcher {
+class SubkernelLauncher final : public Launcher {
  public:
-  explicit PartLauncher(Part part) { parts_.push_back(std::move(part)); }
+  explicit SubkernelLauncher(Subkernel subkernel) { subkernels_.push_back(std::move(subkernel)); }
 
-  /// Whether one kernel can run `part` too, with neither it nor the others much slowed.
-  bool has_room_for(const Part& part, const Target& target) const;
-  void add(Part part);
+  /// Whether one kernel can run `subkernel` too, with neither it nor the others much slowed.
+  bool has_room_for(const Subkernel& subkernel, const Target& target) const;
+  void add(Subkernel subkernel);
 
-  bool is_made_of_parts() const override { return true; }
+  bool is_made_of_subkernels() const override { return true; }
   void overlap(const std::function<bool(BufferId)>& is_settled) override;
 
   std::vector<std::string> take_sources() override;
@@ -26,16 +26,16 @@ class PartLauncher final : public Launcher {
   void enqueue_alone(CUstream stream) override { launch(stream, false); }
 
  private:
-  int most(int Part::*field) const;
+  int most(int Subkernel::*field) const;
   Bytes shared() const;
   void launch(CUstream stream, bool overlaps);
 
   /// Those with the same source are neighbours.
-  std::vector<Part> parts_;
+  std::vector<Subkernel> subkernels_;
   std::vector<bool> settled_;
   bool overlaps_ = false;
   CUfunction function_ = nullptr;
-  std::vector<std::uint64_t> words_;
+  std::vector<std::uint64_t> args_;
   std::int64_t blocks_ = 0;
 };
 

@@ -1,4 +1,4 @@
-#include "ops/cuda/kernels/part.h"
+#include "ops/cuda/kernels/subkernel.h"
 
 #include <algorithm>
 
@@ -13,59 +13,59 @@ constexpr Bytes kSmallStepBytes = 8 << 20;
 
 }  // namespace
 
-std::string PartWriter::word(Word word) {
+std::string SubkernelWriter::argument(Argument argument) {
   // Numbers that happen to be equal stay apart, so that the source does not depend on them.
-  const auto known = word.kind != KernelParameter::Kind::Number && word.offset == 0
-                         ? std::ranges::find(part_.words, word)
-                         : part_.words.end();
-  const auto number = known - part_.words.begin();
-  if (known == part_.words.end()) {
-    part_.words.push_back(word);
+  const auto known = argument.kind != KernelParameter::Kind::Number && argument.offset == 0
+                         ? std::ranges::find(subkernel_.args, argument)
+                         : subkernel_.args.end();
+  const auto number = known - subkernel_.args.begin();
+  if (known == subkernel_.args.end()) {
+    subkernel_.args.push_back(argument);
   }
-  return fmt::format("words[{}]", number);
+  return fmt::format("args[{}]", number);
 }
 
-std::string PartWriter::argument(std::string_view type, std::int64_t value) {
-  return fmt::format("({}){}", type, word({KernelParameter::Kind::Number, value}));
+std::string SubkernelWriter::argument(std::string_view type, std::int64_t value) {
+  return fmt::format("({}){}", type, argument({KernelParameter::Kind::Number, value}));
 }
 
-std::string PartWriter::number(const Size& size) {
+std::string SubkernelWriter::number(const Size& size) {
   return size.is_constant() ? std::to_string(size.constant())
                             : argument("i32", size.evaluate(block_.symbols));
 }
 
-std::string_view PartWriter::stored_type(BufferId buffer) const {
+std::string_view SubkernelWriter::stored_type(BufferId buffer) const {
   const DType type = block_.buffers[buffer].type;
   return type == DType::Bool ? "boolean" : name_of(type);
 }
 
-std::string PartWriter::pointer(BufferId buffer, const Size& offset) {
+std::string SubkernelWriter::pointer(BufferId buffer, const Size& offset) {
   const Bytes bytes = offset.evaluate(block_.symbols) * bytes_of(block_.buffers[buffer].type);
   return fmt::format("global<{}>({})", stored_type(buffer),
-                     word({KernelParameter::Kind::Buffer, buffer, bytes}));
+                     argument({KernelParameter::Kind::Buffer, buffer, bytes}));
 }
 
-std::string PartWriter::workspace(Bytes offset) {
-  part_.words.push_back({KernelParameter::Kind::Workspace, 0, offset});
-  return fmt::format("global<u8>(words[{}])", part_.words.size() - 1);
+std::string SubkernelWriter::workspace(Bytes offset) {
+  subkernel_.args.push_back({KernelParameter::Kind::Workspace, 0, offset});
+  return fmt::format("global<u8>(args[{}])", subkernel_.args.size() - 1);
 }
 
-std::string PartWriter::tensor_map(const View& view, std::array<std::int64_t, 2> extents,
-                                   std::int64_t line_stride, std::array<std::uint32_t, 2> box) {
+std::string SubkernelWriter::tensor_map(const View& view, std::array<std::int64_t, 2> extents,
+                                        std::int64_t line_stride, std::array<std::uint32_t, 2> box) {
   const Bytes width = bytes_of(block_.buffers[view.buffer].type);
-  const std::size_t address = part_.words.size();
-  part_.maps.push_back({address,
-                        {static_cast<std::uint64_t>(extents[0]), static_cast<std::uint64_t>(extents[1])},
-                        static_cast<std::uint64_t>(line_stride * width),
-                        box});
-  part_.words.push_back(
+  const std::size_t address = subkernel_.args.size();
+  subkernel_.maps.push_back({address,
+                             {static_cast<std::uint64_t>(extents[0]), static_cast<std::uint64_t>(extents[1])},
+                             static_cast<std::uint64_t>(line_stride * width),
+                             box});
+  subkernel_.args.push_back(
       {KernelParameter::Kind::Buffer, view.buffer, view.offset.evaluate(block_.symbols) * width});
-  part_.words.insert(part_.words.end(), TensorMap::kWords, {KernelParameter::Kind::Number});
-  return fmt::format("(const void*)((u64)(words + {}) & ~63ull)", address + 8);
+  subkernel_.args.insert(subkernel_.args.end(), TensorMap::kWords, {KernelParameter::Kind::Number});
+  return fmt::format("(const void*)((u64)(args + {}) & ~63ull)", address + 8);
 }
 
-std::string PartWriter::call(Kernel kernel, const KernelSchedule& schedule, std::string_view position,
-                             const std::vector<std::string>& stand_ins) {
+std::string SubkernelWriter::call(Kernel kernel, const KernelSchedule& schedule, std::string_view position,
+                                  const std::vector<std::string>& stand_ins) {
   // The printer has a parameter for each buffer, so each different argument gets a buffer of its own.
   std::vector<Buffer> buffers;
   std::vector<std::string> pointers;
@@ -97,15 +97,15 @@ std::string PartWriter::call(Kernel kernel, const KernelSchedule& schedule, std:
     arguments += ", ";
     arguments += parameter.kind == KernelParameter::Kind::Buffer ? pointers[parameter.value]
                  : parameter.kind == KernelParameter::Kind::Fault
-                     ? fmt::format("global<FaultRecord>({})", word({parameter.kind}))
-                     : "(i64)" + word({parameter.kind, parameter.value});
+                     ? fmt::format("global<FaultRecord>({})", argument({parameter.kind}))
+                     : "(i64)" + argument({parameter.kind, parameter.value});
   }
   for (const Instruction& instruction : kernel.code) {
     // An upper bound on the prelude's exchange of one reduction.
     const Bytes exchange = schedule.along_rows
                                ? schedule.group_threads()
                                : (schedule.group_threads() / 32 + 2) * schedule.group_rows * schedule.vector;
-    part_.declared_shared +=
+    subkernel_.declared_shared +=
         is_reduction(instruction.opcode)
             ? 8 * std::min<Bytes>(exchange, Bytes{2} * schedule.group_threads() * schedule.vector)
             : 0;
@@ -115,22 +115,22 @@ std::string PartWriter::call(Kernel kernel, const KernelSchedule& schedule, std:
   return fmt::format("kernel{}({});", functions_++, arguments);
 }
 
-void PartWriter::constants(std::initializer_list<std::pair<std::string_view, std::int64_t>> values) {
+void SubkernelWriter::constants(std::initializer_list<std::pair<std::string_view, std::int64_t>> values) {
   for (const auto& [name, value] : values) {
     add(fmt::format("constexpr i32 {} = {};\n", name, value));
   }
 }
 
-void PartWriter::define(std::string_view heading, std::string_view body) {
+void SubkernelWriter::define(std::string_view heading, std::string_view body) {
   add(fmt::format("TAPE_INLINE {} {{\n  {}\n}}\n", heading, body));
 }
 
-Part PartWriter::finish(std::string_view last, std::int64_t groups, int threads) {
-  define("void warm(const u64* words, i32 group)", fmt::format("if (group == 0) {{{} }}", prefetches_));
+Subkernel SubkernelWriter::finish(std::string_view last, std::int64_t groups, int threads) {
+  define("void warm(const u64* args, i32 group)", fmt::format("if (group == 0) {{{} }}", prefetches_));
   add(last);
-  part_.groups = groups;
-  part_.threads = threads;
-  return std::move(part_);
+  subkernel_.groups = groups;
+  subkernel_.threads = threads;
+  return std::move(subkernel_);
 }
 
 bool is_small(const Accesses& accesses, const Block& block) {
@@ -144,7 +144,7 @@ bool is_small(const Accesses& accesses, const Block& block) {
   return touched < kSmallStepBytes;
 }
 
-std::optional<Part> kernel_part(const Kernel& kernel, const Block& block, const Target& target) {
+std::optional<Subkernel> as_subkernel(const Kernel& kernel, const Block& block, const Target& target) {
   KernelSchedule schedule = schedule_kernel(kernel, block, target.limits);
   if (schedule.splits > 1 || schedule.row_groups == 0 || schedule.wide_index) {
     return std::nullopt;
@@ -157,10 +157,10 @@ std::optional<Part> kernel_part(const Kernel& kernel, const Block& block, const 
     schedule.group_rows = threads;
     schedule.row_groups = divide_rounding_up(product_of(kernel.outer).constant(), threads);
   }
-  PartWriter writer(block);
+  SubkernelWriter writer(block);
   const std::string call = writer.call(kernel, schedule, "group, threadIdx.x", {});
-  return writer.finish(fmt::format("TAPE_INLINE void run(const u64* words, i32 group, bool) {{\n"
-                                   "  warm(words, group);\n  follow();\n  {}\n}}\n",
+  return writer.finish(fmt::format("TAPE_INLINE void run(const u64* args, i32 group, bool) {{\n"
+                                   "  warm(args, group);\n  await_previous_launch();\n  {}\n}}\n",
                                    call),
                        schedule.row_groups, schedule.group_threads());
 }

@@ -1,5 +1,5 @@
-// TiledProduct's form for large matmuls (see large_product.cuh).
-#include "ops/cuda/kernels/gemm/tiled_product.h"
+// TiledGemm's form for large matmuls (see persistent_gemm.cuh).
+#include "ops/cuda/kernels/gemm/tiled_gemm.h"
 
 namespace tape::cuda {
 namespace {
@@ -19,13 +19,13 @@ constexpr std::int64_t kMostLargeDepth = 1024;
 
 }  // namespace
 
-Proposal TiledProduct::propose_large(const Matmul& matmul, const Request& request) {
+Proposal TiledGemm::propose_persistent(const Matmul& matmul, const Request& request) {
   const Target& target = request.target;
-  const TiledProduct tiled = of(matmul, request);
+  const TiledGemm tiled = of(matmul, request);
   const auto can_be_copied = [&](const Operand& operand) {
     return operand.piece == 16 &&
-           (operand.sideways ? tiled.value(operand.depth_stride) >= tiled.value(operand.lines)
-                             : tiled.value(operand.line_stride) >= tiled.value(tiled.depth_));
+           (operand.n_major ? tiled.value(operand.depth_stride) >= tiled.value(operand.lines)
+                            : tiled.value(operand.line_stride) >= tiled.value(tiled.depth_));
   };
   const std::int64_t columns = tiled.value(tiled.right_.lines);
   const std::int64_t depth = tiled.value(tiled.depth_);
@@ -51,47 +51,48 @@ Proposal TiledProduct::propose_large(const Matmul& matmul, const Request& reques
   }
   const FusedEpilogue fused = tiled.epilogue(request.epilogue, request.result_is_read_later);
   if (fused.fuses() && fused.most_lanes() == 8) {
-    return tiled.large_plan(fused);
+    return tiled.persistent_plan(fused);
   }
   return matmul.epilogue ? Proposal(decline("the epilogue cannot be fused"))
-                         : tiled.large_plan(tiled.epilogue(nullptr, true));
+                         : tiled.persistent_plan(tiled.epilogue(nullptr, true));
 }
 
-Plan TiledProduct::large_plan(const FusedEpilogue& fused) const {
+Plan TiledGemm::persistent_plan(const FusedEpilogue& fused) const {
   const std::int64_t clusters = request_->target.limits.multiprocessors / kLargePeers;
-  PartWriter writer(request_->block);
+  SubkernelWriter writer(request_->block);
   writer.add(fmt::format("typedef {} Stored;\n", name_of(type())));
   writer.constants({{"kRows", kLargeRows},
                     {"kColumns", kLargeColumns},
                     {"kPeers", kLargePeers},
                     {"kSlots", kLargeSlots},
-                    {"kSideways", right_.sideways}});
+                    {"kNMajor", right_.n_major}});
   // A thread holds two sets of the epilogue's operands.
   fused.write(writer, 8, 4, kMostFetched / 2);
   write_sizes(writer);
   const auto map = [&](const Operand& operand, std::uint32_t lines) {
     return "return " +
            writer.tensor_map(operand.view,
-                             operand.sideways ? std::array{value(operand.lines), value(depth_)}
-                                              : std::array{value(depth_), value(operand.lines)},
-                             value(operand.sideways ? operand.depth_stride : operand.line_stride),
+                             operand.n_major ? std::array{value(operand.lines), value(depth_)}
+                                             : std::array{value(depth_), value(operand.lines)},
+                             value(operand.n_major ? operand.depth_stride : operand.line_stride),
                              {kSlotDepth, lines}) +
            ";";
   };
-  writer.define("const void* left_map(const u64* words)", map(left_, kLargeRows));
-  writer.define("const void* right_map(const u64* words)",
-                map(right_, (right_.sideways ? kSlotDepth : kLargeColumns) / kLargePeers));
+  writer.define("const void* left_map(const u64* args)", map(left_, kLargeRows));
+  writer.define("const void* right_map(const u64* args)",
+                map(right_, (right_.n_major ? kSlotDepth : kLargeColumns) / kLargePeers));
   writer.define("u32 clusters(const u64*)", fmt::format("return {};", clusters));
   write_multiply(writer, kLargeColumns);
-  Part part = writer.finish(device_source("large_product.cuh"), clusters * kLargePeers, kLargeThreads);
-  part.shared = kLargeSlots * kSlotBytes + kBesideSlots;
-  part.cluster = kLargePeers;
-  return fused.plan(std::move(part));
+  Subkernel subkernel =
+      writer.finish(device_source("persistent_gemm.cuh"), clusters * kLargePeers, kLargeThreads);
+  subkernel.shared = kLargeSlots * kSlotBytes + kBesideSlots;
+  subkernel.cluster = kLargePeers;
+  return fused.plan(std::move(subkernel));
 }
 
 Proposal propose_persistent_gemm(const Request& request) {
   const auto* matmul = request.as<Matmul>();
-  return matmul != nullptr ? TiledProduct::propose_large(*matmul, request) : Declined();
+  return matmul != nullptr ? TiledGemm::propose_persistent(*matmul, request) : Declined();
 }
 
 }  // namespace tape::cuda

@@ -7,33 +7,33 @@
 //
 // Limits. Offsets are 32-bit, and rows are aligned to 4 bytes or more.
 //
-// It follows tile_ending.cuh, wgmma_loop.cuh or mma_loop.cuh, and left_of(words, first_row) and
-// right_of(words, first_column), which give a Matrix, Sideways or Patches.
+// It follows tile_epilogue.cuh, wgmma_loop.cuh or mma_loop.cuh, and left_of(args, first_row) and
+// right_of(args, first_column), which give a Matrix, NMajor or Patches.
 
-constexpr int kSlotBytes = (kRows + (kSideways && kColumns < 64 ? 64 : kColumns)) * 128;
+constexpr int kSlotBytes = (kRows + (kNMajor && kColumns < 64 ? 64 : kColumns)) * 128;
 
-TAPE_INLINE void run(const u64* words, i32 group, bool settled) {
+TAPE_INLINE void run(const u64* args, i32 group, bool settled) {
   typedef Cluster<kShares> Blocks;
   u8* const slots = block_memory + (-shared_address(block_memory) & 1023);
-  const u32 column_tiles = (columns(words) + kColumns - 1) / kColumns, tile = (u32)group / kShares,
+  const u32 column_tiles = (columns(args) + kColumns - 1) / kColumns, tile = (u32)group / kShares,
             rank = (u32)group % kShares;
   const i32 first_row = tile / column_tiles * kRows, first_column = tile % column_tiles * kColumns;
-  const i32 turns = (depth(words) + kShares * kTileDepth - 1) / (kShares * kTileDepth),
+  const i32 turns = (depth(args) + kShares * kTileDepth - 1) / (kShares * kTileDepth),
             first_depth = rank * turns * kTileDepth;
-  const auto left = left_of(words, first_row);
-  const auto right = right_of(words, first_column);
+  const auto left = left_of(args, first_row);
+  const auto right = right_of(args, first_column);
 
   if (!kReusesSlots)
     Blocks::arrive();
-  warm(words, group);
+  warm(args, group);
   if (!settled)
-    follow();
+    await_previous_launch();
 #pragma unroll
   for (int turn = 0; turn < kAhead; ++turn) {
     if (turn < turns)
       right.copy(slots + turn * kSlotBytes + kRows * 128, first_depth + turn * kTileDepth);
   }
-  follow();
+  await_previous_launch();
 #pragma unroll
   for (int turn = 0; turn < kAhead; ++turn) {
     if (turn < turns)
@@ -41,9 +41,9 @@ TAPE_INLINE void run(const u64* words, i32 group, bool settled) {
     commit_copies();
   }
 
-  Ending ending{words, first_row + (i32)rank * kOwnRows, first_column};
+  TileEpilogue epilogue{args, first_row + (i32)rank * kOwnRows, first_column};
   if (kVisits <= 4)
-    ending.fetch_operands();
+    epilogue.fetch_operands();
 
   Accumulators sums;
 #pragma unroll 1
@@ -77,7 +77,7 @@ TAPE_INLINE void run(const u64* words, i32 group, bool settled) {
         pair);
   });
   if (kVisits > 4)
-    ending.fetch_operands();
+    epilogue.fetch_operands();
   Blocks::gather();
-  ending.run(partials);
+  epilogue.run(partials);
 }

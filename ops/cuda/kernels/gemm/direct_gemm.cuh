@@ -1,8 +1,12 @@
-// A small f32 product in TF32, where latency decides. Operands go straight from memory to registers.
-// `kShares` warps share the depth of a tile, each taking `kSteps` steps of 16, and the others take further
+// A small GEMM in TF32 on mma.sync, where latency decides.
+//
+// Algorithm. Operands go straight from memory to registers, with all loads issued before the first product.
+// `kShares` warps split the depth of a tile, each taking `kSteps` steps of 16, and the others take further
 // columns.
 //
-// It follows tile_ending.cuh, and left_of(words, first_row) and right_of(words, first_column), which give a
+// Limits. A depth of up to 1,024. Operands may have any strides.
+//
+// It follows tile_epilogue.cuh, and left_of(args, first_row) and right_of(args, first_column), which give a
 // Matrix.
 
 constexpr int kWarpColumns = kColumns / (kThreads / 32 / kShares);
@@ -36,23 +40,23 @@ TAPE_INLINE void load_steps(f32 (&all)[kSteps][Eights][4], const Source& matrix,
   }
 }
 
-TAPE_INLINE void run(const u64* words, i32 group, bool settled) {
-  const u32 column_tiles = (columns(words) + kColumns - 1) / kColumns;
+TAPE_INLINE void run(const u64* args, i32 group, bool settled) {
+  const u32 column_tiles = (columns(args) + kColumns - 1) / kColumns;
   const i32 first_row = group / column_tiles * kOwnRows, first_column = group % column_tiles * kColumns;
   const i32 share = threadIdx.x / 32 % kShares, own_column = threadIdx.x / 32 / kShares * kWarpColumns;
   const i32 line = threadIdx.x % 32 / 4, first_depth = share * 16 + threadIdx.x % 4 * 4;
-  const auto left = left_of(words, first_row);
-  const auto right = right_of(words, first_column + own_column);
+  const auto left = left_of(args, first_row);
+  const auto right = right_of(args, first_column + own_column);
   f32 lefts[kSteps][kOwnRows / 8][4], rights[kSteps][kWarpColumns / 8][4];
 
-  warm(words, group);
+  warm(args, group);
   if (!settled)
-    follow();
+    await_previous_launch();
   load_steps(rights, right, line, first_depth);
-  follow();
+  await_previous_launch();
   load_steps(lefts, left, line, first_depth);
-  Ending ending{words, first_row, first_column};
-  ending.fetch_operands();
+  TileEpilogue epilogue{args, first_row, first_column};
+  epilogue.fetch_operands();
 
   f32 sums[kOwnRows / 16][kWarpColumns / 8][4] = {};
 #pragma unroll
@@ -82,5 +86,5 @@ TAPE_INLINE void run(const u64* words, i32 group, bool settled) {
     }
   }
   __syncthreads();
-  ending.run(partials);
+  epilogue.run(partials);
 }

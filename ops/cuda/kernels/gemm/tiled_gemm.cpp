@@ -1,4 +1,4 @@
-#include "ops/cuda/kernels/gemm/tiled_product.h"
+#include "ops/cuda/kernels/gemm/tiled_gemm.h"
 
 #include <algorithm>
 #include <bit>
@@ -31,7 +31,7 @@ std::int64_t size_class_of(const Size& size, SymbolValues symbols) {
   return std::max<std::int64_t>(size.evaluate(symbols), 1);
 }
 
-std::string multiply_source(DType type, int columns, bool sideways) {
+std::string multiply_source(DType type, int columns, bool n_major) {
   std::vector<int> sums(columns / 2);
   std::iota(sums.begin(), sums.end(), 0);
   // TF32 has no flags for transposed operands.
@@ -42,14 +42,14 @@ std::string multiply_source(DType type, int columns, bool sideways) {
       R"( : {5} : "l"(left), "l"(right));)",
       columns, shape, join(sums, ", ", [](int sum) { return fmt::format("%{}", sum); }), sums.size(),
       sums.size() + 1, join(sums, ", ", [](int sum) { return fmt::format("\"+f\"(sums[{}])", sum); }),
-      type == DType::F32 ? "" : fmt::format(", 0, {:d}", sideways));
+      type == DType::F32 ? "" : fmt::format(", 0, {:d}", n_major));
 }
 
 }  // namespace
 
 /// `run` counts the elements that are consecutive along the depth.
-TiledProduct::Operand TiledProduct::operand(const View& view, Size lines, Size line_stride, Size depth_stride,
-                                            const Size& run) const {
+TiledGemm::Operand TiledGemm::operand(const View& view, Size lines, Size line_stride, Size depth_stride,
+                                      const Size& run) const {
   const Bytes width = bytes_of(type());
   const std::int64_t together =
       depth_stride == 1 ? std::gcd(std::gcd(value(run), value(line_stride)), value(view.offset)) : 1;
@@ -61,7 +61,7 @@ TiledProduct::Operand TiledProduct::operand(const View& view, Size lines, Size l
           piece >= 4 && in_reach ? piece : 0};
 }
 
-std::optional<Declined> TiledProduct::obstacle() const {
+std::optional<Declined> TiledGemm::obstacle() const {
   const auto in_range = [&](const Size& size) { return value(size) > 0 && value(size) < kMostTiledElements; };
   const bool narrow = is_narrow_float(type());
   return first_unmet({
@@ -77,21 +77,21 @@ std::optional<Declined> TiledProduct::obstacle() const {
   });
 }
 
-TiledProduct TiledProduct::of(const Matmul& matmul, const Request& request) {
+TiledGemm TiledGemm::of(const Matmul& matmul, const Request& request) {
   const auto& [left, right] = std::tie(matmul.left, matmul.right);
-  TiledProduct tiled(request, matmul.product, left.shape[2]);
+  TiledGemm tiled(request, matmul.product, left.shape[2]);
   tiled.left_ = tiled.operand(left, left.shape[1], left.strides[1], left.strides[2], left.shape[2]);
   tiled.right_ = tiled.operand(right, right.shape[2], right.strides[2], right.strides[1], left.shape[2]);
   if (is_narrow_float(tiled.type()) && right.strides[1] != 1 && right.strides[2] == 1) {
-    tiled.right_.sideways = true;
+    tiled.right_.n_major = true;
     tiled.right_.piece =
         tiled.operand(right, right.shape[1], right.strides[1], 1, right.shape[2]).piece == 16 ? 16 : 0;
   }
   return tiled;
 }
 
-Proposal TiledProduct::propose(const Matmul& matmul, const Request& request) {
-  const TiledProduct tiled = of(matmul, request);
+Proposal TiledGemm::propose(const Matmul& matmul, const Request& request) {
+  const TiledGemm tiled = of(matmul, request);
   const double work = static_cast<double>(tiled.value(product_of(matmul.product.shape))) *
                       static_cast<double>(tiled.value(tiled.depth_));
   const double most = tiled.type() == DType::F32 ? kMostSingleWork : kMostNarrowWork;
@@ -109,12 +109,12 @@ Proposal TiledProduct::propose(const Matmul& matmul, const Request& request) {
   return tiled.type() == DType::F32 ? tiled.direct_plan(fused) : tiled.tiled_plan(fused);
 }
 
-Proposal TiledProduct::propose(const Composite& composite, const Request& request) {
+Proposal TiledGemm::propose(const Composite& composite, const Request& request) {
   const ConvolutionSettings settings = ConvolutionSettings::of(composite);
   const auto& [images, weights, result] =
       std::tie(composite.inputs[0], composite.inputs[1], composite.outputs[0]);
   const Size& channels = images.shape[3];
-  TiledProduct tiled(request, result, weights.shape[1] * weights.shape[2] * channels);
+  TiledGemm tiled(request, result, weights.shape[1] * weights.shape[2] * channels);
   tiled.left_ =
       tiled.operand(images, result.shape[0] * result.shape[1] * result.shape[2], channels, 1, channels);
   tiled.right_ = tiled.operand(weights, weights.shape[0], tiled.depth_, 1, tiled.depth_);
@@ -141,51 +141,51 @@ Proposal TiledProduct::propose(const Composite& composite, const Request& reques
                   : tiled.tiled_plan(tiled.epilogue(request.epilogue, request.result_is_read_later));
 }
 
-FusedEpilogue TiledProduct::epilogue(const Kernel* offered, bool is_read_later) const {
+FusedEpilogue TiledGemm::epilogue(const Kernel* offered, bool is_read_later) const {
   return {*request_, product_,     value(right_.lines), {left_.view.buffer, right_.view.buffer},
           offered,   is_read_later};
 }
 
-void TiledProduct::write_operand(PartWriter& writer, const Operand& operand, bool left) const {
+void TiledGemm::write_operand(SubkernelWriter& writer, const Operand& operand, bool left) const {
   const std::string pieces = fmt::format("{}, {}", left ? "kRows" : "kColumns", operand.piece);
   const std::string start =
-      fmt::format("{}, {}(words), depth(words)", writer.pointer(operand.view), left ? "rows" : "columns");
+      fmt::format("{}, {}(args), depth(args)", writer.pointer(operand.view), left ? "rows" : "columns");
   std::string body;
   if (left && !window_.empty()) {
     const std::string window = join(window_, ", ", [&](const Size& size) { return writer.number(size); });
     body = fmt::format("return Patches<{}>({}, Window{{{}}}, first);", pieces, start, window);
   } else {
     const std::string line_stride = writer.number(operand.line_stride);
-    body = fmt::format("return {}<{}>{{{}, {}, {}, first}};", operand.sideways ? "Sideways" : "Matrix",
-                       pieces, start, line_stride, writer.number(operand.depth_stride));
+    body = fmt::format("return {}<{}>{{{}, {}, {}, first}};", operand.n_major ? "NMajor" : "Matrix", pieces,
+                       start, line_stride, writer.number(operand.depth_stride));
   }
-  writer.define(fmt::format("auto {}_of(const u64* words, i32 first)", left ? "left" : "right"), body);
+  writer.define(fmt::format("auto {}_of(const u64* args, i32 first)", left ? "left" : "right"), body);
 }
 
-void TiledProduct::write_multiply(PartWriter& writer, int columns) const {
+void TiledGemm::write_multiply(SubkernelWriter& writer, int columns) const {
   writer.define("void multiply(f32 (&sums)[kColumns / 2], u64 left, u64 right)",
-                multiply_source(type(), columns, right_.sideways));
+                multiply_source(type(), columns, right_.n_major));
 }
 
-void TiledProduct::write_sizes(PartWriter& writer) const {
-  writer.define("i32 rows(const u64* words)", fmt::format("return {};", writer.number(left_.lines)));
-  writer.define("i32 columns(const u64* words)", fmt::format("return {};", writer.number(right_.lines)));
-  writer.define("i32 depth(const u64* words)", fmt::format("return {};", writer.number(depth_)));
+void TiledGemm::write_sizes(SubkernelWriter& writer) const {
+  writer.define("i32 rows(const u64* args)", fmt::format("return {};", writer.number(left_.lines)));
+  writer.define("i32 columns(const u64* args)", fmt::format("return {};", writer.number(right_.lines)));
+  writer.define("i32 depth(const u64* args)", fmt::format("return {};", writer.number(depth_)));
 }
 
-void TiledProduct::write_common(PartWriter& writer) const {
+void TiledGemm::write_common(SubkernelWriter& writer) const {
   write_sizes(writer);
   writer.add(device_source("mma.cuh"));
   writer.add(device_source("tile_loads.cuh"));
   write_operand(writer, left_, true);
   write_operand(writer, right_, false);
-  writer.add(device_source("tile_ending.cuh"));
+  writer.add(device_source("tile_epilogue.cuh"));
 }
 
-Plan TiledProduct::direct_plan(const FusedEpilogue& fused) const {
+Plan TiledGemm::direct_plan(const FusedEpilogue& fused) const {
   const TiledShape shape{value(left_.lines), value(right_.lines), value(depth_), depth_.is_constant(), 1};
   const DirectTiling tiling = choose_direct_tiling(shape, request_->target);
-  PartWriter writer(request_->block);
+  SubkernelWriter writer(request_->block);
   writer.add("typedef f32 Stored;\ntypedef f32 Partial;\n");
   writer.constants({{"kThreads", DirectTiling::kThreads},
                     {"kRows", tiling.rows},
@@ -196,22 +196,22 @@ Plan TiledProduct::direct_plan(const FusedEpilogue& fused) const {
   fused.write(writer, 1, divide_rounding_up(tiling.rows * tiling.columns, DirectTiling::kThreads),
               kMostFetched);
   write_common(writer);
-  Part part =
-      writer.finish(device_source("direct_product.cuh"), tiling.blocks(shape), DirectTiling::kThreads);
-  part.shared = Bytes{4} * tiling.shares * tiling.rows * (tiling.columns + 8);
-  part.early_reads = {right_.view.buffer};
-  return fused.plan(std::move(part));
+  Subkernel subkernel =
+      writer.finish(device_source("direct_gemm.cuh"), tiling.blocks(shape), DirectTiling::kThreads);
+  subkernel.shared = Bytes{4} * tiling.shares * tiling.rows * (tiling.columns + 8);
+  subkernel.early_reads = {right_.view.buffer};
+  return fused.plan(std::move(subkernel));
 }
 
-Plan TiledProduct::tiled_plan(const FusedEpilogue& fused) const {
+Plan TiledGemm::tiled_plan(const FusedEpilogue& fused) const {
   const Target& target = request_->target;
   const int lanes = std::min<int>(fused.most_lanes(), static_cast<int>(16 / bytes_of(type())));
   const TiledShape shape{value(left_.lines), value(right_.lines), value(depth_), depth_.is_constant(), lanes,
-                         right_.sideways,    bytes_of(type())};
+                         right_.n_major,     bytes_of(type())};
   TiledShape typical = shape;
   typical.rows = std::max(shape.rows, size_class_of(left_.lines, request_->block.symbols));
   const Tiling tiling = choose_tiling(typical, target);
-  PartWriter writer(request_->block);
+  SubkernelWriter writer(request_->block);
   writer.add(fmt::format("typedef {} Stored;\ntypedef {} Partial;\n", name_of(type()),
                          tiling.splits > 1 ? "f32" : "Stored"));
   writer.constants({{"kThreads", tiling.threads()},
@@ -222,24 +222,25 @@ Plan TiledProduct::tiled_plan(const FusedEpilogue& fused) const {
                     {"kSlots", tiling.slots},
                     {"kAhead", tiling.ahead},
                     {"kReusesSlots", tiling.reuses_slots()},
-                    {"kSideways", shape.sideways}});
+                    {"kNMajor", shape.n_major}});
   fused.write(writer, lanes, tiling.visits(lanes), kMostFetched);
   write_common(writer);
   if (target.gpu.wgmma) {
     write_multiply(writer, tiling.columns);
   }
   writer.add(device_source(target.gpu.wgmma ? "wgmma_loop.cuh" : "mma_loop.cuh"));
-  Part part = writer.finish(device_source("tiled_product.cuh"), tiling.blocks(shape), tiling.threads());
-  part.shared = tiling.shared(shape);
-  part.cluster = tiling.splits;
-  part.residents = 2;
-  part.early_reads = {right_.view.buffer};
-  return fused.plan(std::move(part));
+  Subkernel subkernel =
+      writer.finish(device_source("tiled_gemm.cuh"), tiling.blocks(shape), tiling.threads());
+  subkernel.shared = tiling.shared(shape);
+  subkernel.cluster = tiling.splits;
+  subkernel.residents = 2;
+  subkernel.early_reads = {right_.view.buffer};
+  return fused.plan(std::move(subkernel));
 }
 
 Proposal propose_tiled_gemm(const Request& request) {
   const auto* matmul = request.as<Matmul>();
-  return matmul != nullptr ? TiledProduct::propose(*matmul, request) : Declined();
+  return matmul != nullptr ? TiledGemm::propose(*matmul, request) : Declined();
 }
 
 Proposal propose_implicit_gemm(const Request& request) {
@@ -254,7 +255,7 @@ Proposal propose_implicit_gemm(const Request& request) {
       depth > kMostSingleConvolutionDepth && work > kMostSingleConvolutionWork) {
     return decline("in TF32, cuDNN and a separate epilogue are faster at this depth");
   }
-  return TiledProduct::propose(*convolution, request);
+  return TiledGemm::propose(*convolution, request);
 }
 
 }  // namespace tape::cuda
