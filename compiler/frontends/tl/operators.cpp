@@ -207,7 +207,7 @@ std::optional<Size> slack_of(const Object& condition) {
     sides.push_back(side.node().op == Op::Dimension ? side.node().sizes[0]
                                                     : side.node().value.as<std::int64_t>());
   }
-  const Size gap = sides.back() - sides.front();
+  Size gap = sides.back() - sides.front();
   switch (tensor->value.node().function) {
     case Opcode::Less: return gap - 1;
     case Opcode::LessEqual: return gap;
