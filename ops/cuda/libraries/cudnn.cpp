@@ -20,7 +20,7 @@ std::optional<Declined> Cudnn::never_takes(const Composite& composite, const Blo
   };
   const bool regular =
       std::ranges::all_of(composite.inputs, is_regular) && std::ranges::all_of(composite.outputs, is_regular);
-  const auto unmet = first_unmet(
+  std::optional<Declined> unmet = first_unmet(
       {{enabled, "it is turned off"}, {regular, "a tensor is empty, or not aligned to 16 bytes"}});
   if (unmet || is_convolution(composite.name)) {
     return unmet;

@@ -43,6 +43,7 @@ Context::Context(int ordinal) {
                 attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
   gpu_.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   gpu_.shared = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+  // NOLINTNEXTLINE(concurrency-mt-unsafe)
   if (const char* limit = std::getenv("TAPE_LIMIT_GPU"); limit != nullptr && *limit != '\0') {
     gpu_ = limited_to(gpu_, with_context("TAPE_LIMIT_GPU", [&] { return gpu_named(limit); }));
   }

@@ -56,6 +56,7 @@ Subkernel kv_split_subkernel(const AttentionProblem& problem, const KvSplit& spl
   writer.constants({{"kThreads", kSplitThreads},
                     {"kWarpKeys", split.warp_keys},
                     {"kCluster", split.merges ? blocks : 0},
+                    {"kEarlyBlocks", 2 * problem.request.target.limits.multiprocessors},
                     {"kMergesOnly", merges_only}});
   writer.define("u32 tile_blocks(const u64* args)",
                 fmt::format("return {};", split.merges ? "kCluster" : writer.argument("u32", blocks)));

@@ -173,7 +173,9 @@ TAPE_INLINE void run(const u64* args, i32 group, bool settled) {
     return;
   }
   const i32 own_first = tile.first_slice + rank;
-  prefetch_slice(tile, own_first);
+  // Only the first wave of blocks has time to spare.
+  if (group < kEarlyBlocks)
+    prefetch_slice(tile, own_first);
   await_previous_launch();
   if (own_first < tile.end_slice) {
     copy_rows<kThreads>(Tile<16>{tile_memory()}, tile.rows, [&](u32 row) {
@@ -187,7 +189,6 @@ TAPE_INLINE void run(const u64* args, i32 group, bool settled) {
     // The last slice's partial results lie where these keys go.
     if (slice > own_first)
       __syncthreads();
-    prefetch_slice(tile, slice + blocks);
     attend_quarter(tile, rows, slice * kSliceKeys + threadIdx.x / 32 * kWarpKeys, slice == own_first);
     __syncthreads();
     merge_quarters(tile, slice);

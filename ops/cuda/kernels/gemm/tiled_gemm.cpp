@@ -15,6 +15,8 @@ constexpr std::int64_t kMostTiledElements = (std::int64_t{1} << 31) - (std::int6
 /// Past so many multiplications the library's larger tiles win.
 constexpr double kMostNarrowWork = 2e9;
 constexpr double kMostSingleWork = 4e7;
+/// cuBLASLt streams a larger matrix from DRAM faster, however few rows it meets.
+constexpr Bytes kMostRightBytes = 16 << 20;
 /// Rounding to TF32 slows the main loop. On an H200 the fused epilogue makes up for that only in a
 /// convolution that is shallow or small.
 constexpr std::int64_t kMostSingleConvolutionDepth = 160;
@@ -94,12 +96,14 @@ Proposal TiledGemm::propose(const Matmul& matmul, const Request& request) {
   const TiledGemm tiled = of(matmul, request);
   const double work = static_cast<double>(tiled.value(product_of(matmul.product.shape))) *
                       static_cast<double>(tiled.value(tiled.depth_));
+  const Bytes right_bytes = bytes_of(tiled.type()) * tiled.value(product_of(matmul.right.shape));
   const double most = tiled.type() == DType::F32 ? kMostSingleWork : kMostNarrowWork;
   if (const auto unmet =
           first_unmet({{tiled.value(matmul.left.shape[0]) == 1, "the product is batched"},
                        {tiled.type() != DType::F32 || tiled.value(tiled.depth_) <= kMostDirectDepth,
                         "the depth of an f32 product is over 1,024"},
-                       {work <= most, "cuBLASLt's larger tiles are faster at this size"}})) {
+                       {work <= most && right_bytes <= kMostRightBytes,
+                        "cuBLASLt's larger tiles are faster at this size"}})) {
     return *unmet;
   }
   if (std::optional<Declined> obstacle = tiled.obstacle()) {
@@ -221,7 +225,6 @@ Plan TiledGemm::tiled_plan(const FusedEpilogue& fused) const {
                     {"kShares", tiling.splits},
                     {"kSlots", tiling.slots},
                     {"kAhead", tiling.ahead},
-                    {"kReusesSlots", tiling.reuses_slots()},
                     {"kNMajor", shape.n_major}});
   fused.write(writer, lanes, tiling.visits(lanes), kMostFetched);
   write_common(writer);

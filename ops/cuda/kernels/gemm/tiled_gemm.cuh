@@ -23,8 +23,7 @@ TAPE_INLINE void run(const u64* args, i32 group, bool settled) {
   const auto left = left_of(args, first_row);
   const auto right = right_of(args, first_column);
 
-  if (!kReusesSlots)
-    Blocks::arrive();
+  Blocks::arrive();
   warm(args, group);
   if (!settled)
     await_previous_launch();
@@ -64,12 +63,10 @@ TAPE_INLINE void run(const u64* args, i32 group, bool settled) {
   }
   sums.settle();
 
-  Partial* const partials = (Partial*)(slots + (kReusesSlots ? 0 : kSlots * kSlotBytes));
-  // Partial sums may take the stages' place only once every warp of the cluster is done with them.
+  Partial* const partials = (Partial*)(slots + (kShares > 1 ? kSlots * kSlotBytes : 0));
+  // Without split-K the sums take the stages' place, once every warp is done with those.
   if (kShares == 1)
     __syncthreads();
-  if (kReusesSlots)
-    Blocks::arrive();
   Blocks::await();
   sums.for_each_pair([&](u32 line, u32 column, const f32(&pair)[2]) {
     store_vector(

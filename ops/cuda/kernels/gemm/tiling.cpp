@@ -16,14 +16,14 @@ constexpr double kBytesPerCycle = 40;
 
 Tiling with_slots(Tiling tiling, const TiledShape& shape, const Target& target) {
   const Bytes slot = tiling.slot_bytes(shape);
-  const Bytes partials = !tiling.reuses_slots() && tiling.columns > 32 ? 4 * tiling.rows * tiling.columns : 0;
+  const Bytes partials = tiling.splits > 1 && tiling.columns > 32 ? 4 * tiling.rows * tiling.columns : 0;
   const Bytes room = std::min(kSlotsBytes, target.gpu.shared / 2 - 1024);
   const std::int64_t most = std::clamp<std::int64_t>((room - partials) / slot, 3, kMostSlots);
   const std::int64_t turns = divide_rounding_up(shape.depth, shape.turn_depth() * tiling.splits);
   const bool holds_all = shape.depth_is_static && turns <= most;
   tiling.slots = static_cast<int>(holds_all ? turns : most);
-  // A spare slot lets wgmma run on into the next turn. Weights that come from DRAM need the slot more.
-  const bool spares_one = tiling.slots > 3 && target.gpu.wgmma && (shape.rows > 64 || tiling.columns <= 64);
+  // A spare slot lets wgmma run on into the next turn.
+  const bool spares_one = tiling.slots > 3 && target.gpu.wgmma;
   tiling.ahead = holds_all ? tiling.slots : tiling.slots - (spares_one ? 2 : 1);
   return tiling;
 }
@@ -54,16 +54,15 @@ Bytes Tiling::shared(const TiledShape& shape) const {
   const Bytes tiles = slots * slot_bytes(shape);
   const Bytes partials = rows * (columns + 8) * (splits > 1 ? 4 : shape.element);
   // The tiles start at a multiple of 1,024.
-  return 1024 + (reuses_slots() ? std::max(tiles, partials) : tiles + partials);
+  return 1024 + (splits > 1 ? tiles + partials : std::max(tiles, partials));
 }
 
 Tiling choose_tiling(const TiledShape& shape, const Target& target) {
   std::vector<Tiling> choices;
   for (const auto& [rows, columns] : std::initializer_list<std::pair<int, int>>{
            {64, 8}, {64, 16}, {64, 32}, {64, 64}, {64, 128}, {128, 64}, {128, 128}}) {
-    for (int splits = 1;
-         splits <= (target.gpu.clusters && rows == 64 && (columns <= 64 || shape.rows <= 64) ? 8 : 1) &&
-         (splits - 1) * shape.turn_depth() < shape.depth;
+    for (int splits = 1; splits <= (target.gpu.clusters && rows == 64 && columns <= 64 ? 8 : 1) &&
+                         (splits - 1) * shape.turn_depth() < shape.depth;
          splits *= 2) {
       choices.push_back({rows, columns, splits});
     }

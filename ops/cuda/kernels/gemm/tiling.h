@@ -29,8 +29,6 @@ struct Tiling {
   int slots = 0;
   int ahead = 0;
 
-  /// Whether partial sums go where the stages were. With split-K, that delays them by a cluster's barrier.
-  bool reuses_slots() const { return splits == 1 || columns > 64; }
   int threads() const { return 2 * rows; }
   /// Vectors of the result for each thread.
   std::int64_t visits(int lanes) const {
