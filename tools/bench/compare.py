@@ -61,7 +61,7 @@ def run_case(
     peers = [] if args.no_peers or threads else case.peers.split(",")
     # cuDNN keeps its choices for each thread, so those of the timed runs are made on an idle GPU.
     with ThreadPoolExecutor(1) as other:
-        steps = {peer: other.submit(compiled_step, case, peer).result() for peer in peers if peer != "tuned"}
+        steps = {peer: other.submit(compiled_step, case, peer) for peer in peers if peer != "tuned"}
     parent.send(None)
     parent.recv()
     row = {
@@ -69,10 +69,13 @@ def run_case(
         "verified": verified,
         "memory_bound": case.memory_bound,
     }
-    row["peers"] = [
-        {"peer": peer, "us": round(step_us(steps.get(peer) or compiled_step(case, peer), peer), 1)}
-        for peer in peers
-    ]
+    row["peers"] = []
+    for peer in peers:
+        try:
+            step = steps[peer].result() if peer in steps else compiled_step(case, peer)
+            row["peers"].append({"peer": peer, "us": round(step_us(step, peer), 1)})
+        except RuntimeError as error:
+            print(f"{name} has no figure for the peer '{peer}': {error}", file=sys.stderr)
     if threads and not args.no_peers:
         lines = output_of(sys.executable, "tools/bench/cpu_peers.py", name, *threads).splitlines()
         row["peers"] = [json.loads(line) for line in lines if line.startswith("{")]

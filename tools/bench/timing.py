@@ -32,15 +32,25 @@ def compiled_step(case: Case, peer: str) -> Step:
     if peer == "jax":
         assert case.jax
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-        step = case.jax()
-    else:
-        import torch
+        loop = case.jax()
+        loop()
+        return loop
 
-        assert case.torch
-        torch.set_float32_matmul_precision("high")
-        options = {"coordinate_descent_tuning": peer == "tuned"}
-        step = case.torch(lambda part: part if peer == "graph" else torch.compile(part, options=options))
+    import torch
+
+    assert case.torch
+    torch.set_float32_matmul_precision("high")
+    options = {"coordinate_descent_tuning": peer == "tuned"}
+    built = case.torch(lambda part: part if peer == "graph" else torch.compile(part, options=options))
+    # A case may have turned gradients off, which holds only for this thread.
+    gradients = torch.is_grad_enabled()
+
+    def step() -> Any:
+        with torch.set_grad_enabled(gradients):
+            return built()
+
     step()
+    torch.cuda.empty_cache()
     return step
 
 
