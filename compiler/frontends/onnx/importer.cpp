@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "compiler/frontends/onnx/patterns.h"
+#include "compiler/frontends/importing/patterns.h"
 #include "compiler/frontends/onnx/support.h"
 #include "compiler/graph/builder.h"
 

@@ -2,8 +2,8 @@
 // do.
 #pragma once
 
+#include "compiler/frontends/importing/rule_builtins.h"
 #include "compiler/frontends/onnx/file/model.h"
-#include "compiler/frontends/onnx/rule_builtins.h"
 #include "compiler/frontends/onnx/rules.h"
 
 namespace tape::compiler {

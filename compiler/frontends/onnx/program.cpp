@@ -3,9 +3,9 @@
 #include <charconv>
 #include <filesystem>
 
+#include "compiler/frontends/importing/narrowing.h"
 #include "compiler/frontends/onnx/entry_points.h"
 #include "compiler/frontends/onnx/importer.h"
-#include "compiler/frontends/onnx/narrowing.h"
 #include "compiler/graph/builder.h"
 
 namespace tape::compiler {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "compiler/frontends/onnx/file/model.h"
+
 namespace tape::compiler {
 namespace {
 
@@ -46,6 +48,14 @@ const std::initializer_list<std::pair<const char*, const char*>> kRuleFiles = {
 };
 // clang-format on
 
+Object type_from_code(const Arguments& in) {
+  const std::optional<DType> type = onnx::type_with_code(in[0].to_integer());
+  if (!type) {
+    fail(ErrorCode::BadInput, "the type {} is not supported", onnx::name_of_type(in[0].to_integer()));
+  }
+  return {*type};
+}
+
 }  // namespace
 
 Rules::Rules(Interpreter& interpreter, const std::vector<Builtin>& builtins)
@@ -53,6 +63,7 @@ Rules::Rules(Interpreter& interpreter, const std::vector<Builtin>& builtins)
   for (const Builtin& builtin : builtins) {
     scope_.bind(builtin.name, interpreter.define(builtin));
   }
+  scope_.bind("_type", interpreter.define({"_type", "code", type_from_code}));
   for (const auto& [name, text] : kRuleFiles) {
     interpreter.execute(interpreter.parse({fmt::format("<onnx/{}>", name), text, true}), scope_);
   }

@@ -1,4 +1,4 @@
-#include "compiler/frontends/onnx/narrowing.h"
+#include "compiler/frontends/importing/narrowing.h"
 
 #include <algorithm>
 #include <cmath>

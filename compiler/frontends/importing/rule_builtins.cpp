@@ -1,8 +1,7 @@
-#include "compiler/frontends/onnx/rule_builtins.h"
+#include "compiler/frontends/importing/rule_builtins.h"
 
 #include <algorithm>
 
-#include "compiler/frontends/onnx/file/model.h"
 #include "compiler/graph/builder.h"
 
 namespace tape::compiler {
@@ -109,14 +108,6 @@ Object strided(const Arguments& in) {
       slice(x, with_size(Sizes(x.rank(), 0), axis, start), steps, with_size(x.shape(), axis, count)));
 }
 
-Object type_from_code(const Arguments& in) {
-  const std::optional<DType> type = onnx::type_with_code(in[0].to_integer());
-  if (!type) {
-    fail(ErrorCode::BadInput, "the type {} is not supported", onnx::name_of_type(in[0].to_integer()));
-  }
-  return {*type};
-}
-
 }  // namespace
 
 std::vector<Builtin> rule_builtins(ShapeKnowledge& knowledge) {
@@ -161,7 +152,6 @@ std::vector<Builtin> rule_builtins(ShapeKnowledge& knowledge) {
       {"_strided", "x, axis, start, count, step", strided},
       {"_checked", "indices, limit",
        [](const Arguments& in) { return make_tensor(checked_index(in.tensor(0), in[1].to_size())); }},
-      {"_type", "code", type_from_code},
   };
 }
 

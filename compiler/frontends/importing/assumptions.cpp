@@ -1,4 +1,4 @@
-#include "compiler/frontends/onnx/assumptions.h"
+#include "compiler/frontends/importing/assumptions.h"
 
 #include <algorithm>
 

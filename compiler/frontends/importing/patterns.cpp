@@ -1,4 +1,4 @@
-#include "compiler/frontends/onnx/patterns.h"
+#include "compiler/frontends/importing/patterns.h"
 
 #include <algorithm>
 #include <cmath>

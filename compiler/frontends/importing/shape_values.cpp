@@ -1,10 +1,10 @@
-#include "compiler/frontends/onnx/shape_values.h"
+#include "compiler/frontends/importing/shape_values.h"
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
-#include "compiler/frontends/onnx/assumptions.h"
+#include "compiler/frontends/importing/assumptions.h"
 #include "compiler/graph/builder.h"
 #include "compiler/passes/folding.h"
 #include "ops/definitions/scalar_math.h"

@@ -2,8 +2,8 @@
 // sizes.
 #pragma once
 
-#include "compiler/frontends/onnx/assumptions.h"
-#include "compiler/frontends/onnx/shape_values.h"
+#include "compiler/frontends/importing/assumptions.h"
+#include "compiler/frontends/importing/shape_values.h"
 #include "compiler/frontends/tl/builtins.h"
 
 namespace tape::compiler {
