@@ -1,5 +1,7 @@
 # Reading and writing at indices, sorting and sampling. Every program sees these.
 
+# ------------------------------------------------------------------------------------------ Indices
+
 fn _resized(shape, axis, size) { return [size if each == _axis(axis, len(shape)) else own for each, own in enumerate(shape)] }
 fn _lying_along(index, axis, rank) { return reshape(index, _resized([1] * rank, axis, index.size)) }
 
@@ -12,28 +14,37 @@ fn _under(x, index, axis = none) {
   return x
 }
 
+## The elements at `index` along one axis, as in PyTorch. The index has the rank of `x`, and gives the result its shape.
 fn gather(x, axis, index) { return _gather(_under(x, index, axis), axis, index) }
+## NumPy's form of `gather`, in which the other axes broadcast.
 fn take_along_axis(x, indices, axis = -1) { return _gather(x, axis, indices) }
 
+## Whole slices along one axis. The shape of `index` takes the place of that axis.
 fn index_select(x, axis, index) {
   axis, index = _axis(axis, x.ndim), tensor(index)
   return reshape(_gather(x, axis, _lying_along(index, axis, x.ndim)), x.shape[:axis] + index.shape + x.shape[axis + 1:])
 }
 
+## `index_select`, or with no axis, elements of the flattened tensor.
 fn take(x, indices, axis = none) { return index_select(flatten(x), 0, indices) if axis == none else index_select(x, axis, indices) }
 
+## The rows of `weight` that the integers `x` name. The row `padding_idx` gets no gradient.
 fn embedding(x, weight, padding_idx = none) {
   rows = index_select(weight, 0, x)
   return rows if padding_idx == none else where((x == padding_idx % len(weight))[..., none], detach(rows), rows)
 }
 
+## An i64 tensor with a new last axis, which is 1 at each label and 0 elsewhere.
 fn one_hot(x, num_classes) { return i64(index_select(arange(num_classes), 0, x)[..., none] == arange(num_classes)) }
 
+## A copy of `x` with `src` written at `index` along one axis. Of equal indices, the last wins.
 fn scatter(x, axis, index, src) { return _scatter_last(x, axis, index, _under(src, index) if is_tensor(src) else src) }
+## A copy of `x` with `src` added at `index` along one axis. The order of the sums is fixed.
 fn scatter_add(x, axis, index, src) { return _scatter_add(x, axis, index, _under(src, index) if is_tensor(src) else src) }
+## A copy of `x` with whole slices of `source` added at the positions in the vector `index`.
 fn index_add(x, axis, index, source) { return _scatter_add(x, axis, _lying_along(index, axis, x.ndim), source) }
 
-# In these two, `start` may be a scalar tensor.
+## `length` elements from `start` along one axis. The start may be a scalar tensor.
 fn narrow(x, axis, start, length) {
   if is_tensor(start) { return index_select(x, axis, start + arange(length)) }
   part = _along(x, axis, start, start + length)
@@ -41,15 +52,21 @@ fn narrow(x, axis, start, length) {
   return part
 }
 
+## A copy of `x` with `src` written from `start` along one axis. The start may be a scalar tensor.
 fn slice_scatter(x, src, axis = 0, start = 0) {
   return _scatter_distinct(x, axis, _lying_along(start + arange(src.shape[axis]), axis, x.ndim), src)
 }
 
+## Windows of `size` elements, `step` apart along one axis. Each window lies along a new last axis.
 fn unfold(x, dimension, size, step) { return _window(x, dimension, size, step, 1) }
+## Each matrix with zeros above the given diagonal.
 fn tril(x, diagonal = 0) { return where(arange(x.shape[-1]) <= arange(x.shape[-2])[:, none] + diagonal, x, false) }
+## Each matrix with zeros below the given diagonal.
 fn triu(x, diagonal = 0) { return where(arange(x.shape[-1]) >= arange(x.shape[-2])[:, none] + diagonal, x, false) }
+## `value` where the mask is true, and `x` elsewhere.
 fn masked_fill(x, mask, value) { return where(mask, value, x) }
 
+## Repeats each element `repeats` times along one axis.
 fn repeat_interleave(x, repeats, axis) {
   axis = _axis(axis, x.ndim)
   spread = unsqueeze(x, axis + 1)
@@ -58,6 +75,7 @@ fn repeat_interleave(x, repeats, axis) {
 
 # ---------------------------------------------------------------------------------------- Sorting
 
+## Running sums along one axis, or over the flattened tensor.
 fn cumsum(x, axis = none) {
   if axis == none { x, axis = flatten(x), 0 }
   return _composite("prefix_sum", [x], ["axis", axis])[0]
@@ -69,10 +87,14 @@ fn _sorted(op, x, axis, descending, count = none) {
   return swapaxes(values, axis, -1), swapaxes(order, axis, -1)
 }
 
+## Gives `(values, indices)`. Sorting is stable, and NaN counts as the largest value.
 fn sort(x, axis = -1, descending = false) { return _sorted("sort", x, axis, descending) }
+## The indices that `sort` gives.
 fn argsort(x, axis = -1, descending = false) { return sort(x, axis, descending)[1] }
+## Gives `(values, indices)` for the `k` largest or smallest elements, in order.
 fn topk(x, k, axis = -1, largest = true) { return _sorted("top_k", x, axis, largest, k) }
 
+## Where each value would be inserted to keep the last axis of `sorted` in order.
 fn searchsorted(sorted, values, right = false) {
   if sorted.ndim > 1 { return _search(sorted, values, right) }
   return reshape(_search(sorted, flatten(tensor(values)), right), tensor(values).shape)
@@ -86,9 +108,9 @@ fn _threshold(x, amounts, weights = none) {
   return reshape(_composite("threshold", [rows(x), amounts, none if weights == none else rows(weights)])[0], x.shape[:-1] + [1])
 }
 
-# Draws a class for each row of `logits`. A temperature of 0 gives the likeliest. Only the top_k likeliest classes are
-# allowed, unless it is 0, and of those only the fewest whose probabilities reach top_p. A class that ties with an
-# allowed one is allowed. Each of the three may be a scalar tensor.
+## Draws a class for each row of `logits`. A temperature of 0 gives the likeliest. Only the `top_k` likeliest classes
+## are allowed, unless it is 0, and of those only the fewest whose probabilities reach `top_p`. A class that ties with
+## an allowed one is allowed. Each of the three settings may be a scalar tensor.
 fn sample(logits, temperature = 1.0, top_k = 0, top_p = 1.0) {
   if temperature <= 0 { return argmax(logits, -1) }
   scores = detach(_wide(logits) / temperature)

@@ -1,7 +1,11 @@
 # Dense layers, norms, attention and losses, as functions. Every program sees these.
 
+# ------------------------------------------------------------------------------------------- Layers
+
+## `x @ weight.T + bias`.
 fn linear(x, weight, bias = none) { return x @ weight.T if bias == none else x @ weight.T + _autocast(bias) }
 
+## In training, zeroes each element with probability `p` and scales the others by `1 / (1 - p)`.
 fn dropout(x, p = 0.5, training = is_training()) {
   assert p >= 0 and p <= 1, "the dropout probability is " + p
   if not training or p == 0 { return x }
@@ -17,10 +21,12 @@ fn _norm(x, normalized_shape, weight, bias, eps, centred) {
   return _rounded_like(y, x)
 }
 
+## Normalises the last axes to a mean of 0 and a variance of 1, and then scales and shifts them.
 fn layer_norm(x, normalized_shape, weight = none, bias = none, eps = 1e-5) {
   return _norm(x, normalized_shape, weight, bias, eps, true)
 }
 
+## Divides the last axes by their root mean square, and then scales them.
 fn rms_norm(x, normalized_shape, weight = none, eps = 1e-6) { return _norm(x, normalized_shape, weight, none, eps, false) }
 
 fn _by_channel(values, x) { return reshape(values, [values.size] + [1] * (x.ndim - 2)) }
@@ -68,6 +74,7 @@ fn _standardize(x, axes, groups, weight, bias, eps) {
   return _affine(custom_gradient(forward, backward, wide, w, b), none, none, x)
 }
 
+## Normalises each group of channels in each sample. Channels are axis 1.
 fn group_norm(x, num_groups, weight = none, bias = none, eps = 1e-5) {
   assert x.shape[1] % num_groups == 0, "the channels of " + x + " do not form " + num_groups + " groups"
   if x.ndim > 2 { return _standardize(x, range(2, x.ndim), num_groups, weight, bias, eps) }
@@ -75,7 +82,8 @@ fn group_norm(x, num_groups, weight = none, bias = none, eps = 1e-5) {
   return _affine(reshape(_normalize(groups, eps, true), x.shape), weight, bias, x)
 }
 
-# In training it uses the batch's own statistics, and moves the running ones, if any, towards them.
+## Normalises each channel, which is axis 1. In training it uses the batch's own statistics, and moves the running ones,
+## if there are any, towards them.
 fn batch_norm(x, running_mean, running_var, weight = none, bias = none, training = is_training(), momentum = 0.1, eps = 1e-5) {
   if not training and running_mean != none {
     scale = rsqrt(_wide(running_var) + eps)
@@ -94,10 +102,11 @@ fn batch_norm(x, running_mean, running_var, weight = none, bias = none, training
 
 # -------------------------------------------------------------------------------------- Attention
 
-# The angle that each of `size` / 2 pairs of features turns by, for each step in position.
+## The angle by which each of `size / 2` pairs of features turns for each step in position.
 fn rotary_frequencies(size, base = 10000.0) { return 1 / base ** (f32(arange(0, size, 2)) / size) }
 
-# Turns pairs of the features of x, [..., positions, size]. A pair is (i, i + size / 2), or neighbours if `interleaved`.
+## Rotary position embedding. It turns pairs of the features of `x`, which is `[..., positions, size]`. A pair is `(i, i
+## + size / 2)`, or two neighbours if `interleaved`.
 fn rotary(x, positions, frequencies = none, interleaved = false) {
   half = x.shape[-1] // 2
   assert x.shape[-1] == 2 * half, "the features of " + x + " do not form pairs"
@@ -109,6 +118,7 @@ fn rotary(x, positions, frequencies = none, interleaved = false) {
   return _rounded_like(reshape(turned, x.shape), x)
 }
 
+## The original transformer's position encoding, `[length, size]`, with sines and cosines interleaved.
 fn sinusoidal_encoding(length, size, base = 10000.0) {
   angles = f32(arange(length))[:, none] * rotary_frequencies(size, base)
   return flatten(stack([sin(angles), cos(angles)], -1), 1)[:, :size]
@@ -141,9 +151,10 @@ fn _without_hidden(x, bias) {
   return where(seen[..., none], x, 0)
 }
 
-# The tensors are [..., heads, positions, size], and keys and values may have fewer heads than queries. `length`
-# counts the valid keys, for all sequences or for each; a causal mask then ends at the last of them. With a `window`,
-# a causal query sees only that many keys, its own among them.
+## Attention over `[..., heads, positions, size]`. Keys and values may have fewer heads than queries. A bool mask is
+## true where a key is visible, and a float mask is added to the scores. A query that sees no key gives 0. `length`
+## counts the valid keys of a cache, for all sequences or for each: what lies past it never matters, and a causal mask
+## ends at the last valid key. With a `window`, a causal query sees only that many keys, its own among them.
 fn scaled_dot_product_attention(query, key, value, attn_mask = none, dropout_p = 0.0, is_causal = false, scale = none,
                                 enable_gqa = true, length = none, window = none) {
   assert dropout_p >= 0 and dropout_p <= 1, "the dropout probability is " + dropout_p
@@ -171,8 +182,9 @@ fn scaled_dot_product_attention(query, key, value, attn_mask = none, dropout_p =
   return reshape(y if open == none else where(open, y, 0), query.shape[:-1] + [v.shape[-1]])
 }
 
-# From [..., positions, heads * size] to [..., heads, positions, size], and back.
+## From `[..., positions, heads * size]` to `[..., heads, positions, size]`.
 fn split_heads(x, heads) { return swapaxes(reshape(x, x.shape[:-1] + [heads, x.shape[-1] // heads]), -2, -3) }
+## The inverse of `split_heads`.
 fn merge_heads(x) { return flatten(swapaxes(x, -2, -3), -2) }
 
 # ----------------------------------------------------------------------------------------- Losses
@@ -185,13 +197,15 @@ fn _reduced(losses, reduction, count) {
   return tensor(total / (_shared_count(tensor(count, total.dtype)) if is_tensor(count) else count), losses.dtype)
 }
 
-# The mean of x where the mask is true. Across ranks, each of those elements weighs the same.
+## The mean of `x` where the mask is true. Across ranks, each of those elements weighs the same.
 fn masked_mean(x, mask) {
   kept = where(mask, _float(x), 0)
   return _reduced(kept, "mean", sum(broadcast_to(mask, kept.shape)))
 }
 
+## The squared error. In every loss, `reduction` is `"mean"`, `"sum"` or `"none"`.
 fn mse_loss(x, target, reduction = "mean") { return _reduced(square(_difference(x, target)), reduction, x.size) }
+## The absolute error.
 fn l1_loss(x, target, reduction = "mean") { return _reduced(abs(_difference(x, target)), reduction, x.size) }
 
 fn _difference(x, target) {
@@ -199,7 +213,8 @@ fn _difference(x, target) {
   return x - target if is_floating_point(x) or is_floating_point(target) else f32(x) - f32(target)
 }
 
-# `target` holds class numbers, or probabilities in the shape of `logits`. Classes lie along `axis`.
+## The loss of a softmax classifier. `target` holds class numbers, or probabilities in the shape of `logits`. Classes
+## lie along `axis`, so use `axis = -1` where they come last.
 fn cross_entropy(logits, target, reduction = "mean", ignore_index = -100, axis = 1) {
   assert is_floating_point(logits), "the logits must be floats, not " + logits
   rows = _wide(logits if logits.ndim == 1 else moveaxis(logits, axis, -1))
@@ -216,6 +231,7 @@ fn cross_entropy(logits, target, reduction = "mean", ignore_index = -100, axis =
   return tensor(_reduced(losses, reduction, sum(counted)), logits.dtype)
 }
 
+## The negative log-likelihood of class numbers, given log-probabilities with classes along axis 1.
 fn nll_loss(x, target, reduction = "mean", ignore_index = -100) {
   axis = minimum(x.ndim - 1, 1)
   assert is_floating_point(x) and target.shape == x.shape[:axis] + x.shape[axis + 1:], (
@@ -230,7 +246,8 @@ fn _probabilities(x, name) {
   return _asserted(x, (x >= 0) & (x <= 1), "each " + name + " lies between 0 and 1")
 }
 
-# As in PyTorch, a logarithm goes no lower than -100, and yet a prediction that is wholly wrong has a gradient.
+## The loss of probabilities against targets. A value outside [0, 1] is an error. As in PyTorch, a logarithm goes no
+## lower than -100, and yet a prediction that is wholly wrong has a gradient.
 fn binary_cross_entropy(x, target, reduction = "mean") {
   _difference(x, target)
   fn forward(p, t) { return (t - 1) * maximum(log1p(-p), -100) - t * maximum(log(p), -100) }
@@ -244,6 +261,7 @@ fn binary_cross_entropy(x, target, reduction = "mean") {
   return _rounded_like(_reduced(losses, reduction, x.size), x)
 }
 
+## `binary_cross_entropy` of `sigmoid(x)`, computed without overflow.
 # The large terms cancel first, so that a confident prediction keeps its small loss.
 fn binary_cross_entropy_with_logits(x, target, reduction = "mean") {
   _difference(x, target)
@@ -253,12 +271,14 @@ fn binary_cross_entropy_with_logits(x, target, reduction = "mean") {
 
 # ------------------------------------------------------------------------------------------ Ranks
 
+## The `x` of the rank `root`.
 fn broadcast_from(x, root = 0) {
   fn forward(own) { return _broadcast_from(own, root) }
   fn backward(g, result, own) { return where(tensor(rank()) == root, all_reduce(g), 0) }
   return custom_gradient(forward, backward, x) if is_floating_point(x) else forward(x)
 }
 
+## Every rank's `x`, along a new first axis of size `ranks()`.
 fn all_gather(x) {
   fn backward(g, result, own) { return all_reduce(g)[tensor(rank())] }
   return custom_gradient(_all_gather, backward, x) if is_floating_point(x) else _all_gather(x)

@@ -1,25 +1,34 @@
 # Layers and initialisers. Their tensors have PyTorch's names, shapes and first values.
 
+# ------------------------------------------------------------------------------------- First values
+
 fn _fans(shape) { return shape[1] * _product(shape[2:]), shape[0] * _product(shape[2:]) }
 
+## Glorot's uniform first values, for a weight of this shape.
 fn xavier_uniform(shape, gain = 1.0, dtype = f32) {
   fan_in, fan_out = _fans(shape)
   bound = gain * sqrt(6 / (fan_in + fan_out))
   return uniform(shape, -bound, bound, dtype)
 }
 
+## Glorot's normal first values.
 fn xavier_normal(shape, gain = 1.0, dtype = f32) {
   fan_in, fan_out = _fans(shape)
   return normal(shape, 0.0, gain * sqrt(2 / (fan_in + fan_out)), dtype)
 }
 
+## He's uniform first values, scaled by the number of inputs.
 fn kaiming_uniform(shape, gain = sqrt(2), dtype = f32) {
   bound = gain * sqrt(3 / _fans(shape)[0])
   return uniform(shape, -bound, bound, dtype)
 }
 
+## He's normal first values.
 fn kaiming_normal(shape, gain = sqrt(2), dtype = f32) { return normal(shape, 0.0, gain / sqrt(_fans(shape)[0]), dtype) }
 
+# ------------------------------------------------------------------------------------------- Layers
+
+## Holds a `weight` and a `bias`, and calls `linear`.
 module Linear(in_features, out_features, bias = true, dtype = f32) {
   bound = 1 / sqrt(in_features)
   weight = param(uniform([out_features, in_features], -bound, bound, dtype))
@@ -27,21 +36,25 @@ module Linear(in_features, out_features, bias = true, dtype = f32) {
   fn forward(x) { return linear(x, weight, bias) }
 }
 
+## Holds a `weight` and a `bias`, and calls `layer_norm`.
 module LayerNorm(normalized_shape, eps = 1e-5, bias = true, dtype = f32) {
   weight = param(ones(normalized_shape, dtype = dtype))
   bias = param(zeros(normalized_shape, dtype = dtype)) if bias else none
   fn forward(x) { return layer_norm(x, normalized_shape, weight, bias, eps) }
 }
 
+## Holds a `weight`, and calls `rms_norm`.
 module RMSNorm(normalized_shape, eps = 1e-6, dtype = f32) {
   weight = param(ones(normalized_shape, dtype = dtype))
   fn forward(x) { return rms_norm(x, normalized_shape, weight, eps) }
 }
 
+## Calls `dropout`.
 module Dropout(p = 0.5) {
   fn forward(x) { return dropout(x, p) }
 }
 
+## A table of vectors that integers select. The row `padding_idx` starts as zeros and is not trained.
 module Embedding(num_embeddings, embedding_dim, padding_idx = none, std = 1.0, dtype = f32) {
   weight = param(normal([num_embeddings, embedding_dim], 0.0, std, dtype))
   if padding_idx != none {
@@ -62,28 +75,34 @@ module _Convolution(shape, outputs, bias, dtype, apply) {
   fn forward(x) { return apply(x, weight, bias) }
 }
 
+## Holds a `weight` and a `bias`, and calls `conv1d`.
 fn Conv1d(in_channels, out_channels, kernel_size, stride = 1, padding = 0, dilation = 1, groups = 1, bias = true, dtype = f32) {
   return _Convolution([out_channels, in_channels // groups, kernel_size], out_channels, bias, dtype,
                       fn(x, w, b) { return conv1d(x, w, b, stride, padding, dilation, groups) })
 }
 
+## Holds a `weight` and a `bias`, and calls `conv2d`.
 fn Conv2d(in_channels, out_channels, kernel_size, stride = 1, padding = 0, dilation = 1, groups = 1, bias = true, dtype = f32) {
   return _Convolution([out_channels, in_channels // groups] + _pair(kernel_size), out_channels, bias, dtype,
                       fn(x, w, b) { return conv2d(x, w, b, stride, padding, dilation, groups) })
 }
 
+## Holds a `weight` and a `bias`, and calls `conv_transpose1d`.
 fn ConvTranspose1d(in_channels, out_channels, kernel_size, stride = 1, padding = 0, output_padding = 0, groups = 1, bias = true,
                    dilation = 1, dtype = f32) {
   return _Convolution([in_channels, out_channels // groups, kernel_size], out_channels, bias, dtype,
                       fn(x, w, b) { return conv_transpose1d(x, w, b, stride, padding, output_padding, groups, dilation) })
 }
 
+## Holds a `weight` and a `bias`, and calls `conv_transpose2d`.
 fn ConvTranspose2d(in_channels, out_channels, kernel_size, stride = 1, padding = 0, output_padding = 0, groups = 1, bias = true,
                    dilation = 1, dtype = f32) {
   return _Convolution([in_channels, out_channels // groups] + _pair(kernel_size), out_channels, bias, dtype,
                       fn(x, w, b) { return conv_transpose2d(x, w, b, stride, padding, output_padding, groups, dilation) })
 }
 
+## Holds a `weight`, a `bias` and the running statistics, and calls `batch_norm`. `BatchNorm1d`, `BatchNorm2d` and
+## `BatchNorm3d` are other names for it.
 module BatchNorm(num_features, eps = 1e-5, momentum = 0.1, affine = true, dtype = f32) {
   weight = param(ones(num_features, dtype = dtype)) if affine else none
   bias = param(zeros(num_features, dtype = dtype)) if affine else none
@@ -93,6 +112,7 @@ module BatchNorm(num_features, eps = 1e-5, momentum = 0.1, affine = true, dtype 
 }
 BatchNorm1d, BatchNorm2d = BatchNorm, BatchNorm
 
+## Holds a `weight` and a `bias`, and calls `group_norm`.
 module GroupNorm(num_groups, num_channels, eps = 1e-5, affine = true, dtype = f32) {
   weight = param(ones(num_channels, dtype = dtype)) if affine else none
   bias = param(zeros(num_channels, dtype = dtype)) if affine else none
@@ -137,21 +157,24 @@ module _Recurrent(cell, gates, states, input_size, hidden_size, num_layers, bias
   }
 }
 
+## Elman's recurrent network. Called as `(x, hx = none)`, it gives `(outputs, h)` in PyTorch's shapes.
 fn RNN(input_size, hidden_size, num_layers = 1, nonlinearity = "tanh", bias = true, batch_first = false, dropout = 0.0,
        bidirectional = false, dtype = f32) {
   assert nonlinearity in ["tanh", "relu"], "nonlinearity is \"tanh\" or \"relu\", not " + nonlinearity
   return _Recurrent(nonlinearity, 1, 1, input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional, dtype)
 }
 
+## A gated recurrent unit, which is called as `RNN` is.
 fn GRU(input_size, hidden_size, num_layers = 1, bias = true, batch_first = false, dropout = 0.0, bidirectional = false, dtype = f32) {
   return _Recurrent("gru", 3, 1, input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional, dtype)
 }
 
+## A long short-term memory. Called as `(x, hx = none)`, it gives `(outputs, (h, c))`.
 fn LSTM(input_size, hidden_size, num_layers = 1, bias = true, batch_first = false, dropout = 0.0, bidirectional = false, dtype = f32) {
   return _Recurrent("lstm", 4, 2, input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional, dtype)
 }
 
-# An LSTM over [time, batch, channels, height, width], whose gates are convolutions.
+## An LSTM over `[time, batch, channels, height, width]`, whose gates are convolutions.
 module ConvLSTM(in_channels, hidden_channels, kernel_size, bias = true, dtype = f32) {
   conv_ih = Conv2d(in_channels, 4 * hidden_channels, kernel_size, padding = "same", bias = bias, dtype = dtype)
   conv_hh = Conv2d(hidden_channels, 4 * hidden_channels, kernel_size, padding = "same", bias = false, dtype = dtype)
@@ -178,7 +201,8 @@ module _Projection(features, bias, dtype) {
   fn forward(x) { return linear(x, weight, bias) }
 }
 
-# Sequences are [batch, positions, features]. As in PyTorch's module, true in a mask hides a key. It gives no weights.
+## Attention with its projections, over `[batch, positions, features]`. As in PyTorch's module, true in a mask hides a
+## key. It gives no attention weights.
 module MultiheadAttention(embed_dim, num_heads, dropout = 0.0, bias = true, dtype = f32) {
   assert embed_dim % num_heads == 0, "" + embed_dim + " features do not form " + num_heads + " heads"
   in_proj_weight = param(xavier_uniform([3 * embed_dim, embed_dim], dtype = dtype))
@@ -209,6 +233,7 @@ module MultiheadAttention(embed_dim, num_heads, dropout = 0.0, bias = true, dtyp
 fn _residual(x, norm, block, norm_first, p) { return x + dropout(block(norm(x)), p) if norm_first else norm(x + dropout(block(x), p)) }
 fn _feed_forward(first, activation, p, second) { return fn(x) { return second(dropout(activation(first(x)), p)) } }
 
+## Self-attention and a feed-forward block, over `[batch, positions, features]`.
 module TransformerEncoderLayer(d_model, nhead, dim_feedforward = 2048, dropout = 0.1, activation = relu, layer_norm_eps = 1e-5,
                                norm_first = false, dtype = f32) {
   self_attn = MultiheadAttention(d_model, nhead, dropout, dtype = dtype)
@@ -222,6 +247,7 @@ module TransformerEncoderLayer(d_model, nhead, dim_feedforward = 2048, dropout =
   }
 }
 
+## Self-attention, attention to a memory, and a feed-forward block.
 module TransformerDecoderLayer(d_model, nhead, dim_feedforward = 2048, dropout = 0.1, activation = relu, layer_norm_eps = 1e-5,
                                norm_first = false, dtype = f32) {
   self_attn, multihead_attn = [MultiheadAttention(d_model, nhead, dropout, dtype = dtype) for each in range(2)]
@@ -237,7 +263,9 @@ module TransformerDecoderLayer(d_model, nhead, dim_feedforward = 2048, dropout =
   }
 }
 
-# Keys and values for causal attention, [batch, heads, capacity, size]. They are written in place.
+## Keys and values for causal attention, `[batch, heads, capacity, size]`, which are written in place. A call stores `k`
+## and `v` from `position` on, and attends to them and to all that lies before. There is one position for the whole
+## batch, or one for each sequence.
 module KVCache(batch, heads, capacity, size, dtype = f32) {
   keys, values = [state(zeros(batch, heads, capacity, size, dtype = dtype)) for each in range(2)]
 

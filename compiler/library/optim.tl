@@ -3,6 +3,8 @@
 # from the number of steps taken so far to a factor for it. Across ranks, steps, norms and clipping all take each
 # gradient's mean over the global batch, which is worked out once.
 
+# --------------------------------------------------------------------------------------- Optimizers
+
 # Narrow parameters get f32 moments.
 fn _moments(params, wanted = true) { return [state(_wide(zeros_like(p)), key = p) if wanted else none for p in params] }
 
@@ -35,6 +37,9 @@ fn _updated(moment, value) {
   return value
 }
 
+## Stochastic gradient descent. Every optimizer takes a module or a list of parameters, and its `step` takes the list
+## that `grad(loss, model)` gives. Its `lr` is state, which a program or its host can change. A `schedule` is a function
+## from the number of steps taken to a factor for `lr`.
 module SGD(model, lr = 1e-3, momentum = 0.0, weight_decay = 0.0, nesterov = false, schedule = none) {
   _check_settings(["lr", "momentum", "weight_decay"], [lr, momentum, weight_decay])
   assert momentum > 0 or not nesterov, "Nesterov's method needs momentum"
@@ -56,6 +61,7 @@ module SGD(model, lr = 1e-3, momentum = 0.0, weight_decay = 0.0, nesterov = fals
   }
 }
 
+## Divides each step by the root of the sum of squared gradients.
 module Adagrad(model, lr = 1e-2, lr_decay = 0.0, weight_decay = 0.0, eps = 1e-10, schedule = none) {
   _check_settings(["lr", "lr_decay", "weight_decay", "eps"], [lr, lr_decay, weight_decay, eps])
   params = _parameters(model)
@@ -73,6 +79,7 @@ module Adagrad(model, lr = 1e-2, lr_decay = 0.0, weight_decay = 0.0, eps = 1e-10
   }
 }
 
+## Divides each step by the root of a moving mean of squared gradients.
 module RMSprop(model, lr = 1e-2, alpha = 0.99, eps = 1e-8, weight_decay = 0.0, momentum = 0.0, centered = false, schedule = none) {
   _check_settings(["lr", "alpha", "eps", "weight_decay", "momentum"], [lr, alpha, eps, weight_decay, momentum])
   params = _parameters(model)
@@ -95,6 +102,7 @@ module RMSprop(model, lr = 1e-2, alpha = 0.99, eps = 1e-8, weight_decay = 0.0, m
   }
 }
 
+## Adam, with PyTorch's formulas and defaults. Narrow parameters get f32 moments.
 module Adam(model, lr = 1e-3, betas = (0.9, 0.999), eps = 1e-8, weight_decay = 0.0, amsgrad = false, decoupled_weight_decay = false,
             schedule = none) {
   _check_settings(["lr", "eps", "weight_decay"], [lr, eps, weight_decay])
@@ -124,30 +132,35 @@ module Adam(model, lr = 1e-3, betas = (0.9, 0.999), eps = 1e-8, weight_decay = 0
   }
 }
 
+## Adam with decoupled weight decay.
 fn AdamW(model, lr = 1e-3, betas = (0.9, 0.999), eps = 1e-8, weight_decay = 0.01, amsgrad = false, schedule = none) {
   return Adam(model, lr, betas, eps, weight_decay, amsgrad, true, schedule)
 }
 
+## Adam that divides by the largest second moment so far.
 fn AMSGrad(model, lr = 1e-3, betas = (0.9, 0.999), eps = 1e-8, weight_decay = 0.0, schedule = none) {
   return Adam(model, lr, betas, eps, weight_decay, true, false, schedule)
 }
 
 # --------------------------------------------------------------------------- Clipping, and schedules
 
+## New gradients, each clamped to `[-clip_value, clip_value]`.
 fn clip_grad_value(gradients, clip_value) { return [clamp(g, -clip_value, clip_value) for g in _averaged(gradients)] }
 
+## The Euclidean norm of all the gradients together.
 fn grad_norm(gradients) { return sqrt(sum(stack([sum(square(_wide(g))) for g in _averaged(gradients)]))) }
 
+## New gradients, scaled so that their `grad_norm` is at most `max_norm`.
 fn clip_grad_norm(gradients, max_norm) {
   gradients = _averaged(gradients)
   scale = minimum(max_norm / (grad_norm(gradients) + 1e-6), 1)
   return [tensor(g * scale, g.dtype) for g in gradients]
 }
 
-# The factor rises evenly, and is 1 from step number `warmup_steps` on, counting from 1.
+## A schedule whose factor rises evenly, and is 1 from step number `warmup_steps` on, counting from 1.
 fn warmup(warmup_steps) { return fn(taken) { return minimum(f32(taken + 1) / maximum(warmup_steps, 1), 1) } }
 
-# After any warm-up, half a cosine from 1 down to `final` at `total_steps`.
+## A schedule that follows any warm-up with half a cosine, from 1 down to `final` at `total_steps`.
 fn cosine(total_steps, warmup_steps = 0, final = 0.0) {
   return fn(taken) {
     progress = clamp(f32(taken - warmup_steps) / maximum(total_steps - warmup_steps, 1), 0, 1)

@@ -14,19 +14,32 @@ fn _product(sizes) {
   return result
 }
 
+# ------------------------------------------------------------------------------------- Compile time
+
+## A list of `(index, item)` for the items of a list.
 fn enumerate(items) { return zip(range(len(items)), items) }
+## The list in the opposite order.
 fn reversed(items) { return items[::-1] }
 
 # ------------------------------------------------------------------------------------ New tensors
 
+## A tensor whose elements are all `value`.
 fn full(shape, value, dtype = none) { return broadcast_to(tensor(value, dtype), shape) }
+## A tensor of zeros. The shape is a list, or one size for each argument.
 fn zeros(*shape, dtype = f32) { return full(_listed(shape), 0, dtype) }
+## A tensor of ones.
 fn ones(*shape, dtype = f32) { return full(_listed(shape), 1, dtype) }
+## A tensor with the type and shape of `x`, whose elements are all `value`.
 fn full_like(x, value) { return full(x.shape, value, x.dtype) }
+## Zeros with the type and shape of `x`.
 fn zeros_like(x) { return full_like(x, 0) }
+## Ones with the type and shape of `x`.
 fn ones_like(x) { return full_like(x, 1) }
+## The identity matrix with `n` rows.
 fn eye(n, dtype = f32) { return tensor(arange(n)[:, none] == arange(n), dtype) }
 
+## The numbers from `start` up to, but without, `stop`. With one argument they start at 0. They are i64, or f32 if an
+## argument is a float.
 fn arange(start, stop = none, step = 1, dtype = none) {
   if stop == none { start, stop = 0, start }
   whole = not (is_floating_point(start) or is_floating_point(stop) or is_floating_point(step))
@@ -36,42 +49,53 @@ fn arange(start, stop = none, step = 1, dtype = none) {
   return tensor(steps if start == 0 and step == 1 else steps * step + start, dtype)
 }
 
-# Draws are made in f32. Uniform ones lie in (0, 1].
+## Uniform draws in (0, 1]. All draws are made in f32, and then cast.
 fn rand(*shape, dtype = f32) { return tensor(_draw(_listed(shape), false), dtype) }
+## Draws from the standard normal distribution.
 fn randn(*shape, dtype = f32) { return tensor(_draw(_listed(shape), true), dtype) }
+## Uniform draws between `low` and `high`.
 fn uniform(shape, low = 0.0, high = 1.0, dtype = f32) { return tensor(rand(shape) * (high - low) + low, dtype) }
+## Draws from a normal distribution.
 fn normal(shape, mean = 0.0, std = 1.0, dtype = f32) { return tensor(randn(shape) * std + mean, dtype) }
 
 # ----------------------------------------------------------------------------------------- Shapes
 
+## `x` cast to another type.
 fn astype(x, dtype) { return tensor(x, dtype) }
+## PyTorch's name for `concat`.
 fn cat(tensors, axis = 0) { return concat(tensors, axis) }
+## Joins tensors of one shape along a new axis.
 fn stack(tensors, axis = 0) { return concat([unsqueeze(tensor(x), axis) for x in tensors], axis) }
+## The matrix product `a @ b`. Leading axes broadcast, and a vector counts as a row or a column, as in NumPy.
 fn matmul(a, b) { return a @ b }
 
-# With no axes it reverses them all; with two it swaps them; with a list it permutes.
+## With no axes, reverses them all. With two, swaps them. With a list, permutes them.
 fn transpose(x, *axes) {
   if len(axes) == 0 { return x.T }
   return swapaxes(x, axes[0], axes[1]) if len(axes) == 2 else permute(x, _listed(axes))
 }
 
+## Moves one axis to another position.
 fn moveaxis(x, source, destination) {
   source, destination = _axis(source, x.ndim), _axis(destination, x.ndim)
   others = [axis for axis in range(x.ndim) if axis != source]
   return permute(x, others[:destination] + [source] + others[destination:])
 }
 
+## Inserts an axis of size 1.
 fn unsqueeze(x, axis) {
   axis = _axis(axis, x.ndim + 1)
   return reshape(x, x.shape[:axis] + [1] + x.shape[axis:])
 }
 
+## Removes an axis of size 1.
 fn squeeze(x, axis) {
   axis = _axis(axis, x.ndim)
   assert x.shape[axis] == 1, "axis " + axis + " of " + x + " does not have size 1"
   return reshape(x, x.shape[:axis] + x.shape[axis + 1:])
 }
 
+## Joins the axes from `start_dim` to `end_dim`, both included.
 fn flatten(x, start_dim = 0, end_dim = -1) {
   if x.ndim == 0 { return reshape(x, 1) }
   start, stop = _axis(start_dim, x.ndim), _axis(end_dim, x.ndim) + 1
@@ -80,9 +104,10 @@ fn flatten(x, start_dim = 0, end_dim = -1) {
 }
 
 fn _along(x, axis, start, stop, step = 1) { return _slice(x, axis, start, stop, step) }
+## Reverses the elements along one axis.
 fn flip(x, axis) { return _along(x, axis, none, none, -1) }
 
-# `sizes` is the size of each part, or a list of them.
+## A list of consecutive parts. `sizes` is the size of each part, or a list of sizes.
 fn split(x, sizes, axis = 0) {
   length = x.shape[axis]
   if not is_list(sizes) { return [_along(x, axis, start, start + sizes) for start in range(0, length, sizes)] }
@@ -95,31 +120,40 @@ fn split(x, sizes, axis = 0) {
   return parts
 }
 
+## Splits `x` into at most `chunks` parts of equal size. The last may be smaller.
 fn chunk(x, chunks, axis = 0) { return split(x, -(-x.shape[axis] // chunks), axis) }
 
 # ----------------------------------------------------------------------------- Element by element
 
+## `x * x`.
 fn square(x) { return x * x }
+## `1 / x`.
 fn reciprocal(x) { return 1 / x }
+## Whether each element is NaN.
 fn isnan(x) { return not_equal(x, x) }
+## Whether each element is infinite.
 fn isinf(x) { return abs(x) == inf }
+## Whether each element is neither infinite nor NaN.
 fn isfinite(x) { return abs(x) < inf }
 
-# As in PyTorch, a NaN on either side gives NaN, and x has a gradient from one bound to the other, both included.
+## Limits `x` to a range. As in PyTorch, a NaN on either side gives NaN, and `x` has a gradient from one bound to the
+## other, both included.
 fn clamp(x, min = none, max = none) {
   if min != none { x = where(x >= min, x, maximum(detach(x), min)) }
   if max != none { x = where(x <= max, x, minimum(detach(x), max)) }
   return x
 }
 
+## NumPy's name for `clamp`.
 fn clip(x, min = none, max = none) { return clamp(x, min, max) }
 
-# These two are the operators % and //, which follow the divisor's sign as Python's do.
+## The operator `%`. The result has the divisor's sign, as in Python.
 fn remainder(x, y) {
   rest = fmod(x, y)
   return where((rest != 0) & ((rest < 0) ^ (y < 0)), rest + y, rest)
 }
 
+## The operator `//`, which rounds down.
 fn floor_divide(x, y) {
   rest = fmod(x, y)
   whole = quotient(x - rest, y)
@@ -129,8 +163,10 @@ fn floor_divide(x, y) {
 
 # ------------------------------------------------------------------------------------- Reductions
 
-# Of one tensor these reduce; of two numbers they pick one.
+## The largest elements of a tensor, or the larger of two numbers. Unlike PyTorch's, it gives no indices. Along one
+## axis, the first of equal elements takes all of the gradient.
 fn max(x, axis = none, keepdims = false) { return _extreme(amax, x, axis, keepdims) if is_tensor(x) else maximum(x, axis) }
+## The smallest elements of a tensor, or the smaller of two numbers.
 fn min(x, axis = none, keepdims = false) { return _extreme(amin, x, axis, keepdims) if is_tensor(x) else minimum(x, axis) }
 
 # Along one axis, PyTorch gives the first of equal elements all of the gradient. Otherwise they share it.
@@ -145,9 +181,12 @@ fn _extreme(reduce, x, axis, keepdims) {
   return y if keepdims else squeeze(y, axis)
 }
 
+## Whether any element is true.
 fn any(x, axis = none, keepdims = false) { return amax(bool(x), axis, keepdims) }
+## Whether every element is true.
 fn all(x, axis = none, keepdims = false) { return amin(bool(x), axis, keepdims) }
 
+## The variance. The default `correction` is NumPy's, and PyTorch's is 1.
 fn var(x, axis = none, keepdims = false, correction = 0) {
   centred = _wide(x) - mean(_wide(x), axis, true)
   count = _product(x.shape if axis == none else [x.shape[each] for each in _listed([axis])])
@@ -157,8 +196,10 @@ fn var(x, axis = none, keepdims = false, correction = 0) {
 # A square root whose gradient at 0 is 0, as that of PyTorch's norms and deviations is.
 fn _root(x) { return where(x == 0, 0, sqrt(where(x == 0, 1, x))) }
 
+## The square root of `var`. Its gradient is 0 where it is 0.
 fn std(x, axis = none, keepdims = false, correction = 0) { return _rounded_like(_root(var(_wide(x), axis, keepdims, correction)), x) }
 
+## `log(sum(exp(x)))`, computed without overflow.
 fn logsumexp(x, axis = none, keepdims = false) {
   top = detach(amax(_wide(_float(x)), axis, true))
   top = where(isinf(top), 0, top)
@@ -168,16 +209,22 @@ fn logsumexp(x, axis = none, keepdims = false) {
 
 # ------------------------------------------------------------------------------------ Activations
 
+## `x` where it is positive, and `x * negative_slope` elsewhere.
 fn leaky_relu(x, negative_slope = 0.01) { return where(x > 0, x, x * negative_slope) }
+## `x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere.
 fn elu(x, alpha = 1.0) { return where(x > 0, x, alpha * where(x < 0, expm1(where(x < 0, x, 0)), x)) }
+## `x * sigmoid(x)`.
 fn silu(x) { return x * sigmoid(x) }
 
 # The two terms of softplus. At 0 both take one side, whose derivatives of every order are then the right ones.
 fn _ramp(x) { return where(x > 0, x, 0) }
 fn _above_ramp(x) { return log1p(exp(where(x > 0, -x, x))) }
+## `log(1 + exp(x))`, computed without overflow.
 fn softplus(x) { return _ramp(x) + _above_ramp(_float(x)) }
+## `x * tanh(softplus(x))`.
 fn mish(x) { return x * tanh(softplus(x)) }
 
+## The Gaussian error linear unit. `approximate` is `"none"` or `"tanh"`.
 fn gelu(x, approximate = "none") {
   assert approximate in ["none", "tanh"], "approximate is \"none\" or \"tanh\", not " + approximate
   x = _float(x)
