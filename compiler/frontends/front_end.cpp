@@ -140,7 +140,12 @@ class FrontEnd {
       fail(ErrorCode::BadInput, "'{}' is already defined", name);
     }
     if (statement.kind == Statement::Kind::Import) {
-      scope.bind(name, import(statement.parts[0]));
+      Expression file = statement.parts[0];
+      if (file.kind == Expression::Kind::List) {
+        file.text = to_string(interpreter_.evaluate(file.parts[0], scope));
+        interpreter_.move_to(file.place);
+      }
+      scope.bind(name, import(file));
     } else if (statement.kind == Statement::Kind::Dim) {
       scope.bind(name, dimension(statement, scope));
     } else if (statement.kind == Statement::Kind::Const) {

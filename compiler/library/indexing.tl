@@ -118,11 +118,36 @@ fn sample(logits, temperature = 1.0, top_k = 0, top_p = 1.0) {
     least = _threshold(scores, top_k) if is_tensor(top_k) else topk(scores, minimum(top_k, scores.shape[-1]))[0][..., -1:]
     scores = where(scores >= least, scores, -inf)
   }
-  if top_p < 1 {
-    # In fixed point, the sums are exact in any order.
-    weights = i32(round(exp(scores - amax(scores, -1, true)) * 2.0 ** 30))
-    scores = where(scores >= _threshold(scores, ceil(f32(sum(weights, -1, true)) * top_p), weights), scores, -inf)
+  if top_p < 1 { scores = where(_in_nucleus(scores, top_p), scores, -inf) }
+  return _race(scores, rand(scores.shape))
+}
+
+fn _in_nucleus(scores, top_p) {
+  # In fixed point, the sums are exact in any order.
+  weights = i32(round(exp(scores - amax(scores, -1, true)) * 2.0 ** 30))
+  return scores >= _threshold(scores, ceil(f32(sum(weights, -1, true)) * top_p), weights)
+}
+
+# Each class races an exponential clock, and the first to ring wins. The draws are uniform in (0, 1].
+fn _race(scores, draws) { return argmax(scores - log(-log1p(-draws * (1 - 2.0 ** -24))), -1) }
+
+## As `sample`, for logits [rows, classes] with a tensor [rows] for each setting. Last of all, `min_p` drops the classes
+## that are less than that fraction as likely as the likeliest. A row's noise comes from its seed and the number of its draw,
+## so its class depends neither on the other rows nor on the engine's random stream.
+fn sample_rows(logits, seeds, draws, temperature, top_k, top_p, min_p) {
+  logits = detach(_wide(logits))
+  chosen = argmax(logits, -1)
+  # A GPU may flush a smaller divisor to 0.
+  is_drawn = temperature > 1e-30
+  if any(is_drawn) {
+    scores = (logits - amax(logits, -1, true)) / where(is_drawn, temperature, 1)[:, none]
+    if any(is_drawn & (top_k > 0)) {
+      scores = where((top_k <= 0)[:, none] | (scores >= _threshold(scores, top_k[:, none])), scores, -inf)
+    }
+    if any(is_drawn & (top_p < 1)) { scores = where((top_p >= 1)[:, none] | _in_nucleus(scores, top_p[:, none]), scores, -inf) }
+    scores = where(scores >= log(min_p)[:, none], scores, -inf)
+    words = _random_bits(seeds[:, none], i64(draws)[:, none] * scores.shape[1] + arange(scores.shape[1]))
+    chosen = where(is_drawn, _race(scores, (f32(words) + 0.5) * 2.0 ** -32), chosen)
   }
-  # Each class races an exponential clock, and the first to ring wins.
-  return argmax(scores - log(-log1p(-rand(scores.shape) * (1 - 2.0 ** -24))), -1)
+  return chosen
 }

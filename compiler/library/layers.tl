@@ -182,6 +182,15 @@ fn scaled_dot_product_attention(query, key, value, attn_mask = none, dropout_p =
   return reshape(y if open == none else where(open, y, 0), query.shape[:-1] + [v.shape[-1]])
 }
 
+## Causal attention for tokens of many sequences, whose keys and values lie in pages. Queries are [tokens, heads, size], and
+## keys and values [heads, slots, size], with as many heads or fewer. Each token has a sequence and a position, and that row of
+## `page_table` lists its pages, each of `page_size` slots. A token sees the keys up to its position, or the last `window` of
+## those. A `softcap` turns a score s into `softcap * tanh(s / softcap)`. It has no gradient.
+fn paged_attention(query, keys, values, page_table, sequences, positions, page_size, scale = none, window = none, softcap = none) {
+  return _composite("paged_attention", [query, keys, values, page_table, sequences, positions], ["page_size", page_size],
+                    ["scale", 1 / sqrt(query.shape[-1]) if scale == none else scale], ["window", window], ["softcap", softcap])[0]
+}
+
 ## From `[..., positions, heads * size]` to `[..., heads, positions, size]`.
 fn split_heads(x, heads) { return swapaxes(reshape(x, x.shape[:-1] + [heads, x.shape[-1] // heads]), -2, -3) }
 ## The inverse of `split_heads`.

@@ -269,6 +269,9 @@ module TransformerDecoderLayer(d_model, nhead, dim_feedforward = 2048, dropout =
 module KVCache(batch, heads, capacity, size, dtype = f32) {
   keys, values = [state(zeros(batch, heads, capacity, size, dtype = dtype)) for each in range(2)]
 
+  # Writes k and v at `places`, [batch or 1, 1, tokens, 1]. A place that comes twice must be given the same values.
+  fn store(k, v, places) { keys, values = _scatter_distinct(keys, 2, places, k), _scatter_distinct(values, 2, places, v) }
+
   # Stores k and v from `position` on, and attends to them and to all that lies before. There is one position for the whole
   # batch, or one for each sequence.
   fn forward(q, k, v, position) {
@@ -279,7 +282,7 @@ module KVCache(batch, heads, capacity, size, dtype = f32) {
       "the position must be one integer, or one for each of " + batch + " sequences, not " + start)
     start = i64(start)
     places = reshape((start if start.size == 1 else start[:, none]) + arange(k.shape[2]), start.size, 1, k.shape[2], 1)
-    keys, values = _scatter_distinct(keys, 2, places, k), _scatter_distinct(values, 2, places, v)
+    store(k, v, places)
     if not is_tensor(position) and position == 0 { return scaled_dot_product_attention(q, k, v, is_causal = true) }
     return scaled_dot_product_attention(q, keys, values, is_causal = true, length = start + k.shape[2])
   }

@@ -104,6 +104,11 @@ std::vector<OpCase> attention_cases() {
        "scaled_dot_product_attention(x, y, y * y, is_causal = true, length = 170 * i + 3)", Large, 700},
       {"windowed_attention", heads + ", i: i64",
        "scaled_dot_product_attention(x, y, z, is_causal = true, length = i + n, window = 3)", Floats, 16},
+      {"paged_attention", "x: T[n, 6, 24], y: T[2, 80, 24], z: T[2, 80, 20], i: i32[5, m], j: i64[2, n]",
+       "paged_attention(x, y, z, i, j[0], 47 * j[1], 16)", Types::NoGradient, 200},
+      {"windowed_paged_attention", "x: T[n, 2, 16], y: T[2, 35, 16], i: u8[5, 30], j: i64[2, n]",
+       "paged_attention(x, y, y * y, i, j[0], 50 * j[1] + 2, 7, 0.4, window = 70, softcap = 3)",
+       Types::NoGradient, 70},
       {"packed_attention", "x: T[2, 160, 384]",
        "fn(p) { return merge_heads(scaled_dot_product_attention(p[0], p[1], p[2], is_causal = true)) "
        "}([split_heads(p, 2) for p in chunk(x, 3, -1)])",

@@ -132,6 +132,11 @@ std::vector<Builtin> indexing_and_layer_builtins() {
          const Value sorted = in.tensor(0);
          return make_tensor(search_sorted(sorted, in.tensor(1), in[2].to_bool()));
        }},
+      {"_random_bits", "seed, position",
+       [](const Arguments& in) {
+         const Value seed = cast(in.tensor(0), DType::U64);
+         return make_tensor(map(Opcode::RandomBits, {seed, cast(in.tensor(1), DType::U64)}));
+       }},
       {"ranks", "", [](const Arguments& in) { return Object{in.tracer.rank_size(RankSymbol::Count)}; }},
       {"rank", "", [](const Arguments& in) { return Object{in.tracer.rank_size(RankSymbol::Own)}; }},
       {"all_reduce", "x", [](const Arguments& in) { return make_tensor(all_reduce(in.tensor(0))); }},

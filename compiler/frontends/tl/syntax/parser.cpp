@@ -309,8 +309,9 @@ class Parser {
   }
 
   Statement import(const Place& place) {
-    Expression file = primary();
-    if (file.kind != Kind::Name && (file.kind != Kind::String || !at("as"))) {
+    const bool is_computed = at("(");
+    Expression file = is_computed ? node(Kind::List, place, "", primary()) : primary();
+    if (file.kind != Kind::Name && ((file.kind != Kind::String && !is_computed) || !at("as"))) {
       fail_at(file.place, "write `import NAME`, or `import \"FILE.tl\" as NAME`");
     }
     std::string title = accept("as") ? name() : file.text;

@@ -49,7 +49,7 @@ struct Statement {
     While,     // condition; body
     For,       // target, sequence; body
     Assert,    // condition, message or Absent
-    Import,    // name, String or Name of the file
+    Import,    // name, String or Name of the file, or a List of one expression that gives its path
     Const,     // name, default value
     Dim,       // name, lower bound or Absent, upper bound
     Export,    // Function
