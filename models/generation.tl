@@ -2,10 +2,16 @@
 
 import nn
 
+# The memory of the KV cache. With none, it holds one sequence of the model's `capacity`. serve.tl divides it into pages.
+const cache_mib = none
+
 # `forward(tokens, positions, attention)` gives hidden states, and `head` turns those into logits. The model calls
 # `attention(layer, q, k, v)` in each layer.
 module Decoder(forward, head, layers, heads, capacity, size, dtype) {
-  caches = [nn.KVCache(1, heads, capacity, size, dtype) for layer in range(layers)]
+  token_bytes = 2 * layers * heads * size * (2 if dtype in [f16, bf16] else 8 if dtype == f64 else 4)
+  slots = capacity if cache_mib == none else int(cache_mib * 2 ** 20) // token_bytes
+  capacity = minimum(capacity, slots)
+  caches = [nn.KVCache(1, heads, slots, size, dtype) for layer in range(layers)]
   position = state(0)
 
   # The logits for every token, with no cache.
