@@ -2,8 +2,8 @@ find_package(fmt REQUIRED GLOBAL)
 find_package(ZLIB REQUIRED GLOBAL)
 find_package(nlohmann_json REQUIRED GLOBAL)
 
-tape_library(tape_base *.cpp tensor_files/model_folder.cpp tensor_files/safetensors.cpp)
-target_link_libraries(tape_base PUBLIC fmt::fmt nlohmann_json::nlohmann_json PRIVATE ZLIB::ZLIB ${CMAKE_DL_LIBS})
+tape_library(tape_base *.cpp quantised/*.cpp tensor_files/model_folder.cpp tensor_files/safetensors.cpp)
+target_link_libraries(tape_base PUBLIC fmt::fmt nlohmann_json::nlohmann_json PRIVATE Threads::Threads ZLIB::ZLIB ${CMAKE_DL_LIBS})
 
 if(TAPE_RUN_ONLY)
   return()

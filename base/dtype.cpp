@@ -41,6 +41,43 @@ Half::operator float() const {
   return std::bit_cast<float>(wide | ((bits & 0x8000U) << 16U));
 }
 
+template <unsigned Fraction>
+Float8<Fraction>::Float8(float value) {
+  constexpr std::uint32_t kDropped = 23 - Fraction;
+  constexpr std::uint32_t kRebiasing = (128U - (1U << (6 - Fraction))) << 23U;
+  constexpr std::uint32_t kOverflow = Fraction == 3 ? 0x7fU : 0x7cU;
+  const auto wide = std::bit_cast<std::uint32_t>(value);
+  const std::uint32_t magnitude = wide & 0x7fffffffU;
+  std::uint32_t narrow = 0x7fU;
+  if (magnitude < kRebiasing + (1U << 23U)) {
+    // As for Half, an addition does the rounding.
+    const auto spacer = std::bit_cast<float>(kRebiasing + ((kDropped + 1) << 23U));
+    narrow = std::bit_cast<std::uint32_t>(std::bit_cast<float>(magnitude) + spacer) & 0x7fU;
+  } else if (magnitude <= 0x7f800000U) {
+    const std::uint32_t half = (1U << (kDropped - 1)) - 1 + ((magnitude >> kDropped) & 1U);
+    narrow = std::min((magnitude - kRebiasing + half) >> kDropped, kOverflow);
+  }
+  bits = static_cast<std::uint8_t>(narrow | ((wide >> 24U) & 0x80U));
+}
+
+/// Both formats are the top of a Half: E5M2 as it is, and E4M3 with an exponent that is 8 too low.
+template <unsigned Fraction>
+Float8<Fraction>::operator float() const {
+  const unsigned magnitude = bits & 0x7fU;
+  const unsigned half = magnitude == 0x7fU ? 0x7e00U : magnitude << (10 - Fraction);
+  return static_cast<float>(std::bit_cast<Half>(static_cast<std::uint16_t>(half | (bits & 0x80U) << 8U))) *
+         (Fraction == 3 ? 256.0F : 1.0F);
+}
+
+template struct Float8<3>;
+template struct Float8<2>;
+
+Scalar Scalar::bitcast(DType to) const {
+  std::array<std::byte, 8> bytes{};
+  store(bytes.data());
+  return load(to, bytes.data());
+}
+
 Scalar Scalar::cast(DType to) const {
   if (is_float(type)) {
     return of(to, as<double>());

@@ -15,7 +15,23 @@ namespace tape {
 
 using Bytes = std::int64_t;
 
-enum class DType : std::uint8_t { F64, F32, F16, BF16, I8, I16, I32, I64, U8, U16, U32, U64, Bool };
+enum class DType : std::uint8_t {
+  F64,
+  F32,
+  F16,
+  BF16,
+  I8,
+  I16,
+  I32,
+  I64,
+  U8,
+  U16,
+  U32,
+  U64,
+  Bool,
+  F8E4M3,
+  F8E5M2
+};
 
 enum class DTypeKind : std::uint8_t { Float, Signed, Unsigned, Bool };
 
@@ -44,6 +60,8 @@ inline constexpr auto kDTypeTraits = std::to_array<DTypeTraits>({
     {"u32", DTypeKind::Unsigned, 4, DType::U32},
     {"u64", DTypeKind::Unsigned, 8, DType::U64},
     {"bool", DTypeKind::Bool, 1, DType::Bool},
+    {"f8e4m3", DTypeKind::Float, 1, DType::F32, 0x1p-3},
+    {"f8e5m2", DTypeKind::Float, 1, DType::F32, 0x1p-2},
 });
 inline constexpr int kDTypeCount = static_cast<int>(kDTypeTraits.size());
 
@@ -57,9 +75,16 @@ constexpr double epsilon_of(DType type) { return traits_of(type).epsilon; }
 
 constexpr bool is_float(DType type) { return traits_of(type).kind == DTypeKind::Float; }
 constexpr bool is_narrow_float(DType type) { return is_float(type) && compute_type(type) != type; }
+constexpr bool is_float8(DType type) { return is_float(type) && bytes_of(type) == 1; }
 constexpr bool is_signed_integer(DType type) { return traits_of(type).kind == DTypeKind::Signed; }
 constexpr bool is_unsigned_integer(DType type) { return traits_of(type).kind == DTypeKind::Unsigned; }
 constexpr bool is_integer(DType type) { return is_signed_integer(type) || is_unsigned_integer(type); }
+
+/// The unsigned integer of the same size.
+constexpr DType bits_type(DType type) {
+  const Bytes bytes = bytes_of(type);
+  return bytes == 1 ? DType::U8 : bytes == 2 ? DType::U16 : bytes == 4 ? DType::U32 : DType::U64;
+}
 
 /// Storage for the narrow floats. Narrowing rounds to nearest, with ties to even.
 struct Half {
@@ -82,6 +107,19 @@ struct BFloat {
   explicit operator float() const { return std::bit_cast<float>(static_cast<std::uint32_t>(bits) << 16U); }
 };
 
+/// The OCP formats, with this many bits of fraction. What overflows becomes infinity in E5M2, and NaN in
+/// E4M3, which has no infinity.
+template <unsigned Fraction>
+struct Float8 {
+  std::uint8_t bits = 0;
+
+  Float8() = default;
+  explicit Float8(float value);
+  explicit operator float() const;
+};
+using Float8E4M3 = Float8<3>;
+using Float8E5M2 = Float8<2>;
+
 /// Calls `visitor` with a value of the C++ type that stores `type`.
 template <typename Visitor>
 decltype(auto) visit_dtype(DType type, Visitor&& visitor) {
@@ -98,6 +136,8 @@ decltype(auto) visit_dtype(DType type, Visitor&& visitor) {
     case DType::U16: return visitor(std::uint16_t{});
     case DType::U32: return visitor(std::uint32_t{});
     case DType::U64: return visitor(std::uint64_t{});
+    case DType::F8E4M3: return visitor(Float8E4M3{});
+    case DType::F8E5M2: return visitor(Float8E5M2{});
     case DType::Bool: break;
   }
   return visitor(bool{});
@@ -150,6 +190,8 @@ struct Scalar {
   }
 
   Scalar cast(DType to) const;
+  /// The same bytes as another type of that size.
+  Scalar bitcast(DType to) const;
   static Scalar load(DType type, const std::byte* from);
   void store(std::byte* to) const;
 

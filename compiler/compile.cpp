@@ -7,6 +7,7 @@
 #include "base/tensor_files/safetensors.h"
 #include "compiler/lowering/lowering.h"
 #include "compiler/passes/ranks.h"
+#include "compiler/quantised/quantize_model.h"
 #include "ops/collectives/twins.h"
 
 namespace tape::compiler {
@@ -176,7 +177,8 @@ class TapeBuilder {
 
 }  // namespace
 
-Tape compile(const Model& model, const CompileOptions& options) {
+Tape compile(const Model& traced, const CompileOptions& options) {
+  const Model model = quantize_model(traced, options.quantize, options.weights);
   TapeBuilder builder(model, options);
   for (const GraphFunction& function : model.functions) {
     builder.add(function);

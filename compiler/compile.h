@@ -16,8 +16,10 @@ struct CompileOptions {
   WeightMatching matching = {};
   /// That of the weights' file. The tape keeps what it says of a table.
   std::map<std::string, std::string> weights_metadata = {};
+  /// The rules of quantize_model(), such as "int4,lm_head.*=none".
+  std::string quantize = {};
 };
 
-Tape compile(const Model& model, const CompileOptions& options = {});
+Tape compile(const Model& traced, const CompileOptions& options = {});
 
 }  // namespace tape::compiler

@@ -5,6 +5,8 @@
 #include <set>
 
 #include "base/json.h"
+#include "base/quantised/packing.h"
+#include "base/quantised/quantizer.h"
 
 namespace tape {
 namespace {
@@ -21,6 +23,26 @@ NamedTensors::const_iterator find_weight(const NamedTensors& weights, const std:
   return found == weights.end() && (last == "weight" || last == "bias")
              ? weights.find(module + (last == "bias" ? "beta" : "gamma"))
              : found;
+}
+
+NamedTensors::const_iterator find_wrapped(const NamedTensors& weights, const std::string& wrapper,
+                                          const std::string& name) {
+  const auto found = find_weight(weights, wrapper + name);
+  return found == weights.end() ? find_weight(weights, name) : found;
+}
+
+/// `tensor` as `buffer` holds it. Either may be packed.
+HostTensor converted_for(const Buffer& buffer, const HostTensor& tensor) {
+  const std::optional<WeightEncoding> stored = encoding_of(tensor);
+  if (buffer.encoding.empty()) {
+    return (stored && is_float(buffer.type) ? dequantize(tensor, *stored) : tensor).converted(buffer.type);
+  }
+  const WeightEncoding wanted = parse_weight_encoding(buffer.encoding);
+  if (stored ? *stored != wanted : !can_quantize_to(wanted)) {
+    fail(ErrorCode::BadInput, "it is stored as '{}', and the tape has '{}'; compile it with these weights",
+         stored ? to_string(*stored) : std::string(name_of(tensor.type())), buffer.encoding);
+  }
+  return stored ? tensor : quantize(tensor, wanted);
 }
 
 /// The first part of the file's names, such as "model.", under which most of the parameters lie. There is
@@ -158,29 +180,35 @@ class WeightMatcher {
     if (buffer.name.empty()) {
       return;
     }
-    auto found = find_weight(weights_, wrapper_ + buffer.name);
-    found = found == weights_.end() ? find_weight(weights_, buffer.name) : found;
+    const auto found = find_wrapped(weights_, wrapper_, buffer.name);
     if (found == weights_.end()) {
       missing_.insert(missing_.end(), buffer.parameter ? 1 : 0, buffer.name);
       return;
     }
     // A file that an engine saved has its inputs and outputs too.
     used_.insert(found->first);
-    const HostTensor& tensor = found->second;
-    if (!buffer.persists()) {
-      return;
-    }
-    if (buffer.parameter && is_float(buffer.type) && !is_float(tensor.type())) {
-      integers_.push_back(fmt::format("{} ({})", found->first, name_of(tensor.type())));
-    } else if (sizes_of(tensor.shape()) != buffer.shape) {
-      problems.push_back(fmt::format("'{}' has shape {}, but must be {}", buffer.name,
-                                     to_string(tensor.shape()), to_string(buffer.shape)));
-    } else {
-      try {
-        matched.emplace(buffer.name, tensor.converted(buffer.type));
-      } catch (const Error& error) {
-        problems.push_back(fmt::format("'{}': {}", buffer.name, error.what()));
+    try {
+      if (buffer.persists()) {
+        take(buffer, found->first, found->second);
       }
+    } catch (const Error& error) {
+      problems.push_back(fmt::format("'{}': {}", buffer.name, error.what()));
+    }
+  }
+
+  void take(const Buffer& buffer, const std::string& stored_name, const HostTensor& tensor) {
+    const bool is_packed = !buffer.encoding.empty();
+    const bool wants_floats = is_packed || is_float(buffer.type);
+    const std::optional<WeightEncoding> stored = wants_floats ? encoding_of(tensor) : std::nullopt;
+    const Shape shape = stored ? stored->shape() : tensor.shape();
+    const Sizes wanted = is_packed ? sizes_of(parse_weight_encoding(buffer.encoding).shape()) : buffer.shape;
+    if (buffer.parameter && wants_floats && !stored && !is_float(tensor.type())) {
+      integers_.push_back(fmt::format("{} ({})", stored_name, name_of(tensor.type())));
+    } else if (sizes_of(shape) != wanted) {
+      problems.push_back(
+          fmt::format("'{}' has shape {}, but must be {}", buffer.name, to_string(shape), to_string(wanted)));
+    } else {
+      matched.emplace(buffer.name, converted_for(buffer, tensor));
     }
   }
 
@@ -238,6 +266,23 @@ Lines config_problems(const Tape& tape, const std::string& text) {
 }
 
 }  // namespace
+
+std::map<std::string, WeightEncoding> stored_encodings(std::span<const Buffer> buffers,
+                                                       const NamedTensors& weights) {
+  const std::string wrapper = wrapper_of(buffers, weights);
+  std::map<std::string, WeightEncoding> encodings;
+  for (const Buffer& buffer : buffers) {
+    const auto found = find_wrapped(weights, wrapper, buffer.name);
+    if (found == weights.end()) {
+      continue;
+    }
+    if (const auto encoding =
+            with_context(fmt::format("'{}'", found->first), [&] { return encoding_of(found->second); })) {
+      encodings.emplace(buffer.name, *encoding);
+    }
+  }
+  return encodings;
+}
 
 std::vector<std::string> training_state_of(const Tape& tape) {
   Lines modules = {"random."};

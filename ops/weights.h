@@ -1,6 +1,7 @@
 // Matches a file of weights to the tensors that a tape declares, and accounts for every tensor on both sides.
 #pragma once
 
+#include "base/quantised/weight_encoding.h"
 #include "schema/tape.h"
 
 namespace tape {
@@ -17,13 +18,17 @@ struct WeightMatching {
   std::function<void(const std::string&)> report = {};
 };
 
-/// The tensors of `weights` that a constant or state is named for, converted to its type. The names may all
-/// lie under one more module, as they do in a model that was saved with its head. Unless `weights` is empty,
-/// one error lists each parameter that is missing, misshapen or stored as integers, and each leftover that
-/// shows a deeper, quantised or adapted model. Other leftovers, such as a task head or optimizer state, are
-/// ignored.
+/// The tensors of `weights` that a constant or state is named for, converted to its type or encoding. The
+/// names may all lie under one more module, as they do in a model that was saved with its head. Unless
+/// `weights` is empty, one error lists each parameter that is missing, misshapen or stored as integers, and
+/// each leftover that shows a deeper, quantised or adapted model. Other leftovers, such as a task head or
+/// optimizer state, are ignored.
 NamedTensors match_weights(const Tape& tape, const NamedTensors& weights,
                            const WeightMatching& matching = {});
+
+/// By the name of each buffer whose tensor in `weights` is a packed matrix: how that is packed.
+std::map<std::string, WeightEncoding> stored_encodings(std::span<const Buffer> buffers,
+                                                       const NamedTensors& weights);
 
 /// The names of the optimizers' state, which is all state beside an `lr`, and of the random stream's. They
 /// belong to a run of training, so a checkpoint sets them only for one that goes on from it.

@@ -71,7 +71,7 @@
   X(Fma, fma, 3, Float)                  \
   X(RandomBits, random_bits, 2, Integer)
 
-#define TAPE_OPCODES(X) TAPE_STRUCTURAL_OPCODES(X) TAPE_SCALAR_FUNCTIONS(X)
+#define TAPE_OPCODES(X) TAPE_STRUCTURAL_OPCODES(X) TAPE_SCALAR_FUNCTIONS(X) X(Bitcast, bitcast, 1, Any)
 
 namespace tape {
 
@@ -80,7 +80,7 @@ enum class Opcode : std::uint8_t {
   TAPE_OPCODES(TAPE_ENUMERATOR)
 #undef TAPE_ENUMERATOR
 };
-inline constexpr int kOpcodeCount = static_cast<int>(Opcode::RandomBits) + 1;
+inline constexpr int kOpcodeCount = static_cast<int>(Opcode::Bitcast) + 1;
 
 /// Bits is the integers and bool.
 enum class Domain : std::uint8_t { Any, Number, Float, Integer, Bits };
@@ -99,7 +99,6 @@ std::optional<Opcode> opcode_named(std::string_view name);
 constexpr bool is_reduction(Opcode opcode) {
   return opcode >= Opcode::ReduceSum && opcode <= Opcode::ReduceMinimum;
 }
-constexpr bool is_scalar_function(Opcode opcode) { return opcode >= Opcode::Negate; }
 constexpr bool is_comparison(Opcode opcode) { return opcode >= Opcode::Equal && opcode <= Opcode::LessEqual; }
 
 }  // namespace tape

@@ -60,6 +60,8 @@ struct Buffer {
   Fill fill = {};
   std::optional<Size> index_limit = {};
   bool parameter = false;
+  /// Empty, or the text of a WeightEncoding.
+  std::string encoding = {};
 
   /// Whether it outlasts a run.
   bool persists() const { return storage == BufferClass::Constant || storage == BufferClass::State; }

@@ -151,6 +151,7 @@ class ProgramReader {
     Buffer buffer{text(stored.name()), checked_enum<BufferClass>(stored.storage(), "buffer class"),
                   checked_enum<DType>(stored.type(), "type"), sizes(stored.shape())};
     buffer.parameter = stored.parameter();
+    buffer.encoding = text(stored.encoding());
     if (stored.fill() != nullptr) {
       buffer.fill = read(*stored.fill(), buffer);
     }

@@ -117,10 +117,12 @@ class ProgramWriter {
     const auto name = builder_.CreateSharedString(buffer.name);
     const auto shape = indices(buffer.shape);
     const auto fill = write_fill(buffer);
+    const auto encoding = buffer.encoding.empty() ? Offset<flatbuffers::String>()
+                                                  : builder_.CreateSharedString(buffer.encoding);
     const int limit = buffer.index_limit ? static_cast<int>(index(*buffer.index_limit)) : -1;
     return format::CreateBuffer(builder_, name, static_cast<format::BufferClass>(buffer.storage),
-                                static_cast<format::DType>(buffer.type), shape, fill, limit,
-                                buffer.parameter);
+                                static_cast<format::DType>(buffer.type), shape, fill, limit, buffer.parameter,
+                                encoding);
   }
 
   Offset<format::View> write(const View& view) {

@@ -200,9 +200,10 @@ class Parser {
     Buffer buffer;
     buffer.storage = one_of(BufferClass::Temporary, "input, output, constant, state or temporary");
     buffer.name = in_.at_string() ? in_.string() : "";
-    buffer.type = one_of(DType::Bool, "a type");
+    buffer.type = one_of(static_cast<DType>(kDTypeCount - 1), "a type");
     buffer.shape = sizes();
     buffer.parameter = in_.accept("parameter");
+    buffer.encoding = in_.accept("encoding") ? in_.string() : "";
     if (in_.accept("below")) {
       buffer.index_limit = size();
     }
@@ -252,7 +253,7 @@ class Parser {
         in_.expect("=");
       }
       Instruction instruction{one_of(static_cast<Opcode>(kOpcodeCount - 1), "an opcode"),
-                              one_of(DType::Bool, "a type")};
+                              one_of(static_cast<DType>(kDTypeCount - 1), "a type")};
       if (in_.peek() == "(") {
         instruction.arguments = list("(", ")", [&] { return use(values, "value"); });
       }

@@ -96,6 +96,7 @@ class Printer {
                                    buffer.name.empty() ? "" : quote(buffer.name) + " ", name_of(buffer.type),
                                    to_string(buffer.shape, true));
     text += buffer.parameter ? " parameter" : "";
+    text += buffer.encoding.empty() ? "" : " encoding " + quote(buffer.encoding);
     text += buffer.index_limit ? " below " + text_of(*buffer.index_limit) : "";
     const Fill& fill = buffer.fill;
     text += fill.kind == FillKind::None ? "" : fmt::format(" {}", name_of(fill.kind));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ops/codegen/kernel_writer.h"
 #include "ops/definitions/philox.h"
 
 namespace tape {
@@ -27,13 +28,27 @@ Accesses visible_accesses(const Command& command) {
   return accesses;
 }
 
+/// A Bitcast keeps its types, between casts.
+void widen(Kernel& kernel) {
+  const std::vector<Instruction> code = std::exchange(kernel.code, {});
+  KernelWriter out(kernel);
+  std::vector<ValueId> renumbered;
+  for (Instruction each : code) {
+    const DType wide = is_float(each.type) ? DType::F64 : each.type;
+    if (each.opcode == Opcode::Bitcast) {
+      const ValueId argument = out.cast(renumbered[each.arguments[0]], code[each.arguments[0]].type);
+      renumbered.push_back(out.cast(out.bitcast(argument, each.type), wide));
+      continue;
+    }
+    std::ranges::for_each(each.arguments, [&](ValueId& argument) { argument = renumbered[argument]; });
+    each.type = wide;
+    renumbered.push_back(kernel.add(std::move(each)));
+  }
+}
+
 void widen(Commands& commands) {
   for (Command& command : commands) {
-    for (Kernel* kernel : kernels_of(command.operation)) {
-      for (Instruction& instruction : kernel->code) {
-        instruction.type = is_float(instruction.type) ? DType::F64 : instruction.type;
-      }
-    }
+    std::ranges::for_each(kernels_of(command.operation), [](Kernel* kernel) { widen(*kernel); });
     std::ranges::for_each(bodies_of(command.operation), [](Commands* body) { widen(*body); });
   }
 }

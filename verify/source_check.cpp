@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/graph/builder.h"
 #include "verify/compare.h"
 #include "verify/reference/reference.h"
 #include "vm/running/program.h"
@@ -21,6 +22,11 @@ GraphFunction in_f64(GraphFunction function) {
     if (node.op == compiler::Op::Random) {
       const compiler::Value draws = graph.add(std::move(node));
       return graph.add({compiler::Op::Cast, DType::F64, draws.shape(), {draws.id()}});
+    }
+    if (node.function == Opcode::Bitcast) {
+      const compiler::Value bits =
+          compiler::bitcast(compiler::cast(graph.at(node.inputs[0]), node.value.type), node.type);
+      return compiler::cast(bits, widest(node.type));
     }
     node.type = widest(node.type);
     node.value.type = widest(node.value.type);

@@ -1,5 +1,8 @@
 #include "verify/subject.h"
 
+#include <utility>
+
+#include "compiler/quantised/quantize_model.h"
 #include "schema/tape_file.h"
 #include "vm/validation/validator.h"
 
@@ -17,8 +20,10 @@ Subject Subject::read(const std::string& path, const std::function<Source()>& tr
     }
     subject = {std::move(call->tape), {}, call->function, std::move(call->tensors)};
   } else {
-    subject.source = trace();
-    subject.tape = compiler::compile(subject.source->model, subject.source->options);
+    auto& [model, options] = subject.source.emplace(trace());
+    // The reference must compute with the same packed weights.
+    model = compiler::quantize_model(std::move(model), std::exchange(options.quantize, {}), options.weights);
+    subject.tape = compiler::compile(model, options);
   }
   with_context(path, [&] { validate(subject.tape); });
   return subject;

@@ -10,8 +10,8 @@ namespace tape {
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-constexpr std::array<std::string_view, kDTypeCount> kTypeCodes = {"f8", "f4", "f2", "bf16", "i1", "i2", "i4",
-                                                                  "i8", "u1", "u2", "u4",   "u8", "b1"};
+constexpr std::array<std::string_view, kDTypeCount> kTypeCodes = {
+    "f8", "f4", "f2", "bf16", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "b1", "f8e4m3", "f8e5m2"};
 
 std::string_view skip(std::string_view text, std::string_view characters) {
   return text.substr(std::min(text.find_first_not_of(characters), text.size()));
@@ -117,7 +117,8 @@ HostTensor decode_npy(const SharedBytes& file) {
 }
 
 void encode_npy(const HostTensor& tensor, const ByteSink& sink) {
-  const HostTensor stored = tensor.type() == DType::BF16 ? tensor.converted(DType::F32) : tensor;
+  const bool numpy_lacks_it = tensor.type() == DType::BF16 || is_float8(tensor.type());
+  const HostTensor stored = numpy_lacks_it ? tensor.converted(DType::F32) : tensor;
   std::string header = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
                                    bytes_of(stored.type()) == 1 ? '|' : '<',
                                    kTypeCodes.at(static_cast<std::size_t>(stored.type())),

@@ -15,8 +15,9 @@ using Json = nlohmann::json;
 
 constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;
 constexpr std::string_view kMetadataKey = "__metadata__";
-constexpr std::array<std::string_view, kDTypeCount> kTypeNames = {
-    "F64", "F32", "F16", "BF16", "I8", "I16", "I32", "I64", "U8", "U16", "U32", "U64", "BOOL"};
+constexpr std::array<std::string_view, kDTypeCount> kTypeNames = {"F64", "F32", "F16",  "BF16",    "I8",
+                                                                  "I16", "I32", "I64",  "U8",      "U16",
+                                                                  "U32", "U64", "BOOL", "F8_E4M3", "F8_E5M2"};
 
 Shape whole_numbers(const Json& entry, const char* key) {
   const auto list = entry.find(key);

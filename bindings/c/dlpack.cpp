@@ -8,13 +8,17 @@ using namespace tape::api;
 
 namespace {
 
-constexpr std::uint8_t kBoolCode = 6;                          // Headers before DLPack 0.8 lack kDLBool.
+constexpr std::uint8_t kBoolCode = 6;   // Headers before DLPack 0.8 lack kDLBool.
+constexpr std::uint8_t kE4m3Code = 10;  // Those before 1.1 lack the fp8 types.
+constexpr std::uint8_t kE5m2Code = 12;
 constexpr auto kWebGpuDevice = static_cast<DLDeviceType>(15);  // Those before 0.7 lack kDLWebGPU.
 constexpr Bytes kRequiredAlignment = 16;
 
 DLDataType dlpack_type(DType type) {
   const std::uint8_t code = type == DType::Bool       ? kBoolCode
                             : type == DType::BF16     ? std::uint8_t{kDLBfloat}
+                            : type == DType::F8E4M3   ? kE4m3Code
+                            : type == DType::F8E5M2   ? kE5m2Code
                             : is_float(type)          ? std::uint8_t{kDLFloat}
                             : is_signed_integer(type) ? std::uint8_t{kDLInt}
                                                       : std::uint8_t{kDLUInt};

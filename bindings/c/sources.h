@@ -25,6 +25,7 @@ inline Source source_from(const char* path, const tape_compile_options* options)
   const TensorArchive weights = archive_from(chosen.weights);
   compiler::CompileOptions compiling{chosen.disable_fusion == 0, weights.tensors,
                                      chosen.leave_out_weights == 0};
+  compiling.quantize = chosen.quantize == nullptr ? "" : chosen.quantize;
   compiling.weights_metadata = weights.metadata;
   compiling.matching = matching_from(chosen, compiling.weights);
   // The folder's config goes into the source, where the caller's may override it.

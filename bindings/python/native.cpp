@@ -65,14 +65,16 @@ void append_line(void* lines, const char* line) { static_cast<Strings*>(lines)->
 /// Each of these two also gives what `partial` left out.
 std::pair<nb::bytes, Strings> compile(const std::string& path, const std::optional<std::string>& text,
                                       const std::string& weights, const std::string& config,
-                                      const Strings& settings, const Strings& bounds, bool partial) {
+                                      const Strings& settings, const Strings& bounds, bool partial,
+                                      const std::string& quantize) {
   std::vector<std::byte> bytes;
   Strings lines;
   {
     const Released released;
-    bytes = tape::compile(path, {0, text ? text->c_str() : nullptr, tape::detail::or_null(weights),
-                                 tape::detail::or_null(config), null_terminated(settings).data(),
-                                 null_terminated(bounds).data(), 0, 0, partial ? 1 : 0, append_line, &lines});
+    bytes = tape::compile(
+        path, {0, text ? text->c_str() : nullptr, tape::detail::or_null(weights),
+               tape::detail::or_null(config), null_terminated(settings).data(),
+               null_terminated(bounds).data(), 0, 0, partial ? 1 : 0, append_line, &lines, quantize.c_str()});
   }
   return {nb::bytes(bytes.data(), bytes.size()), lines};
 }
@@ -120,7 +122,7 @@ std::string verify(const std::string& path, const Strings& texts, const Strings&
   const std::vector<const char*> constants = null_terminated(settings);
   const tape_compile_options source{sizeof source,    nullptr, text(4), nullptr,
                                     constants.data(), nullptr, 0,       0,
-                                    partial ? 1 : 0,  nullptr, nullptr};
+                                    partial ? 1 : 0,  nullptr, nullptr, nullptr};
   return tape::verify_file(
              path, {0, text(0), text(1), text(2), text(3), text(4), null_terminated(dimensions).data(),
                     &source, text(5), text(6), seed, rtol, atol, steps, tf32 ? 1 : 0, partial ? 1 : 0})

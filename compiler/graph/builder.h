@@ -26,6 +26,8 @@ Value draw(Value seed, Value position, Sizes shape, bool normal);
 
 DType promoted(DType left, DType right);
 Value cast(Value value, DType type);
+/// The same bytes as another type of that size. It has no gradient.
+Value bitcast(Value value, DType type);
 /// Integer arguments of a float function become f32.
 Value map(Opcode function, Values arguments);
 Value checked_index(Value index, const Size& limit);

@@ -11,6 +11,9 @@ Values composite(std::string_view name, const Values& inputs, Attributes attribu
   }
   TensorTypes types;
   for (const Value input : inputs) {
+    if (is_float8(input.type())) {
+      fail(ErrorCode::BadInput, "it does not take {}; cast it to a wider float", describe(input));
+    }
     types.push_back(input.tensor_type());
   }
   OpResults results = definition->results(types, attributes);

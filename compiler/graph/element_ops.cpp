@@ -88,6 +88,23 @@ Value cast(Value value, DType type) {
   return value.type() == type ? value : value.graph().add({Op::Cast, type, value.shape(), {value.id()}});
 }
 
+Value bitcast(Value value, DType type) {
+  const DType from = value.type();
+  if (bytes_of(from) != bytes_of(type) || ((from == DType::Bool) != (type == DType::Bool))) {
+    fail(ErrorCode::BadInput, "the bits of {} cannot be read as {}", describe(value), name_of(type));
+  }
+  const auto step = [](Value input, DType to) {
+    return is_float(input.type()) == is_float(to) ? cast(input, to)
+                                                  : input.graph().add({.op = Op::Map,
+                                                                       .type = to,
+                                                                       .shape = input.shape(),
+                                                                       .inputs = {input.id()},
+                                                                       .function = Opcode::Bitcast,
+                                                                       .value = {input.type(), 0}});
+  };
+  return from == type ? detach(value) : step(step(value, bits_type(type)), type);
+}
+
 Value map(Opcode function, Values arguments) {
   const std::span<Value> values = std::span(arguments).subspan(function == Opcode::Select ? 1 : 0);
   DType type = values[0].type();

@@ -19,7 +19,7 @@ enum class Op : std::uint8_t {
   Iota,         // 0, 1, 2, ... along its one axis
   Placeholder,  // a parameter of a body that is still being traced
 
-  Map,  // the scalar function `function`
+  Map,  // the scalar function `function`. For a Bitcast, `value` has the type of the input
   Cast,
   Check,   // the I64 input, which must lie in [0, sizes[0])
   Copy,    // the input, in a buffer of its own

@@ -73,7 +73,8 @@ Value matmul(Value left, Value right) {
   if (left.rank() == 0 || right.rank() == 0) {
     refuse("a scalar is not a matrix");
   }
-  const DType type = promoted(left.type(), right.type());
+  const DType common = promoted(left.type(), right.type());
+  const DType type = is_float8(common) ? DType::F32 : common;
   const Value rows = cast(left.rank() == 1 ? unsqueeze(left, 0) : left, type);
   const Value columns = cast(right.rank() == 1 ? unsqueeze(right, 1) : right, type);
   if (rows.shape().back() != columns.shape().end()[-2]) {

@@ -25,6 +25,9 @@ fn index_select(x, axis, index) {
   return reshape(_gather(x, axis, _lying_along(index, axis, x.ndim)), x.shape[:axis] + index.shape + x.shape[axis + 1:])
 }
 
+## The bytes of x as another type of that size.
+fn bitcast(x, dtype) { return _bitcast(x, dtype) }
+
 ## `index_select`, or with no axis, elements of the flattened tensor.
 fn take(x, indices, axis = none) { return index_select(flatten(x), 0, indices) if axis == none else index_select(x, axis, indices) }
 

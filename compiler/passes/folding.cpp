@@ -81,6 +81,9 @@ Scalar element_result(const Graph& graph, const Node& node, std::int64_t index) 
     const Scalar argument = element(graph, graph.nodes[input], index);
     arguments.push_back(is_comparison(node.function) ? argument.cast(argument.type) : argument);
   }
+  if (node.function == Opcode::Bitcast) {
+    return arguments[0].bitcast(node.type);
+  }
   return node.op == Op::Map ? apply_scalar(node.function, arguments) : arguments[0].cast(node.type);
 }
 

@@ -3,12 +3,14 @@
 #include "compiler/passes/composites.h"
 #include "compiler/passes/loops.h"
 #include "compiler/passes/simplify.h"
+#include "compiler/quantised/packed_users.h"
 
 namespace tape::compiler {
 
 const std::vector<Pass>& standard_passes() {
   const auto simplified = [](const GraphFunction& function) { return simplify(function); };
   static const std::vector<Pass> kPasses = {{"simplify", simplified},
+                                            {"use packed matrices", use_packed_matrices},
                                             {"decompose", decompose},
                                             {"simplify primitives", simplified},
                                             {"trim bodies", trim_bodies}};

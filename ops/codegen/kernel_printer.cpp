@@ -256,6 +256,7 @@ class Printer : StatementWriter {
         return dialect().cast(instruction.type, index_type(), position(instruction.immediate, true));
       case Opcode::Cast:
         return dialect().cast(instruction.type, type_of(instruction.arguments[0]), arguments[0]);
+      case Opcode::Bitcast: return dialect().bitcast(instruction.type, arguments[0]);
       case Opcode::Check:
         arguments.push_back(fault());
         arguments.push_back(parameter(

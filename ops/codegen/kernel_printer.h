@@ -49,6 +49,8 @@ class Dialect {
   virtual std::string literal(Scalar value) const = 0;
   virtual std::string call(Opcode function, DType type, const std::vector<std::string>& arguments) const = 0;
   virtual std::string cast(DType to, DType from, Text value) const = 0;
+  /// Between a float and the unsigned integer of its size, which is 32 or 64 bits.
+  virtual std::string bitcast(DType to, Text value) const = 0;
   virtual std::string load(DType type, Text pointer, Text offset) const = 0;
   virtual std::string store(DType type, Text pointer, Text offset, Text value) const = 0;
   /// These move a whole array, at an offset aligned to its size or to 16 bytes.

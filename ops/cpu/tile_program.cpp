@@ -196,6 +196,8 @@ class Translator {
            DType::I64);
     } else if (instruction.opcode == Opcode::Cast) {
       cast(value, type, operation.arguments[0], type_of(instruction.arguments[0]));
+    } else if (instruction.opcode == Opcode::Bitcast) {
+      cast(value, type, operation.arguments[0], type);
     } else if (instruction.opcode == Opcode::Check) {
       operation.kind = Kind::Check;
       emit(std::move(operation), type);

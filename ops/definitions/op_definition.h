@@ -37,6 +37,9 @@ struct OpDefinition {
   bool collective = false;
   /// Floating-point operations, for profiles. Null if moving memory is what takes the time.
   double (*flops)(const Composite& composite, const SymbolValues& symbols) = nullptr;
+  /// For a device with no kernel of its own: scalar code that does better than the fallback at these sizes.
+  std::optional<Kernel> (*as_kernel)(const Composite& composite, std::span<const Buffer> buffers,
+                                     const SymbolValues& symbols) = nullptr;
 };
 
 std::span<const OpDefinition> op_definitions();

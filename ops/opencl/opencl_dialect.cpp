@@ -50,6 +50,10 @@ class OpenClDialect final : public portable::PortableDialect {
     return to == DType::Bool ? fmt::format("({} != 0)", value) : fmt::format("({}){}", value_type(to), value);
   }
 
+  std::string bitcast(DType to, Text value) const override {
+    return fmt::format("as_{}({})", value_type(to), value);
+  }
+
   std::string load(DType type, Text pointer, Text offset) const override {
     return fmt::format("widen_{}({}[{}])", name_of(type), pointer, offset);
   }

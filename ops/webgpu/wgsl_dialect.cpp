@@ -61,6 +61,10 @@ class WgslDialect final : public portable::PortableDialect {
     return fmt::format("from_long_{}(to_long_{}({}))", name_of(to), name_of(from), value);
   }
 
+  std::string bitcast(DType to, Text value) const override {
+    return fmt::format("{}({})", is_float(to) ? "from_bits" : "bitcast<u32>", value);
+  }
+
   std::string load(DType /*type*/, Text pointer, Text offset) const override {
     return fmt::format("load1_{}({})", pointer, offset);
   }

@@ -99,8 +99,8 @@ TEST(TensorFiles, RefusesWithTheCause) {
       {"\0\0\x08\1\0\0\0\5ab"s, "needs 5 bytes"},
       {safetensors(R"({"w":{"dtype":"U8","shape":[4],"data_offsets":[0,4]}})", "12"), "cut off"},
       {safetensors(R"({"w":{"dtype":"U8","shape":[1],"data_offsets":[1,2]}})", "12"), "gap"},
-      {safetensors(R"({"w":{"dtype":"F8_E4M3","shape":[1],"data_offsets":[0,1]}})", "1"),
-       "tensor 'w': its type 'F8_E4M3'"},
+      {safetensors(R"({"w":{"dtype":"F8_E8M0","shape":[1],"data_offsets":[0,1]}})", "1"),
+       "tensor 'w': its type 'F8_E8M0'"},
       {"a,b\n1,2\n3,\n", "row 3, column 2 (\"b\") is blank"},
       {"1,2\n3,x\n", "row 2, column 2 is \"x\""},
       {"a,b\n1,2,3\n", "beyond the header"},
@@ -125,7 +125,8 @@ TEST(TensorFiles, WhatIsWrittenReadsBack) {
     const NamedTensors read = read_tensors(folder / name).tensors;
     ASSERT_EQ(names_of(read), names_of(tensors));
     for (const auto& [key, tensor] : tensors) {
-      EXPECT_TRUE(same_bits(key == "bf16" ? read.at(key).converted(DType::BF16) : read.at(key), tensor))
+      const bool numpy_lacks_it = key == "bf16" || is_float8(tensor.type());
+      EXPECT_TRUE(same_bits(numpy_lacks_it ? read.at(key).converted(tensor.type()) : read.at(key), tensor))
           << name << " " << key;
     }
   }

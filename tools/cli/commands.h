@@ -34,6 +34,7 @@ struct Options {
   std::string weights;
   bool partial = false;
   bool no_weights = false;
+  Strings quantize;
   std::string config;
   Strings settings;
   Strings constants;

@@ -98,7 +98,8 @@ Source load_source(const Options& options, const Dimensions& bounds) {
            .weights = std::move(weights.archive.tensors),
            .embed_weights = !options.no_weights,
            .matching = std::move(weights.matching),
-           .weights_metadata = std::move(weights.archive.metadata)}};
+           .weights_metadata = std::move(weights.archive.metadata),
+           .quantize = join(options.quantize, ",")}};
 }
 
 Weights load_weights(const Options& options) {

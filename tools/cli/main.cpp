@@ -92,6 +92,8 @@ class CommandLine {
         ->type_name("JSON");
     repeated(app, "--set", options_.settings, "NAME=VALUE",
              "Sets a constant, or fixes an ONNX model's dimension");
+    repeated(app, "--quantize", options_.quantize, "[PATTERN=]SCHEME",
+             "Packs the weights of products as int8, fp8, int4 or int4:GROUP; none leaves them");
     app.add_option_function<std::string>(
            "--precision",
            [this](const std::string& type) { options_.settings.push_back("precision=" + type); },

@@ -74,7 +74,10 @@ class Generator {
     return items[below(items.size())];
   }
 
-  std::string any_type() { return std::string(name_of(static_cast<DType>(below(kDTypeCount)))); }
+  /// Not an fp8, which most composites refuse.
+  std::string any_type() {
+    return std::string(name_of(static_cast<DType>(below(static_cast<int>(DType::Bool) + 1))));
+  }
 
   std::string random_shape() {
     std::vector<std::string> sizes(below(5));

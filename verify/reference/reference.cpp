@@ -268,6 +268,9 @@ class Evaluator {
     return tabulated(shape, [&](std::size_t index) {
       std::ranges::transform(node.inputs, arguments.begin(),
                              [&](NodeId id) { return values_[id].data()[index]; });
+      if (node.function == Opcode::Bitcast) {
+        return Scalar{type, arguments[0]}.bitcast(node.type).bits;
+      }
       return node.op == Op::Cast ? reference_cast(node.type, type, arguments[0])
                                  : reference_function(node.function, type, arguments);
     });

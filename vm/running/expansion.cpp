@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ops/codegen/float_bits.h"
 #include "ops/codegen/kernel_analysis.h"
 #include "ops/definitions/composites/collectives.h"
 #include "vm/planning/symbols.h"
@@ -23,6 +24,7 @@ class Expander {
     result_.commands = expanded((has_twin ? *twin : tape_.functions[function]).commands);
     result_.uses.resize(result_.buffers.size());
     count_uses(result_.commands);
+    std::ranges::for_each(result_.buffers, [](Buffer& buffer) { buffer.type = device_type(buffer.type); });
     return std::move(result_);
   }
 
@@ -48,6 +50,7 @@ class Expander {
 
       result_.can_fault = result_.can_fault || can_fault(command.operation);
       for (Kernel* kernel : kernels_of(command.operation)) {
+        lower_float_bits(*kernel);
         for (Instruction& instruction : kernel->code) {
           if (instruction.opcode == Opcode::Check) {
             instruction.immediate = rules_.site_of(static_cast<LocationId>(instruction.immediate));
@@ -55,10 +58,7 @@ class Expander {
         }
       }
       if (auto* composite = std::get_if<Composite>(&command.operation)) {
-        const Commands fallback = std::exchange(composite->fallback, {});
-        std::ranges::move(stays(*composite, command) ? Commands{Command::of(*composite, command.location)}
-                                                     : expanded(fallback),
-                          std::back_inserter(result));
+        std::ranges::move(expanded(std::move(*composite), command.location), std::back_inserter(result));
         continue;
       }
       for (Commands* body : bodies_of(command.operation)) {
@@ -75,31 +75,46 @@ class Expander {
     return result;
   }
 
-  bool stays(const Composite& composite, const Command& command) {
+  Commands expanded(Composite composite, LocationId location) {
+    const Commands fallback = std::exchange(composite.fallback, {});
     const OpDefinition* definition = find_definition(composite);
-    if (definition == nullptr) {
-      return false;
+    if (definition == nullptr || !(definition->collective || meets(composite, *definition))) {
+      return expanded(fallback);
     }
-    if (!definition->collective) {
-      const auto holds = [&](const Requirement& each) { return each.size.evaluate(symbols_) >= 0; };
-      if (!has_layout(composite, *definition) ||
-          !std::ranges::all_of(results_of(composite, *definition, tape_.buffers).requirements, holds)) {
-        return false;
-      }
-      const bool taken = rules_.stays(composite);
-      if (!taken) {
-        result_.declined.push_back(Command::of(composite, command.location));
-      }
-      return taken;
+    const Command whole = Command::of(composite, location);
+    if (definition->collective) {
+      return runs_among_ranks(composite, location) ? Commands{whole} : expanded(fallback);
     }
+    if (rules_.stays(composite)) {
+      return {whole};
+    }
+    result_.declined.push_back(whole);
+    std::optional<Kernel> kernel = definition->as_kernel == nullptr
+                                       ? std::nullopt
+                                       : definition->as_kernel(composite, tape_.buffers, symbols_);
+    if (!kernel) {
+      return expanded(fallback);
+    }
+    lower_float_bits(*kernel);
+    return {Command::of(std::move(*kernel), location)};
+  }
+
+  /// Whether it is as the definition promises to kernels.
+  bool meets(const Composite& composite, const OpDefinition& definition) const {
+    const auto holds = [&](const Requirement& each) { return each.size.evaluate(symbols_) >= 0; };
+    return has_layout(composite, definition) &&
+           std::ranges::all_of(results_of(composite, definition, tape_.buffers).requirements, holds);
+  }
+
+  bool runs_among_ranks(const Composite& composite, LocationId location) {
     if (!engine_.communicator()) {
       return false;
     }
     const int ranks = engine_.communicator()->ranks();
     if (CollectiveSettings::of(composite).root >= ranks ||
         (composite.name == kAllGather && composite.outputs[0].shape[0].evaluate(symbols_) != ranks)) {
-      fail(ErrorCode::BadInput, "{}: this {} does not suit {} ranks",
-           to_string(tape_.locations[command.location]), composite.name, ranks);
+      fail(ErrorCode::BadInput, "{}: this {} does not suit {} ranks", to_string(tape_.locations[location]),
+           composite.name, ranks);
     }
     result_.has_collectives = true;
     return true;

@@ -215,7 +215,7 @@ Program::Program(Engine& engine, Tape tape, const NamedTensors& weights, const L
   for (const BufferId id : to_fill) {
     const Shape shape = evaluate(buffers[id].shape);
     filled.push_back({buffers[id].type, shape, engine_.device().allocate(bytes_of(buffers[id].type, shape))});
-    fill_tensor(engine_.device(), filled.back(), buffers[id].fill, engine_.seed());
+    fill_buffer(engine_.device(), filled.back(), buffers[id], engine_.seed());
   }
   engine_.device().synchronize();
   verified.get();

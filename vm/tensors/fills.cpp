@@ -1,5 +1,6 @@
 #include "vm/tensors/fills.h"
 
+#include "base/quantised/quantizer.h"
 #include "vm/tensors/tensor_math.h"
 
 namespace tape {
@@ -49,6 +50,20 @@ void fill_tensor(Device& device, const DeviceTensor& tensor, const Fill& fill, s
     case FillKind::Seed: fill_with_value(device, tensor, {DType::U64, seed}); break;
     default: fill_with_draws(device, tensor, fill, seed);
   }
+}
+
+void fill_buffer(Device& device, const DeviceTensor& tensor, const Buffer& buffer, std::uint64_t seed) {
+  if (buffer.encoding.empty() ||
+      (buffer.fill.kind != FillKind::Uniform && buffer.fill.kind != FillKind::Normal)) {
+    fill_tensor(device, tensor, buffer.fill, seed);
+    return;
+  }
+  const WeightEncoding encoding = parse_weight_encoding(buffer.encoding);
+  HostTensor draws(DType::F32, encoding.shape());
+  const DeviceTensor on_device{DType::F32, draws.shape(), device.allocate(std::ssize(draws.bytes()))};
+  fill_with_draws(device, on_device, buffer.fill, seed);
+  device.download(draws.mutable_bytes(), on_device.at());
+  device.upload(tensor.at(), quantize(draws, encoding).bytes());
 }
 
 }  // namespace tape

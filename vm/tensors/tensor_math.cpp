@@ -1,5 +1,9 @@
 #include "vm/tensors/tensor_math.h"
 
+#include <algorithm>
+
+#include "ops/codegen/float_bits.h"
+
 namespace tape {
 
 void run_operation(Device& device, const Operation& operation, const std::vector<DeviceTensor>& tensors,
@@ -7,10 +11,12 @@ void run_operation(Device& device, const Operation& operation, const std::vector
   std::vector<Buffer> buffers;
   std::vector<Placement> places;
   for (const DeviceTensor& tensor : tensors) {
-    buffers.push_back({"", BufferClass::Output, tensor.type, sizes_of(tensor.shape)});
+    buffers.push_back({"", BufferClass::Output, device_type(tensor.type), sizes_of(tensor.shape)});
     places.push_back(tensor.at());
   }
-  const std::unique_ptr<Executable> executable = device.prepare({buffers, symbols, {Command::of(operation)}});
+  Command command = Command::of(operation);
+  std::ranges::for_each(kernels_of(command.operation), [](Kernel* kernel) { lower_float_bits(*kernel); });
+  const std::unique_ptr<Executable> executable = device.prepare({buffers, symbols, {command}});
   const std::shared_ptr<Memory> scratch =
       device.allocate(kMemoryAlignment + executable->steps()[0].workspace);
   const std::vector<Placement> workspaces = {{scratch.get(), kMemoryAlignment}};

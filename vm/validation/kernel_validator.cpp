@@ -69,6 +69,11 @@ void check_instruction(const Kernel& kernel, ValueId value, const Tape& tape) {
       must(type == DType::I64 && arguments[0] == type && arguments[1] == type, "its types must be i64");
       break;
     case Opcode::Cast: break;
+    case Opcode::Bitcast:
+      must(is_float(type) ? arguments[0] == bits_type(type)
+                          : is_float(arguments[0]) && type == bits_type(arguments[0]),
+           "it converts between a float and the unsigned integer of its size");
+      break;
     default: must(result_type(instruction.opcode, arguments) == type, "its type is not that of its result");
   }
 }

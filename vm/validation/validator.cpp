@@ -4,6 +4,8 @@
 #include <set>
 #include <utility>
 
+#include "base/quantised/quantizer.h"
+
 namespace tape {
 namespace {
 
@@ -14,6 +16,16 @@ void require(bool holds, fmt::format_string<Arguments...> rule, Arguments&&... a
   }
 }
 
+/// What a draw gives: the buffer's own tensor, or the floats that are quantised for it.
+TensorType drawn_type(const Buffer& buffer) {
+  if (buffer.encoding.empty()) {
+    return {buffer.type, buffer.shape};
+  }
+  const WeightEncoding encoding = parse_weight_encoding(buffer.encoding);
+  require(can_quantize_to(encoding), "a draw cannot be quantised to its encoding");
+  return {DType::F32, sizes_of(encoding.shape())};
+}
+
 void check_fill(const Buffer& buffer) {
   const Fill& fill = buffer.fill;
   require(fill.kind == FillKind::None || buffer.persists(), "only a constant or state has a first value");
@@ -21,10 +33,11 @@ void check_fill(const Buffer& buffer) {
     require(fill.data.type() == buffer.type && sizes_of(fill.data.shape()) == buffer.shape,
             "its data has another type or shape");
   } else if (fill.kind == FillKind::Uniform || fill.kind == FillKind::Normal) {
-    require(is_float(buffer.type) && fill.position % 4 == 0,
+    const TensorType drawn = drawn_type(buffer);
+    require(is_float(drawn.type) && fill.position % 4 == 0,
             "a random fill needs floats, and a position that is a multiple of 4");
     require(!fill.zero_row ||
-                (!buffer.shape.empty() && std::cmp_less(*fill.zero_row, buffer.shape[0].range().lower)),
+                (!drawn.shape.empty() && std::cmp_less(*fill.zero_row, drawn.shape[0].range().lower)),
             "the row of zeros is not one of the tensor");
   } else if (fill.kind == FillKind::Seed) {
     require(buffer.type == DType::U64 && buffer.shape.empty(), "a seed is a u64 scalar");
@@ -40,6 +53,9 @@ void check_buffer(const Buffer& buffer) {
     require(is_static(buffer.shape), "a constant or state needs a static shape");
     count_of(evaluate(buffer.shape));
   }
+  require(buffer.encoding.empty() || (buffer.storage == BufferClass::Constant && buffer.type == DType::U32 &&
+                                      buffer.shape == Sizes{parse_weight_encoding(buffer.encoding).words()}),
+          "it is not a u32 constant of the size that its encoding implies");
   check_fill(buffer);
 }
 
@@ -197,9 +213,9 @@ class Validator {
             "the shapes {} @ {} = {} do not agree", to_string(left), to_string(right), to_string(product));
     const BufferId result = matmul.product.buffer;
     const DType type = buffer(result).type;
-    require(
-        is_float(type) && buffer(matmul.left.buffer).type == type && buffer(matmul.right.buffer).type == type,
-        "its three buffers must have one float type");
+    require(is_float(type) && !is_float8(type) && buffer(matmul.left.buffer).type == type &&
+                buffer(matmul.right.buffer).type == type,
+            "its three buffers must have one float type, which is not an fp8");
     require(result != matmul.left.buffer && result != matmul.right.buffer &&
                 buffer(result).storage != BufferClass::State,
             "the product must not be an operand or state");
@@ -214,7 +230,10 @@ class Validator {
   void check_operation(const Composite& composite, Extent& /*extent*/) {
     validate_composite(composite, tape_);
     for (const std::vector<View>* list : {&composite.inputs, &composite.outputs}) {
-      std::ranges::for_each(*list, [&](const View& view) { ++users_[view.buffer]; });
+      std::ranges::for_each(*list, [&](const View& view) {
+        require(!is_float8(buffer(view.buffer).type), "it has a view of fp8");
+        ++users_[view.buffer];
+      });
     }
   }
 

@@ -29,6 +29,7 @@ typedef struct {
   int64_t partial; /* these three are as in tape_load_options */
   tape_reporter report;
   void* report_context;
+  const char* quantize; /* as --quantize, with commas between rules: "int4,lm_head.*=none" */
 } tape_compile_options;
 
 /* `options` may be null. */

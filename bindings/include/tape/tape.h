@@ -59,7 +59,9 @@ enum {
   TAPE_U16,
   TAPE_U32,
   TAPE_U64,
-  TAPE_BOOL
+  TAPE_BOOL,
+  TAPE_F8E4M3,
+  TAPE_F8E5M2
 };
 
 const char* tape_version(void);

@@ -61,6 +61,7 @@ def compile(
     settings: list[str],
     bounds: list[str],
     partial: bool,
+    quantize: str,
     /,
 ) -> tuple[bytes, list[str]]: ...
 def end_calls() -> None: ...

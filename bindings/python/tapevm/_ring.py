@@ -9,15 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._tensor import TensorType, types_of
+from ._tensor import BITS_OF, stored_dtype, types_of
 
 # A wait is made of several of these, so that Ctrl-C can end it.
 _SLICE_SECONDS = 0.1
-
-
-def _dtype_of(tensor: TensorType) -> Any:
-    name = "u16" if tensor.dtype == "bf16" else tensor.dtype
-    return np.dtype(name if name == "bool" else f"{name[0]}{int(name[1:]) // 8}")
 
 
 def _within(timeout: float | None, attempt: Callable[[int], bool], problem: str) -> None:
@@ -28,7 +23,7 @@ def _within(timeout: float | None, attempt: Callable[[int], bool], problem: str)
 
 
 class Ring:
-    """Answers requests in order. `Engine.ring` makes one. A bf16 tensor passes as its uint16 bits."""
+    """Answers requests in order. `Engine.ring` makes one. bf16 and fp8 tensors pass as their bits."""
 
     def __init__(self, native: _native.Ring, engine: object) -> None:
         self._native, self._engine = native, engine
@@ -45,7 +40,7 @@ class Ring:
 
     def receive(self, timeout: float | None = None) -> dict[str, NDArray[Any]]:
         """The oldest request's outputs. With none after `timeout` seconds, this raises TimeoutError."""
-        types = [(name, _dtype_of(tensor), tensor.shape) for name, tensor in self.outputs.items()]
+        types = [(name, stored_dtype(tensor.dtype), tensor.shape) for name, tensor in self.outputs.items()]
         reply = np.empty(sum(dtype.itemsize * math.prod(shape) for _, dtype, shape in types), np.uint8)
         address, size = reply.ctypes.data, reply.nbytes
         _within(
@@ -89,8 +84,8 @@ class Ring:
             raise _native.Error(
                 f"the input '{name}' has the shape {given.shape}, and the ring takes {wanted.shape}"
             )
-        array = given.astype(_dtype_of(wanted), copy=False)
+        array = given.astype(stored_dtype(wanted.dtype), copy=False)
         is_exact = array is given or np.array_equal(array, given)
-        if (wanted.dtype == "bf16" and array is not given) or not (array.dtype.kind == "f" or is_exact):
+        if (wanted.dtype in BITS_OF and array is not given) or not (array.dtype.kind == "f" or is_exact):
             raise _native.Error(f"the values of the input '{name}' do not fit in {array.dtype}")
         return array.tobytes()

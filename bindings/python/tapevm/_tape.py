@@ -57,11 +57,13 @@ def compile(
     config: Mapping[str, object] | None = None,
     settings: Mapping[str, object] | None = None,
     bounds: Mapping[str, int] | None = None,
+    quantize: str = "",
 ) -> Tape:
     """Compiles the .tl file or ONNX model at `path`, or `text` as if it were there.
 
     Each of `settings` must name a `const`, and each of `bounds` a `dim`. A folder of `weights` sets constants
     too, and the keys of `config` override it. With `partial`, weights that do not match give a warning.
+    `quantize` is as the tool's flag, with commas between rules: "int4,lm_head.*=none".
     """
     config_text = "" if config is None else json.dumps(dict(config))
     compiled, left_out = _native.compile(
@@ -72,6 +74,7 @@ def compile(
         assignments(settings),
         assignments(bounds),
         partial,
+        quantize,
     )
     report_left_out(left_out)
     return Tape(compiled)

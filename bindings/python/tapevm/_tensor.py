@@ -9,7 +9,25 @@ from numpy.typing import NDArray
 from . import _native
 
 # In the order of tape_dtype.
-DTYPES = ("f64", "f32", "f16", "bf16", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "bool")
+DTYPES = tuple("f64 f32 f16 bf16 i8 i16 i32 i64 u8 u16 u32 u64 bool f8e4m3 f8e5m2".split())
+# The types that NumPy lacks, with the unsigned integer that holds each one's bits.
+BITS_OF = {"bf16": "u16", "f8e4m3": "u8", "f8e5m2": "u8"}
+
+
+def stored_dtype(dtype: str) -> Any:
+    name = BITS_OF.get(dtype, dtype)
+    return np.dtype(name if name == "bool" else f"{name[0]}{int(name[1:]) // 8}")
+
+
+def _widened(bits: NDArray[Any], dtype: str) -> NDArray[Any]:
+    """A bf16 is the top of an f32, and an f8e5m2 that of an f16. So is an f8e4m3, but for its exponent."""
+    if dtype == "bf16":
+        return np.asarray(bits.astype(np.uint32) << 16).view(np.float32)
+    wide = bits.astype(np.uint16)
+    if dtype == "f8e5m2":
+        return np.asarray(wide << 8, np.uint16).view(np.float16).astype(np.float32)
+    halves = np.asarray((wide & 0x80) << 8 | (wide & 0x7F) << 7, np.uint16).view(np.float16)
+    return np.where(wide & 0x7F == 0x7F, np.nan, halves.astype(np.float32) * 256).astype(np.float32)
 _DLPACK_CUDA = 2
 
 
@@ -62,13 +80,10 @@ class Tensor:
         return self._exported.device()
 
     def numpy(self) -> NDArray[Any]:
-        """A copy on the host, made by its engine, which must be open. bf16 becomes f32."""
-        name = {"bool": "bool", "bf16": "uint16"}.get(
-            self.dtype
-        ) or f"{self.dtype[0]}{int(self.dtype[1:]) // 8}"
-        array = np.empty(self.shape, name)
+        """A copy on the host, made by its engine, which must be open. bf16 and fp8 become f32."""
+        array = np.empty(self.shape, stored_dtype(self.dtype))
         self._download(self, array)
-        return np.asarray(array.astype(np.uint32) << 16).view(np.float32) if self.dtype == "bf16" else array
+        return _widened(array, self.dtype) if self.dtype in BITS_OF else array
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self.numpy(), dtype)

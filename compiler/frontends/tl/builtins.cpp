@@ -153,6 +153,8 @@ Object asserted(const Arguments& in) {
 Builtins tensor_functions() {
   return {
       {"tensor", "x, dtype = none", converted},
+      {"_bitcast", "x, dtype",
+       [](const Arguments& in) { return make_tensor(bitcast(in.tensor(0), in[1].to_dtype())); }},
       {"_iota", "count",
        [](const Arguments& in) { return make_tensor(iota(in.tracer.graph(), in[0].to_size())); }},
       {"_draw", "shape, normal",

@@ -54,6 +54,15 @@ class CudaDialect final : public Dialect {
     return fmt::format("({}){}", name_of(to), value);
   }
 
+  std::string bitcast(DType to, Text value) const override {
+    return fmt::format("{}({})",
+                       to == DType::F32   ? "__uint_as_float"
+                       : to == DType::U32 ? "__float_as_uint"
+                       : to == DType::F64 ? "__longlong_as_double"
+                                          : "(u64)__double_as_longlong",
+                       value);
+  }
+
   std::string load(DType /*type*/, Text pointer, Text offset) const override {
     return fmt::format("widen({}[{}])", pointer, offset);
   }

@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "base/quantised/weight_encoding.h"
 #include "ops/selection/devices.h"
 #include "tools/cli/loading.h"
 #include "tools/cli/output.h"
@@ -108,6 +109,13 @@ Bytes bytes_under(const Buffer& buffer, const SymbolValues& symbols) {
   return bytes_of(buffer.type, evaluate(buffer.shape, symbols));
 }
 
+std::string encoding_text(const Buffer& buffer) {
+  const WeightEncoding encoding = parse_weight_encoding(buffer.encoding);
+  return fmt::format(
+      "{} ({:.2f} bits)", buffer.encoding,
+      32 * static_cast<double>(encoding.words()) / static_cast<double>(count_of(encoding.shape())));
+}
+
 std::string choice_text(const KernelChoice& choice) {
   return choice.kernel.empty() ? "its fallback" : (choice.fused ? "fused into " : "") + choice.kernel;
 }
@@ -136,10 +144,14 @@ class Inspection {
         const std::string storage(buffer.parameter ? "parameter" : name_of(buffer.storage));
         const std::string first(buffer.fill.kind == FillKind::None ? "from the host"
                                                                    : name_of(buffer.fill.kind));
-        rows.push_back({buffer.name, to_string(buffer.type, buffer.shape), storage, first});
+        rows.push_back(
+            {buffer.name,
+             buffer.encoding.empty() ? to_string(buffer.type, buffer.shape) : encoding_text(buffer), storage,
+             first});
         json_["tensors"].push_back({{"name", buffer.name},
                                     {"dtype", name_of(buffer.type)},
                                     {"shape", evaluate(buffer.shape)},
+                                    {"encoding", buffer.encoding.empty() ? Json() : Json(buffer.encoding)},
                                     {"class", storage},
                                     {"fill", name_of(buffer.fill.kind)}});
       }
