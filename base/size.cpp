@@ -179,6 +179,16 @@ SizeRange Size::range() const {
   return sum;
 }
 
+bool Size::is_bound(const SymbolValues& values) const {
+  return std::ranges::all_of(terms(), [&](const Term& term) {
+    return std::ranges::all_of(term.factors, [&](const Factor& factor) {
+      return factor.kind == Factor::Kind::Symbol
+                 ? factor.symbol < values.size() && values[factor.symbol] != kUnbound
+                 : factor.left.is_bound(values) && factor.right.is_bound(values);
+    });
+  });
+}
+
 std::int64_t Size::evaluate(const SymbolValues& values) const {
   std::int64_t sum = constant_;
   for (const Term& term : terms()) {
@@ -292,6 +302,22 @@ std::strong_ordering operator<=>(const Size& left, const Size& right) {
                                                 right.terms().begin(), right.terms().end());
 }
 
+void add_symbols(const Size& size, SymbolSet& symbols) {
+  for (const Term& term : size.terms()) {
+    for (const Factor& factor : term.factors) {
+      if (factor.kind == Factor::Kind::Symbol) {
+        symbols.insert(factor.symbol);
+      }
+      add_symbols(factor.left, symbols);
+      add_symbols(factor.right, symbols);
+    }
+  }
+}
+
+void add_symbols(const Sizes& sizes, SymbolSet& symbols) {
+  std::ranges::for_each(sizes, [&](const Size& size) { add_symbols(size, symbols); });
+}
+
 Size product_of(std::span<const Size> sizes) {
   Size product = 1;
   for (const Size& size : sizes) {
@@ -311,6 +337,10 @@ Sizes row_major_strides(const Sizes& shape) {
 Sizes sizes_of(const Shape& shape) { return {shape.begin(), shape.end()}; }
 
 bool is_static(const Sizes& sizes) { return std::ranges::all_of(sizes, &Size::is_constant); }
+
+bool is_bound(const Sizes& sizes, const SymbolValues& values) {
+  return std::ranges::all_of(sizes, [&](const Size& size) { return size.is_bound(values); });
+}
 
 Shape evaluate(const Sizes& sizes, const SymbolValues& values) {
   Shape shape;

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -16,7 +17,7 @@ namespace tape {
 
 using SymbolId = std::uint32_t;
 
-/// A dimension that is known only when a function is prepared.
+/// A dimension that is known only when a function is prepared, or that a run computes.
 struct Symbol {
   std::string name;
   std::int64_t lower = 0;
@@ -48,6 +49,8 @@ class Size {
   std::optional<SymbolId> as_symbol() const;
 
   Range range() const;
+  /// Whether `values` has each symbol that evaluate() needs.
+  bool is_bound(const SymbolValues& values) const;
   std::int64_t evaluate(const SymbolValues& values) const;
 
   friend Size operator+(const Size& left, const Size& right);
@@ -98,10 +101,17 @@ using Sizes = std::vector<Size>;
 /// Whether left <= right whatever the symbols' values. False means "not known".
 inline bool known_at_most(const Size& left, const Size& right) { return (right - left).range().lower >= 0; }
 
+using SymbolSet = std::set<SymbolId>;
+
+/// Adds the symbols that the sizes are made of.
+void add_symbols(const Size& size, SymbolSet& symbols);
+void add_symbols(const Sizes& sizes, SymbolSet& symbols);
+
 Size product_of(std::span<const Size> sizes);
 Sizes row_major_strides(const Sizes& shape);
 Sizes sizes_of(const Shape& shape);
 bool is_static(const Sizes& sizes);
+bool is_bound(const Sizes& sizes, const SymbolValues& values);
 Shape evaluate(const Sizes& sizes, const SymbolValues& values = {});
 
 /// With `numbered`, symbols appear as s0, s1, ... and not by name.

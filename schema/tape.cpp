@@ -43,7 +43,7 @@ std::string_view name_of(FillKind kind) {
 
 std::string_view name_of(const Operation& operation) {
   constexpr std::array<std::string_view, std::variant_size_v<Operation>> kNames = {
-      "kernel", "matmul", "if", "while", "call", "composite"};
+      "kernel", "matmul", "if", "while", "call", "composite", "bind"};
   return kNames.at(operation.index());
 }
 
@@ -128,6 +128,29 @@ std::vector<Commands*> bodies_of(Operation& operation) {
   return {};
 }
 
+SymbolSet computed_symbols(std::span<const Command> commands) {
+  SymbolSet symbols;
+  for (const Command& command : commands) {
+    if (const auto* bind = std::get_if<Bind>(&command.operation)) {
+      symbols.insert(bind->symbol);
+    }
+    for (const Commands* body : bodies_of(command.operation)) {
+      symbols.merge(computed_symbols(*body));
+    }
+  }
+  return symbols;
+}
+
+void add_symbols(const Attributes& attributes, SymbolSet& symbols) {
+  for (const auto& entry : attributes.entries()) {
+    if (const auto* size = std::get_if<Size>(&entry.second)) {
+      add_symbols(*size, symbols);
+    } else if (const auto* sizes = std::get_if<Sizes>(&entry.second)) {
+      add_symbols(*sizes, symbols);
+    }
+  }
+}
+
 std::vector<View*> views_of(Operation& operation) {
   std::vector<View*> views;
   if (auto* matmul = std::get_if<Matmul>(&operation)) {
@@ -173,6 +196,9 @@ Accesses accesses_of(const Operation& operation) {
           [](const Call& call) {
             return Accesses{call.inputs, call.outputs};
           },
+          [](const Bind& bind) {
+            return bind.source ? Accesses{{*bind.source}, {}} : Accesses{};
+          },
           [](const Composite& composite) {
             Accesses own;
             std::ranges::transform(composite.inputs, std::back_inserter(own.reads), &View::buffer);
@@ -216,6 +242,8 @@ void rename_buffers(Command& command, const std::function<BufferId(BufferId)>& r
   } else if (auto* call = std::get_if<Call>(&command.operation)) {
     std::ranges::transform(call->inputs, call->inputs.begin(), rename);
     std::ranges::transform(call->outputs, call->outputs.begin(), rename);
+  } else if (auto* bind = std::get_if<Bind>(&command.operation); bind != nullptr && bind->source) {
+    bind->source = rename(*bind->source);
   }
   command.accesses = accesses_of(command.operation);
 }

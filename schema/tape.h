@@ -147,7 +147,14 @@ struct Composite {
   Commands fallback;
 };
 
-using Operation = std::variant<Kernel, Matmul, If, While, Call, Composite>;
+/// Sets a symbol to the I64 in `source`, or else to `size`.
+struct Bind {
+  SymbolId symbol = 0;
+  std::optional<BufferId> source = {};
+  Size size = {};
+};
+
+using Operation = std::variant<Kernel, Matmul, If, While, Call, Composite, Bind>;
 
 /// Sorted sets of buffers.
 struct Accesses {
@@ -216,6 +223,12 @@ std::vector<const Commands*> bodies_of(const Operation& operation);
 inline bool is_control(const Operation& operation) {
   return std::holds_alternative<If>(operation) || std::holds_alternative<While>(operation);
 }
+
+/// The symbols that Binds among the commands set, in nested commands too.
+SymbolSet computed_symbols(std::span<const Command> commands);
+
+/// Adds the symbols that the attributes' sizes are made of.
+void add_symbols(const Attributes& attributes, SymbolSet& symbols);
 
 /// Every view that `operation` itself holds.
 std::vector<View*> views_of(Operation& operation);

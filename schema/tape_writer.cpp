@@ -171,6 +171,11 @@ class ProgramWriter {
     return format::CreateWhile(builder_, loop.condition, list(loop.body));
   }
 
+  Offset<format::Bind> write(const Bind& bind) {
+    return bind.source ? format::CreateBind(builder_, bind.symbol, *bind.source)
+                       : format::CreateBind(builder_, bind.symbol, flatbuffers::nullopt, index(bind.size));
+  }
+
   Offset<format::Call> write(const Call& call) {
     return format::CreateCallDirect(builder_, call.function, &call.inputs, &call.outputs);
   }

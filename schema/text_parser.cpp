@@ -330,6 +330,15 @@ class Parser {
     return result;
   }
 
+  Bind bind() {
+    const SymbolId symbol = use(symbols_, "symbol");
+    if (in_.accept("from")) {
+      return {symbol, use(buffers_, "buffer")};
+    }
+    in_.expect("=");
+    return {symbol, {}, size()};
+  }
+
   Operation operation(std::string_view kind, int depth) {
     if (kind == "kernel") {
       return kernel();
@@ -346,6 +355,9 @@ class Parser {
     }
     if (kind == "composite") {
       return composite(depth);
+    }
+    if (kind == "bind") {
+      return bind();
     }
     if (kind != "call") {
       in_.fail(fmt::format("expected a command before this, found {}", quote(kind.substr(0, 40))));

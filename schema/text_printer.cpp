@@ -175,6 +175,11 @@ class Printer {
     print(fmt::format("{} b{}", heading, loop.condition), loop.body);
   }
 
+  void print(const std::string& heading, const Bind& bind) {
+    line(fmt::format("{} s{} {}", heading, bind.symbol,
+                     bind.source ? fmt::format("from b{}", *bind.source) : "= " + text_of(bind.size)));
+  }
+
   void print(const std::string& heading, const Call& call) {
     line(fmt::format("{} {} {} -> {}", heading, quote(tape_.functions.at(call.function).name),
                      text_of(call.inputs), text_of(call.outputs)));

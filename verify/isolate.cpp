@@ -5,6 +5,7 @@
 
 #include "ops/codegen/kernel_writer.h"
 #include "ops/definitions/philox.h"
+#include "vm/planning/excerpt.h"
 
 namespace tape {
 namespace {
@@ -88,6 +89,7 @@ HostTensor poisoned(const Buffer& buffer, const SymbolValues& symbols) {
 IsolatedCommand::IsolatedCommand(const Tape& whole, const Command& command, const SymbolValues& symbols)
     : tape_{whole.symbols, {}, {}, {}}, visible_(visible_accesses(command)), symbols_(symbols) {
   Function function{"$command", {}, {}, {}, {}};
+  Excerpt excerpt(whole, tape_);
   std::vector<BufferId> all;
   std::ranges::set_union(visible_.reads, visible_.writes, std::back_inserter(all));
   for (const BufferId id : all) {
@@ -99,8 +101,8 @@ IsolatedCommand::IsolatedCommand(const Tape& whole, const Command& command, cons
     if (storage != BufferClass::State) {
       (written ? function.outputs : function.inputs).push_back(tape_.buffers.size());
     }
-    buffers_[id] = tape_.buffers.size();
-    tape_.buffers.push_back({name_of(id), storage, own.type, own.shape});
+    const BufferId number = excerpt.add_buffer(id);
+    tape_.buffers[number] = {name_of(id), storage, own.type, own.shape};
   }
   // An empty input gives each symbol its value.
   for (SymbolId id = 0; id < symbols.size(); ++id) {
@@ -110,58 +112,9 @@ IsolatedCommand::IsolatedCommand(const Tape& whole, const Command& command, cons
           {symbol_input(id), BufferClass::Input, DType::U8, {0, Size::symbol(id, whole.symbols[id])}});
     }
   }
-  function.commands = import_commands(whole, {command});
+  function.commands = excerpt.add_commands({command});
+  buffers_ = excerpt.buffers();
   tape_.functions.push_back(std::move(function));
-}
-
-BufferId IsolatedCommand::import_buffer(const Tape& whole, BufferId id) {
-  if (buffers_.try_emplace(id, tape_.buffers.size()).second) {
-    tape_.buffers.push_back(whole.buffers[id]);
-  }
-  return buffers_.at(id);
-}
-
-Commands IsolatedCommand::import_commands(const Tape& whole, Commands commands) {
-  const auto import_location = [&](std::uint64_t id) {
-    tape_.locations.push_back(whole.locations[id]);
-    return static_cast<LocationId>(tape_.locations.size() - 1);
-  };
-  const std::function<void(Commands&)> relocate = [&](Commands& some) {
-    for (Command& command : some) {
-      command.location = import_location(command.location);
-      for (Kernel* kernel : kernels_of(command.operation)) {
-        for (Instruction& instruction : kernel->code) {
-          instruction.immediate = instruction.opcode == Opcode::Check ? import_location(instruction.immediate)
-                                                                      : instruction.immediate;
-        }
-      }
-      if (auto* call = std::get_if<Call>(&command.operation)) {
-        call->function = import_function(whole, call->function);
-      }
-      std::ranges::for_each(bodies_of(command.operation), [&](Commands* body) { relocate(*body); });
-    }
-  };
-  relocate(commands);
-  for (Command& command : commands) {
-    rename_buffers(command, [&](BufferId id) { return import_buffer(whole, id); });
-  }
-  return commands;
-}
-
-FunctionId IsolatedCommand::import_function(const Tape& whole, FunctionId id) {
-  if (!functions_.contains(id)) {
-    Function function = whole.functions[id];
-    function.internal = true;
-    function.requirements.clear();
-    for (std::vector<BufferId>* list : {&function.inputs, &function.outputs}) {
-      std::ranges::transform(*list, list->begin(),
-                             [&](BufferId buffer) { return import_buffer(whole, buffer); });
-    }
-    function.commands = import_commands(whole, std::move(function.commands));
-    functions_[id] = tape_.functions.size();
-    tape_.functions.push_back(std::move(function));
-  }
-  return functions_.at(id);
 }
 
 NamedTensors IsolatedCommand::arguments(const BufferValues& values) const {

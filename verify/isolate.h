@@ -30,15 +30,10 @@ class IsolatedCommand {
   NamedTensors run(Engine& engine, const NamedTensors& arguments) const;
 
  private:
-  BufferId import_buffer(const Tape& whole, BufferId id);
-  Commands import_commands(const Tape& whole, Commands commands);
-  FunctionId import_function(const Tape& whole, FunctionId id);
-
   Tape tape_;
   Accesses visible_;
   SymbolValues symbols_;
   std::map<BufferId, BufferId> buffers_;
-  std::map<FunctionId, FunctionId> functions_;
 };
 
 /// Every byte is 0xff, which is NaN for floats, so that a missed store shows. A bool is true.

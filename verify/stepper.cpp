@@ -6,6 +6,7 @@
 
 #include "ops/definitions/philox.h"
 #include "verify/compare.h"
+#include "vm/planning/symbols.h"
 
 namespace tape {
 namespace {
@@ -87,9 +88,14 @@ NonFinite non_finite_constants(const Command& command) {
 
 class Stepper {
  public:
-  Stepper(const Tape& tape, const SymbolValues& symbols, const BufferValues& start, Engine& device,
-          Engine& cpu, const StepperOptions& options)
-      : tape_(tape), symbols_(symbols), device_(device), cpu_(cpu), options_(options), on_cpu_(start) {
+  Stepper(const Tape& tape, SymbolValues symbols, const BufferValues& start, Engine& device, Engine& cpu,
+          const StepperOptions& options)
+      : tape_(tape),
+        symbols_(std::move(symbols)),
+        device_(device),
+        cpu_(cpu),
+        options_(options),
+        on_cpu_(start) {
     run_.values = start;
   }
 
@@ -135,11 +141,26 @@ class Stepper {
         device_.synchronize();
         step_all(loop->body);
       }
+    } else if (const auto* bind = std::get_if<Bind>(&command.operation)) {
+      set_symbol(bind->symbol,
+                 checked_value(tape_, command,
+                               bind->source ? run_.values.at(*bind->source).at(0).as<std::int64_t>()
+                                            : bind->size.evaluate(symbols_)));
     } else if (call != nullptr &&
                device_.registered_kernel(tape_.functions[call->function].kernel) == nullptr) {
       step_all(body_of(*call));
     } else {
       check(command);
+    }
+  }
+
+  /// Both sides take the device's sizes.
+  void set_symbol(SymbolId symbol, std::int64_t value) {
+    symbols_[symbol] = value;
+    for (BufferValues* side : {&run_.values, &on_cpu_}) {
+      std::erase_if(*side, [&](const auto& entry) {
+        return evaluate(tape_.buffers[entry.first].shape, symbols_) != entry.second.shape();
+      });
     }
   }
 
@@ -266,7 +287,7 @@ class Stepper {
   }
 
   const Tape& tape_;
-  const SymbolValues& symbols_;
+  SymbolValues symbols_;
   Engine& device_;
   Engine& cpu_;
   const StepperOptions& options_;

@@ -85,7 +85,7 @@ class PrecisionFlow {
                               });
                             }
                           },
-                          [&](const auto& other) { follow(other, control); }},
+                          [](const Bind& /*bind*/) {}, [&](const auto& other) { follow(other, control); }},
                command.operation);
   }
 

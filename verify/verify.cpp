@@ -26,18 +26,17 @@ NamedTensors run_whole(Program& program, Engine& engine, FunctionId function, co
   program.write_inputs(function, start);
   const std::shared_ptr<Plan> plan = program.prepare(function);
   for (const BufferId id : program.tape().functions[function].outputs) {
-    const HostTensor poison = poisoned(buffers[id], plan->symbols());
-    const auto given = start.find(buffers[id].name);
-    engine.store().write(buffers[id].name, given == start.end() ? poison : given->second);
+    if (const auto given = start.find(buffers[id].name); given != start.end()) {
+      engine.store().write(buffers[id].name, given->second);
+    } else if (is_bound(buffers[id].shape, plan->symbols())) {
+      engine.store().write(buffers[id].name, poisoned(buffers[id], plan->symbols()));
+    }
   }
   plan->launch();
   NamedTensors results = program.read_outputs(function);
-  for (const Step& step : plan->prepared().steps()) {
-    for (const BufferId id : step.accesses.writes) {
-      if (id < buffers.size() && buffers[id].storage == BufferClass::State &&
-          !results.contains(buffers[id].name)) {
-        results.emplace(buffers[id].name, engine.store().read(buffers[id].name));
-      }
+  for (const BufferId id : plan->written_buffers()) {
+    if (id < buffers.size() && buffers[id].storage == BufferClass::State) {
+      results.emplace(buffers[id].name, engine.store().read(buffers[id].name));
     }
   }
   return results;

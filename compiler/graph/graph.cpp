@@ -63,13 +63,45 @@ void Graph::require(const Size& size, const std::string& message) {
   }
 }
 
+SymbolSet free_symbols(const Node& node) {
+  SymbolSet symbols;
+  for (const std::shared_ptr<const GraphFunction>& body : node.bodies) {
+    SymbolSet used;
+    for (auto inner = body->graph.nodes.rbegin(); inner != body->graph.nodes.rend(); ++inner) {
+      for (const Size& size : inner->binds() ? inner->sizes : Sizes()) {
+        used.erase(*size.as_symbol());
+      }
+      used.merge(free_symbols(*inner));
+    }
+    symbols.merge(used);
+  }
+  add_symbols(node.shape, symbols);
+  add_symbols(node.sizes, symbols);
+  add_symbols(node.attributes, symbols);
+  std::ranges::for_each(node.results, [&](const TensorType& result) { add_symbols(result.shape, symbols); });
+  for (const Size& size : node.binds() ? node.sizes : Sizes()) {
+    symbols.erase(*size.as_symbol());
+  }
+  return symbols;
+}
+
 std::vector<bool> ancestors_of(const Graph& graph, const std::vector<NodeId>& roots) {
   std::vector<bool> needed(graph.nodes.size());
   for (const NodeId root : roots) {
     needed[root] = true;
   }
+  const auto first_binder =
+      static_cast<std::size_t>(std::ranges::find_if(graph.nodes, &Node::binds) - graph.nodes.begin());
+  SymbolSet wanted;
   for (std::size_t id = needed.size(); id-- > 0;) {
-    for (const NodeId input : graph.nodes[id].inputs) {
+    const Node& node = graph.nodes[id];
+    for (const Size& size : node.binds() ? node.sizes : Sizes()) {
+      needed[id] = wanted.erase(*size.as_symbol()) > 0 || needed[id];
+    }
+    if (needed[id] && id > first_binder) {
+      wanted.merge(free_symbols(node));
+    }
+    for (const NodeId input : node.inputs) {
       needed[input] = needed[input] || needed[id];
     }
   }

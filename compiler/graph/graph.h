@@ -42,13 +42,17 @@ enum class Op : std::uint8_t {
   Reduce,  // the reduction `function` over the axes `numbers`, which stay with size 1
   Matmul,  // [..., m, k] and [..., k, n] with equal leading axes
   Call,    // the one output of the model's function numbers[0], for inputs of any shapes
+  Bind,  // the input, an I64 scalar, which the symbol sizes[0] becomes. Each node that has the symbol depends
+         // on it
 
   // These have `results`, and no value of their own. Each of their bodies takes the node's inputs.
   Result,     // the input's result numbers[0]
   Composite,  // the op `name` of ops/definitions/composites, with these `attributes`
   // (condition, carried..., captured...): the first body or the second gives the new carried values.
   If,
-  // Likewise, for as long as the condition holds. In both, the condition is carried too.
+  // Likewise, for as long as the condition holds. In both, the condition is carried too. If they have
+  // `sizes`, those are symbols in the results' shapes, which follow the shapes of whatever values are
+  // carried.
   While,
   // (carried..., sequences..., captured...), where `numbers` are the first two counts and whether it runs
   // backwards. The body takes one item of each sequence, and gives the new carried values, items to stack,
@@ -110,6 +114,7 @@ constexpr OpKind kind_of(Op op) {
     case Reduce:
     case Matmul:
     case Call:
+    case Bind:
     case Result: return OpKind::Buffered;
     case Composite:
     case If:
@@ -143,6 +148,8 @@ struct Node {
   bool has_results() const { return kind() == OpKind::MultiResult; }
   bool is_view() const { return kind() == OpKind::View; }
   bool is_stored() const { return kind() == OpKind::Stored; }
+  /// Whether it gives values to the symbols in `sizes`.
+  bool binds() const { return (op == Op::Bind || op == Op::If || op == Op::While) && !sizes.empty(); }
   Size count() const { return product_of(shape); }
 };
 
@@ -156,6 +163,9 @@ struct Graph {
   std::vector<Requirement> requirements;
   /// Given to the nodes that are added.
   LocationId location = 0;
+  /// While tracing: the Binds that are sure to run before the next node does, so that it may share their
+  /// sizes.
+  std::vector<NodeId> reusable_binds = {};
 
   Value add(Node node);
   Value at(NodeId id);
@@ -227,6 +237,9 @@ struct Model {
   /// As in a Tape.
   std::map<std::string, std::string> metadata = {};
 };
+
+/// The symbols that must have values before the node can be computed.
+SymbolSet free_symbols(const Node& node);
 
 /// For each node, whether one of `roots` depends on it.
 std::vector<bool> ancestors_of(const Graph& graph, const std::vector<NodeId>& roots);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "compiler/graph/builder.h"
+#include "compiler/graph/computed_sizes.h"
 
 namespace tape::compiler {
 namespace {
@@ -40,6 +41,18 @@ class Region {
   /// The placeholder turned out never to change.
   void replace(Value placeholder, Value outside) { replaced_.emplace(placeholder.id(), outside); }
 
+  using Binders = std::set<std::pair<SymbolId, NodeId>>;
+
+  Binders own_binders() const {
+    Binders binders;
+    for (NodeId id = first_; id < graph_.nodes.size(); ++id) {
+      for (const Size& size : graph_.nodes[id].binds() ? graph_.nodes[id].sizes : Sizes()) {
+        binders.emplace(*size.as_symbol(), id);
+      }
+    }
+    return binders;
+  }
+
   /// Gives the node its inputs, and a body for each list of outputs.
   Node finish(Node node, const std::vector<Values>& outputs) {
     std::vector<std::set<NodeId>> members;
@@ -49,6 +62,7 @@ class Region {
       node.bodies.push_back(std::make_shared<const GraphFunction>(body_of(members[index], outputs[index])));
     }
     node.inputs.insert(node.inputs.end(), arguments_.begin(), arguments_.end());
+    std::erase_if(graph_.reusable_binds, [&](NodeId id) { return id >= first_; });
     return node;
   }
 
@@ -56,6 +70,7 @@ class Region {
   /// The region's nodes that `outputs` need. What those use from outside becomes parameters.
   std::set<NodeId> capture(const Values& outputs) {
     std::set<NodeId> members;
+    const Binders binders = own_binders();
     for (Values pending = outputs; !pending.empty();) {
       const Value next = pending.back();
       pending.pop_back();
@@ -70,9 +85,20 @@ class Region {
         pass(next, next);
       } else if (members.insert(next.id()).second) {
         std::ranges::copy(next.inputs(), std::back_inserter(pending));
+        add_binders_of(next, binders, pending);
       }
     }
     return members;
+  }
+
+  /// For each symbol of `user`, the last node before it that binds the symbol.
+  static void add_binders_of(Value user, const Binders& binders, Values& to) {
+    for (const SymbolId symbol : binders.empty() ? SymbolSet() : free_symbols(user.node())) {
+      const auto later = binders.lower_bound({symbol, user.id()});
+      if (later != binders.begin() && std::prev(later)->first == symbol) {
+        to.push_back(user.graph().at(std::prev(later)->second));
+      }
+    }
   }
 
   GraphFunction body_of(const std::set<NodeId>& members, const Values& outputs) const {
@@ -124,10 +150,8 @@ Values placeholders_for(Region& region, const Values& values) {
 }
 
 /// Passes in the first `always` carried values and those that a turn changes, and gives their numbers.
-std::vector<std::size_t> carry(Region& region, const Values& carried, const Values& before,
-                               const Values& after, std::size_t always) {
-  check_alike(carried, std::span(after).first(std::min(after.size(), carried.size())),
-              "what a loop carries must keep its type and shape");
+std::vector<std::size_t> pass_changed(Region& region, const Values& carried, const Values& before,
+                                      const Values& after, std::size_t always) {
   std::vector<std::size_t> changed;
   for (std::size_t index = 0; index < carried.size(); ++index) {
     if (index >= always && after[index].id() == before[index].id()) {
@@ -138,6 +162,13 @@ std::vector<std::size_t> carry(Region& region, const Values& carried, const Valu
     }
   }
   return changed;
+}
+
+std::vector<std::size_t> carry(Region& region, const Values& carried, const Values& before,
+                               const Values& after, std::size_t always) {
+  check_alike(carried, std::span(after).first(std::min(after.size(), carried.size())),
+              "what a loop carries must keep its type and shape");
+  return pass_changed(region, carried, before, after, always);
 }
 
 Values picked(const Values& values, const std::vector<std::size_t>& numbers) {
@@ -160,6 +191,40 @@ Node carrying(Op op, const Values& values) {
   return node;
 }
 
+/// `outputs` has each branch's first output. `merged`, if given, gives the size of a result from the
+/// branches'.
+Values branch_between(Region& region, Value condition, const Values& first, const Values& second,
+                      std::vector<Values> outputs,
+                      const std::function<Size(const Size&, const Size&)>& merged) {
+  Graph& graph = condition.graph();
+  Node node = carrying(Op::If, {condition});
+  std::vector<std::size_t> changed;
+  region.pass(condition, condition);
+  for (std::size_t index = 0; index < first.size(); ++index) {
+    if (first[index].id() == second[index].id() && region.is_outside(first[index])) {
+      continue;
+    }
+    TensorType& type = node.results.emplace_back(first[index].tensor_type());
+    for (std::size_t axis = 0; merged && axis < type.shape.size(); ++axis) {
+      Size& size = type.shape[axis] = merged(type.shape[axis], second[index].shape()[axis]);
+      if (size != first[index].shape()[axis] && std::ranges::count(node.sizes, size) == 0) {
+        node.sizes.push_back(size);
+      }
+    }
+    // Starting from what one branch leaves alone lets the other change it in place.
+    const Value start = type != first[index].tensor_type() ? zeros(graph, {type.type, {}})
+                        : region.is_outside(second[index]) ? second[index]
+                        : region.is_outside(first[index])  ? first[index]
+                                                           : zeros(graph, type);
+    region.pass(start, start);
+    changed.push_back(index);
+    outputs[0].push_back(first[index]);
+    outputs[1].push_back(second[index]);
+  }
+  const Values results = add_with_results(graph, region.finish(std::move(node), outputs));
+  return with_replaced(first, changed, std::span(results).subspan(1));
+}
+
 }  // namespace
 
 Values branch(Value condition, const std::function<std::pair<Values, Values>()>& trace) {
@@ -167,24 +232,51 @@ Values branch(Value condition, const std::function<std::pair<Values, Values>()>&
   Region region(graph);
   const auto [first, second] = trace();
   check_alike(first, second, "the branches must give the same types and shapes");
-  std::vector<Values> outputs = {{condition}, {condition}};
-  std::vector<std::size_t> changed;
-  region.pass(condition, condition);
-  for (std::size_t index = 0; index < first.size(); ++index) {
-    if (first[index].id() == second[index].id() && region.is_outside(first[index])) {
-      continue;
-    }
-    // Starting from what one branch leaves alone lets the other change it in place.
-    const Value start = region.is_outside(second[index])  ? second[index]
-                        : region.is_outside(first[index]) ? first[index]
-                                                          : zeros(graph, first[index].tensor_type());
-    region.pass(start, start);
-    changed.push_back(index);
-    outputs[0].push_back(first[index]);
-    outputs[1].push_back(second[index]);
+  return branch_between(region, condition, first, second, {{condition}, {condition}}, {});
+}
+
+Values resizing_branch(Value condition, std::vector<Symbol>& symbols,
+                       const std::function<std::pair<Values, Values>()>& trace) {
+  Region region(condition.graph());
+  auto [first, second] = trace();
+  const std::vector<Values> guards = {{first[0]}, {second[0]}};
+  first.erase(first.begin());
+  second.erase(second.begin());
+  const auto form_of = [](Value value) { return std::pair(value.type(), value.rank()); };
+  if (const auto [one, other] = std::ranges::mismatch(first, second, {}, form_of, form_of);
+      one != first.end() || other != second.end()) {
+    check_alike({one, first.end()}, {other, second.end()}, "the branches must give the same types and ranks");
   }
-  const Values results = add_with_results(graph, region.finish(carrying(Op::If, outputs[0]), outputs));
-  return with_replaced(first, changed, std::span(results).subspan(1));
+  SymbolSet inner;
+  std::ranges::for_each(region.own_binders(), [&](const auto& binder) { inner.insert(binder.first); });
+  std::map<std::pair<Size, Size>, Size> chosen;
+  return branch_between(region, condition, first, second, guards, [&](const Size& one, const Size& other) {
+    SymbolSet used;
+    add_symbols(one, used);
+    if (one == other && std::ranges::none_of(used, [&](SymbolId id) { return inner.contains(id); })) {
+      return one;
+    }
+    if (!chosen.contains({one, other})) {
+      chosen[{one, other}] = new_size(symbols, std::max(one.range().upper, other.range().upper));
+    }
+    return chosen.at({one, other});
+  });
+}
+
+Values resizing_loop(const Values& carried, const std::vector<TensorType>& types, Sizes symbols,
+                     const Body& body) {
+  Graph& graph = carried[0].graph();
+  Region region(graph);
+  Values before;
+  for (const TensorType& type : types) {
+    before.push_back(region.placeholder(type));
+  }
+  const Values after = body(before);
+  const std::vector<std::size_t> changed = pass_changed(region, carried, before, after, 1);
+  Node node = carrying(Op::While, picked(before, changed));
+  node.sizes = std::move(symbols);
+  return with_replaced(carried, changed,
+                       add_with_results(graph, region.finish(std::move(node), {picked(after, changed)})));
 }
 
 Values while_loop(const Values& carried, const Body& body) {

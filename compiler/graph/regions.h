@@ -14,6 +14,16 @@ Values branch(Value condition, const std::function<std::pair<Values, Values>()>&
 /// The first carried value is the condition, a scalar bool. The body gives values of the types that it takes.
 Values while_loop(const Values& carried, const Body& body);
 
+/// As branch(), but the shapes may differ, and a size in which they do becomes a new symbol. Each branch
+/// gives a scalar bool before its values. It has no result, and is computed whenever that branch is taken.
+Values resizing_branch(Value condition, std::vector<Symbol>& symbols,
+                       const std::function<std::pair<Values, Values>()>& trace);
+
+/// As while_loop(), but the carried values have these `types`, in which each of `symbols` follows the size
+/// that it stands for from turn to turn. None of them may be in a shape that the body gives.
+Values resizing_loop(const Values& carried, const std::vector<TensorType>& types, Sizes symbols,
+                     const Body& body);
+
 /// The body takes the carried values and one item of each sequence. It gives the new carried values, and then
 /// any items to stack. The result is the last carried values, and then the stacks.
 Values scan(const Values& carried, const Values& sequences, bool backwards, const Body& body);

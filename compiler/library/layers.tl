@@ -309,3 +309,6 @@ fn _sweeper(cell, from_inputs, weight, bias, start, reverse, lengths = none) {
 fn _recur(cell, from_inputs, weight, bias, start, reverse, lengths = none) {
   return _sweeper(cell, from_inputs, weight, bias, start, reverse, lengths)()
 }
+
+# The discrete Fourier transform of [..., n, 2] along axis -2, with no scaling in either direction.
+fn _fft(x, inverse = false) { return _composite("fft", [x], ["inverse", inverse])[0] }

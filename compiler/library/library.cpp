@@ -13,6 +13,9 @@ std::string_view library_source(std::string_view name) {
       {"indexing",
 #include "indexing.tl.inc"
       },
+      {"selection",
+#include "selection.tl.inc"
+      },
       {"layers",
 #include "layers.tl.inc"
       },

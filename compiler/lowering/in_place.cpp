@@ -73,11 +73,7 @@ class Overwriter {
   };
 
   Command copy(BufferId to, BufferId from, LocationId location) const {
-    Kernel kernel;
-    kernel.outer = {product_of(buffers_[to].shape)};
-    kernel.operands = {View::dense(from, kernel.outer), View::dense(to, kernel.outer)};
-    kernel.code = {{Opcode::Load, buffers_[to].type, {}, 0}, {Opcode::Store, buffers_[to].type, {0}, 1}};
-    return Command::of(std::move(kernel), location);
+    return copy_command(to, from, buffers_[to], location);
   }
 
   void add(Command command) {
@@ -229,6 +225,14 @@ class Overwriter {
 };
 
 }  // namespace
+
+Command copy_command(BufferId to, BufferId from, const Buffer& like, LocationId location) {
+  Kernel kernel;
+  kernel.outer = {product_of(like.shape)};
+  kernel.operands = {View::dense(from, kernel.outer), View::dense(to, kernel.outer)};
+  kernel.code = {{Opcode::Load, like.type, {}, 0}, {Opcode::Store, like.type, {0}, 1}};
+  return Command::of(std::move(kernel), location);
+}
 
 Commands update_in_place(Commands commands, const Overwrites& overwrites,
                          const std::vector<Buffer>& buffers) {

@@ -20,4 +20,7 @@ struct Overwrites {
 /// value is needed after the new one exists, or at another position.
 Commands update_in_place(Commands commands, const Overwrites& overwrites, const std::vector<Buffer>& buffers);
 
+/// Copies as many elements as `like` has.
+Command copy_command(BufferId to, BufferId from, const Buffer& like, LocationId location);
+
 }  // namespace tape::compiler

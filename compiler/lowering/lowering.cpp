@@ -4,6 +4,7 @@
 #include "compiler/lowering/epilogues.h"
 #include "compiler/lowering/fusion.h"
 #include "compiler/lowering/in_place.h"
+#include "compiler/lowering/stages.h"
 #include "compiler/passes/pipeline.h"
 
 namespace tape::compiler {
@@ -100,6 +101,11 @@ class Lowering {
 
 Commands lower(GraphFunction function, const FunctionBuffers& frame, std::vector<Buffer>& buffers,
                bool fuse) {
+  if (std::ranges::any_of(function.graph.nodes, &Node::binds)) {
+    return lower_in_stages(function, frame, buffers, [&](GraphFunction part, const FunctionBuffers& own) {
+      return lower(std::move(part), own, buffers, fuse);
+    });
+  }
   return Lowering(std::move(function), frame, buffers, fuse).run();
 }
 

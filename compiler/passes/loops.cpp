@@ -95,7 +95,8 @@ GraphFunction trim_bodies(const GraphFunction& function) {
   GraphFunction result = pruned(function);
   std::map<NodeId, Slots> used;
   const auto is_trimmed = [&](const Node& node) {
-    return node.op == Op::Result && result.graph.nodes[node.inputs[0]].op != Op::Composite;
+    return node.op == Op::Result && result.graph.nodes[node.inputs[0]].op != Op::Composite &&
+           !result.graph.nodes[node.inputs[0]].binds();
   };
   for (const Node& node : result.graph.nodes) {
     if (is_trimmed(node)) {

@@ -164,6 +164,9 @@ class ScanGradient {
 
 Gradients input_gradients(Value whole, const Gradients& incoming, const std::vector<bool>& wanted) {
   const Node& node = whole.node();
+  if (node.binds()) {
+    fail(ErrorCode::BadInput, "a gradient cannot pass through a branch or a loop that changes a shape");
+  }
   switch (node.op) {
     case Op::Custom: {
       Values arguments = whole.inputs();

@@ -81,7 +81,9 @@ NamedTensors run_poisoned(Engine& engine, Program& program, const NamedTensors& 
   };
   poison(engine.arena(0));
   for (const BufferId id : program.tape().functions[function].outputs) {
-    poison(engine.store().get(program.tape().buffers[id].name).memory);
+    if (const Buffer& output = program.tape().buffers[id]; is_bound(output.shape, plan->symbols())) {
+      poison(engine.store().get(output.name).memory);
+    }
   }
   plan->launch();
   return program.read_outputs(function);

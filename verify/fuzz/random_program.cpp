@@ -38,6 +38,7 @@ class Generator {
       scope_.bind(kSymbols[id].name, {Size::symbol(id, kSymbols[id])});
       values_.push_back(program_.dimensions[kSymbols[id].name] = pick<std::int64_t>({1, 2, 3, 7, 8, 16, 33}));
     }
+    tracer_.model().symbols = {kSymbols.begin(), kSymbols.end()};
     tracer_.begin_function(false);
   }
 
@@ -99,7 +100,7 @@ class Generator {
   /// Throws if the value is too large, or if its shape has symbols that a signature cannot give.
   int add(Definition definition) {
     const compiler::Value value = value_of(definition.number);
-    if (count_of(evaluate(value.shape(), values_)) > kMaxElements ||
+    if (count_of(evaluate(value.shape(), largest_values())) > kMaxElements ||
         (definition.code.empty() && !has_plain_sizes(value.shape()))) {
       fail(ErrorCode::BadInput, "unsuitable");
     }
@@ -108,9 +109,19 @@ class Generator {
     return program_.definitions.back().number;
   }
 
-  static bool has_plain_sizes(const Sizes& shape) {
-    return std::ranges::all_of(shape,
-                               [](const Size& size) { return size.is_constant() || size.as_symbol(); });
+  /// With each computed size at its bound.
+  SymbolValues largest_values() {
+    SymbolValues largest = values_;
+    for (const Symbol& symbol : std::span(tracer_.model().symbols).subspan(values_.size())) {
+      largest.push_back(symbol.upper);
+    }
+    return largest;
+  }
+
+  bool has_plain_sizes(const Sizes& shape) const {
+    return is_bound(shape, values_) && std::ranges::all_of(shape, [](const Size& size) {
+             return size.is_constant() || size.as_symbol();
+           });
   }
 
   int add_input(const std::string& type, const std::string& shape) {
@@ -186,13 +197,17 @@ class Generator {
     const std::size_t before = program_.definitions.size();
     const compiler::Scope names = scope_;
     const std::size_t requirements = tracer_.graph().requirements.size();
+    const std::vector<compiler::NodeId> binds = tracer_.graph().reusable_binds;
     const auto nodes = std::ssize(tracer_.graph().nodes);
     try {
       Definition definition = filled(line);
       interpreter_.execute(interpreter_.parse({"fuzz", definition.code}), scope_);
+      // A requirement on a computed size may fail, so evaluating it throws.
       const auto is_unmet = [&](const Requirement& each) { return each.size.evaluate(values_) < 0; };
+      const bool takes_inputs = line.find("input(") != std::string::npos;
       const auto indexes_nothing = [&](const compiler::Node& node) {
-        return node.op == compiler::Op::Check && node.sizes[0].evaluate(values_) == 0;
+        return node.op == compiler::Op::Check &&
+               (node.sizes[0].is_bound(values_) ? node.sizes[0].evaluate(values_) == 0 : takes_inputs);
       };
       if (std::any_of(tracer_.graph().nodes.begin() + nodes, tracer_.graph().nodes.end(), indexes_nothing) ||
           std::ranges::any_of(tracer_.graph().requirements, is_unmet) || changes_its_state_type(definition)) {
@@ -207,6 +222,7 @@ class Generator {
       interpreter_.recover(error);
       program_.definitions.resize(before);
       tracer_.graph().requirements.resize(requirements);
+      tracer_.graph().reusable_binds = binds;
       scope_ = names;
       return false;
     }

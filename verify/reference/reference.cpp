@@ -99,7 +99,7 @@ struct Jitter {
 class Evaluator {
  public:
   /// A body's inputs are `arguments`.
-  Evaluator(const Model& model, const GraphFunction& function, const SymbolValues& symbols,
+  Evaluator(const Model& model, const GraphFunction& function, SymbolValues& symbols,
             const NamedTensors& tensors, Jitter& jitter, const Arrays* arguments = nullptr)
       : model_(model),
         function_(function),
@@ -198,14 +198,39 @@ class Evaluator {
     return arguments;
   }
 
+  /// Sets the symbols of a branch or a loop that changes shapes, from the values that it carries.
+  Arrays measured(const Node& node, Arrays carried) const {
+    for (std::size_t slot = 0; slot < node.results.size(); ++slot) {
+      for (std::size_t axis = 0; const Size& size : node.results[slot].shape) {
+        if (std::ranges::count(node.sizes, size) > 0) {
+          symbols_[*size.as_symbol()] = static_cast<std::int64_t>(carried[slot].shape()[axis]);
+        }
+        ++axis;
+      }
+    }
+    return carried;
+  }
+
+  Array bound(const Node& node) const {
+    const auto value = static_cast<std::int64_t>(*input(node).data());
+    const Size::Range range = node.sizes[0].range();
+    if (value < range.lower || value > range.upper) {
+      fail(ErrorCode::Fault, "{}: the computed size {} is outside its bounds",
+           to_string(model_.locations[node.location]), value);
+    }
+    symbols_[*node.sizes[0].as_symbol()] = value;
+    return input(node);
+  }
+
   Arrays results_for(const Node& node) const {
     Arrays arguments = arguments_of(node);
     if (node.op == Op::If) {
-      return call(*node.bodies[*arguments[0].data() != 0 ? 0 : 1], arguments);
+      return measured(node, call(*node.bodies[*arguments[0].data() != 0 ? 0 : 1], arguments));
     }
     if (node.op == Op::While) {
+      arguments = measured(node, std::move(arguments));
       while (*arguments[0].data() != 0) {
-        std::ranges::copy(call(*node.bodies[0], arguments), arguments.begin());
+        std::ranges::copy(measured(node, call(*node.bodies[0], arguments)), arguments.begin());
       }
       return arguments;
     }
@@ -395,6 +420,7 @@ class Evaluator {
       case Op::Map:
       case Op::Cast: return mapped(node, shape);
       case Op::Check: return checked(node);
+      case Op::Bind: return bound(node);
       case Op::Custom:
       case Op::External:
       case Op::Copy:
@@ -434,7 +460,8 @@ class Evaluator {
   const Model& model_;
   const GraphFunction& function_;
   const Graph& graph_;
-  const SymbolValues& symbols_;
+  /// Bodies share them, and a Bind sets one.
+  SymbolValues& symbols_;
   const NamedTensors& tensors_;
   Jitter& jitter_;
   const Arrays* arguments_;
@@ -448,7 +475,9 @@ NamedTensors evaluate_reference(const Model& model, const GraphFunction& functio
                                 const SymbolValues& symbols, const NamedTensors& tensors,
                                 std::uint64_t jitter_seed) {
   Jitter jitter{jitter_seed};
-  return Evaluator(model, function, symbols, tensors, jitter).run();
+  SymbolValues values = symbols;
+  values.resize(model.symbols.size(), kUnbound);
+  return Evaluator(model, function, values, tensors, jitter).run();
 }
 
 }  // namespace tape::compiler

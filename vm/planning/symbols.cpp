@@ -72,22 +72,38 @@ SymbolValues bind_symbols(const Tape& tape, const Function& function, const std:
   return values;
 }
 
+void check_requirement(const Tape& tape, const Requirement& requirement, const SymbolValues& symbols) {
+  if (!requirement.size.is_bound(symbols) || requirement.size.evaluate(symbols) >= 0) {
+    return;
+  }
+  std::vector<std::string> known;
+  for (SymbolId id = 0; id < symbols.size(); ++id) {
+    if (symbols[id] != kUnbound && !as_rank_symbol(tape.symbols[id])) {
+      known.push_back(fmt::format("{} = {}", tape.symbols[id].name, symbols[id]));
+    }
+  }
+  const Location& location = tape.locations[requirement.location];
+  throw Error(ErrorCode::BadInput,
+              fmt::format("{}: {}, with {}", to_string(location), requirement.message, join(known)),
+              location);
+}
+
 void check_requirements(const Tape& tape, const Function& function, const SymbolValues& symbols) {
   for (const Requirement& requirement : function.requirements) {
-    if (requirement.size.evaluate(symbols) >= 0) {
-      continue;
-    }
-    std::vector<std::string> known;
-    for (SymbolId id = 0; id < symbols.size(); ++id) {
-      if (symbols[id] != kUnbound && !as_rank_symbol(tape.symbols[id])) {
-        known.push_back(fmt::format("{} = {}", tape.symbols[id].name, symbols[id]));
-      }
-    }
-    const Location& location = tape.locations[requirement.location];
-    throw Error(ErrorCode::BadInput,
-                fmt::format("{}: {}, with {}", to_string(location), requirement.message, join(known)),
+    check_requirement(tape, requirement, symbols);
+  }
+}
+
+std::int64_t checked_value(const Tape& tape, const Command& bind, std::int64_t value) {
+  const Symbol& symbol = tape.symbols[std::get<Bind>(bind.operation).symbol];
+  if (value < symbol.lower || value > symbol.upper) {
+    const Location& location = tape.locations[bind.location];
+    throw Error(ErrorCode::Fault,
+                fmt::format("{}: {}: the computed size {} is outside its bounds, {} to {}",
+                            to_string(location), location.op, value, symbol.lower, symbol.upper),
                 location);
   }
+  return value;
 }
 
 SymbolValues choose_symbols(const Tape& tape, const Dimensions& chosen, std::int64_t usual) {

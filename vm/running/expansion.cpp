@@ -19,9 +19,12 @@ class Expander {
 
   Expansion run(FunctionId function) {
     result_.buffers = tape_.buffers;
-    const auto twin = std::ranges::find(tape_.functions, function, &Function::stands_for);
-    const bool has_twin = engine_.communicator() && twin != tape_.functions.end();
-    result_.commands = expanded((has_twin ? *twin : tape_.functions[function]).commands);
+    const Function& chosen = function_to_run(engine_, tape_, function);
+    if (!computed_symbols(chosen.commands).empty()) {
+      fail(ErrorCode::BadInput, "{} has sizes that only a run computes, so it cannot be prepared as a whole",
+           chosen.name);
+    }
+    result_.commands = expanded(chosen.commands);
     result_.uses.resize(result_.buffers.size());
     count_uses(result_.commands);
     std::ranges::for_each(result_.buffers, [](Buffer& buffer) { buffer.type = device_type(buffer.type); });
@@ -163,6 +166,11 @@ class Expander {
 };
 
 }  // namespace
+
+const Function& function_to_run(const Engine& engine, const Tape& tape, FunctionId function) {
+  const auto twin = std::ranges::find(tape.functions, function, &Function::stands_for);
+  return engine.communicator() && twin != tape.functions.end() ? *twin : tape.functions[function];
+}
 
 Expansion expand(const Engine& engine, const Tape& tape, FunctionId function, const SymbolValues& symbols,
                  const ExpansionRules& rules) {

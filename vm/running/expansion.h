@@ -26,7 +26,10 @@ struct ExpansionRules {
   std::function<std::uint64_t(LocationId)> site_of;
 };
 
-/// `tape` must be valid. On an engine with ranks, a function that stands for this one is taken instead.
+/// On an engine with ranks, a function that stands for this one is taken instead.
+const Function& function_to_run(const Engine& engine, const Tape& tape, FunctionId function);
+
+/// `tape` must be valid. Throws if the function computes sizes.
 Expansion expand(const Engine& engine, const Tape& tape, FunctionId function, const SymbolValues& symbols,
                  const ExpansionRules& rules);
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "vm/planning/stages.h"
+#include "vm/planning/symbols.h"
 #include "vm/running/expansion.h"
 
 namespace tape {
@@ -52,15 +54,51 @@ class Explainer {
   std::vector<ExplainedCommand> explained_;
 };
 
-}  // namespace
-
-std::vector<ExplainedCommand> explain(const Engine& engine, KernelChooser& chooser, const Tape& tape,
-                                      FunctionId function, const SymbolValues& symbols) {
+std::vector<ExplainedCommand> explain_whole(const Engine& engine, KernelChooser& chooser, const Tape& tape,
+                                            FunctionId function, const SymbolValues& symbols) {
   const ExpansionRules rules{[&](const Composite& composite) {
                                return chooser.supports(composite, {tape.buffers, symbols, {}});
                              },
                              [](LocationId location) { return location; }};
   return Explainer(chooser, expand(engine, tape, function, symbols, rules), symbols).run();
+}
+
+/// With the buffers and locations of the whole tape.
+std::vector<ExplainedCommand> explain_stage(const Engine& engine, KernelChooser& chooser, const Stage& stage,
+                                            const SymbolValues& symbols) {
+  std::vector<ExplainedCommand> explained;
+  try {
+    explained = explain_whole(engine, chooser, stage.tape, stage.function(), symbols);
+  } catch (const Error& error) {
+    // No run need give the sizes that were made up for it.
+    return error.code() == ErrorCode::BadTape || error.code() == ErrorCode::BadInput ? explained : throw;
+  }
+  for (ExplainedCommand& each : explained) {
+    rename_buffers(each.command,
+                   [&](BufferId id) { return id < stage.buffers.size() ? stage.buffers[id] : id; });
+    each.command.location = stage.locations[each.command.location];
+  }
+  return explained;
+}
+
+}  // namespace
+
+std::vector<ExplainedCommand> explain(const Engine& engine, KernelChooser& chooser, const Tape& tape,
+                                      FunctionId function, const SymbolValues& symbols) {
+  const Function& chosen = function_to_run(engine, tape, function);
+  const SymbolSet computed = computed_symbols(chosen.commands);
+  if (computed.empty()) {
+    return explain_whole(engine, chooser, tape, function, symbols);
+  }
+  SymbolValues usual = symbols;
+  for (const SymbolId id : computed) {
+    usual[id] = std::clamp(kUsualSize, tape.symbols[id].lower, tape.symbols[id].upper);
+  }
+  std::vector<ExplainedCommand> explained;
+  for (const Stage& stage : stages_of(tape, chosen)) {
+    std::ranges::move(explain_stage(engine, chooser, stage, usual), std::back_inserter(explained));
+  }
+  return explained;
 }
 
 }  // namespace tape

@@ -164,7 +164,7 @@ class PreparedFunction::Builder {
 
 PreparedFunction::PreparedFunction(Engine& engine, const Tape& tape, FunctionId function,
                                    const SymbolValues& symbols)
-    : engine_(engine) {
+    : engine_(engine), tape_(tape), symbols_(symbols) {
   Builder(*this, tape, symbols).build(function);
 }
 
@@ -280,7 +280,7 @@ std::vector<PreparedFunction::Timing> PreparedFunction::profile() {
   walk(segments_, [&](Segment& run) {
     const std::size_t first = timings.size();
     for (const Command& command : run.commands) {
-      timings.push_back({&command, 0});
+      timings.push_back({&command, 0, this});
     }
     for (std::size_t step = 0; const double time : run.executable->profile()) {
       timings[first + run.executable->steps()[step++].command].microseconds += time;

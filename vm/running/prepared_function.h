@@ -9,7 +9,7 @@ namespace tape {
 
 class PreparedFunction {
  public:
-  /// `tape` must be valid.
+  /// `tape` must be valid, and outlive this.
   PreparedFunction(Engine& engine, const Tape& tape, FunctionId function, const SymbolValues& symbols);
 
   /// The tape's buffers that the function uses, apart from temporaries.
@@ -33,10 +33,14 @@ class PreparedFunction {
   struct Timing {
     const Command* command;
     double microseconds;
+    /// What the command's buffers, symbols and location belong to.
+    const PreparedFunction* function;
   };
-  /// Runs once, a step at a time, and gives each command that ran, in order. Their buffers are buffers().
+  /// Runs once, a step at a time, and gives each command that ran, in order.
   std::vector<Timing> profile();
   const std::vector<Buffer>& buffers() const { return buffers_; }
+  const Tape& tape() const { return tape_; }
+  const SymbolValues& symbols() const { return symbols_; }
 
  private:
   struct Segment;
@@ -64,6 +68,8 @@ class PreparedFunction {
   bool holds(BufferId condition);
 
   Engine& engine_;
+  const Tape& tape_;
+  SymbolValues symbols_;
   std::vector<Buffer> buffers_;
   Segments segments_;
   /// All the segments as one, if they have branches or loops and the device can run those.

@@ -1,11 +1,11 @@
 #include "vm/running/program.h"
 
 #include <algorithm>
-#include <set>
 #include <utility>
 
 #include "schema/checksum.h"
 #include "vm/planning/symbols.h"
+#include "vm/running/expansion.h"
 #include "vm/tensors/fills.h"
 #include "vm/validation/validator.h"
 
@@ -13,8 +13,6 @@ namespace tape {
 namespace {
 
 constexpr std::size_t kMaxPlans = 32;
-/// A packed copy lies beside its weight, so a function has them only if they fit in this part of the memory.
-constexpr Bytes kPackedShare = 16;
 
 void check_matches(const DeviceTensor& tensor, const Buffer& buffer, const SymbolValues& symbols) {
   const Shape shape = evaluate(buffer.shape, symbols);
@@ -59,40 +57,70 @@ const DeviceTensor& persistent_tensor(Engine& engine, const LoadedTape& loaded, 
 }
 
 Plan::Plan(Engine& engine, std::shared_ptr<const LoadedTape> loaded, FunctionId function,
-           SymbolValues symbols)
+           SymbolValues symbols, std::shared_ptr<StagedFunction> stages)
     : engine_(engine),
       loaded_(std::move(loaded)),
       function_(function),
       symbols_(std::move(symbols)),
-      prepared_(engine, loaded_->tape, function, symbols_),
+      whole_(stages ? nullptr : std::make_unique<PlacedFunction>(engine, loaded_->tape, function, symbols_)),
+      stages_(std::move(stages)),
       rank_claim_(claim_of(engine, loaded_->tape, function, symbols_)) {}
 
-const DeviceTensor& Plan::tensor_for(BufferId id) const {
+const std::vector<BufferId>& Plan::external_buffers() const {
+  return stages_ ? stages_->external_buffers() : prepared().external_buffers();
+}
+
+std::set<BufferId> Plan::written_buffers() const {
+  std::set<BufferId> written;
+  const auto add = [&](const auto& part) {
+    written.insert(part.accesses.writes.begin(), part.accesses.writes.end());
+  };
+  if (whole_) {
+    std::ranges::for_each(prepared().steps(), add);
+  } else {
+    std::ranges::for_each(function_to_run(engine_, loaded_->tape, function_).commands, add);
+  }
+  return written;
+}
+
+/// An output is made if need be.
+const DeviceTensor& Plan::tensor_for(BufferId id, const SymbolValues& symbols) const {
   const Buffer& buffer = loaded_->tape.buffers[id];
   if (buffer.persists()) {
     return persistent_tensor(engine_, *loaded_, id);
   }
-  const DeviceTensor& tensor = engine_.store().get(buffer.name);
-  check_matches(tensor, buffer, symbols_);
+  TensorStore& store = engine_.store();
+  // Replacing the host's own buffer would leave it unwritten with no word of why.
+  if (const DeviceTensor* given = store.find(buffer.name);
+      buffer.storage == BufferClass::Output && (given == nullptr || !given->borrowed)) {
+    store.allocate(buffer.name, buffer.type, evaluate(buffer.shape, symbols)).packed->stop_tracking();
+  }
+  const DeviceTensor& tensor = store.get(buffer.name);
+  check_matches(tensor, buffer, symbols);
   return tensor;
 }
 
 /// Only a host's own memory can be given two names.
 void Plan::check_overlaps() const {
   const std::vector<Buffer>& buffers = loaded_->tape.buffers;
-  const auto start_of = [](const DeviceTensor& tensor) {
-    return std::bit_cast<std::intptr_t>(tensor.memory->address());
+  std::vector<std::pair<BufferId, const DeviceTensor*>> tensors;
+  for (const BufferId id : external_buffers()) {
+    if (const DeviceTensor* tensor =
+            buffers[id].persists() ? &tensor_for(id, {}) : engine_.store().find(buffers[id].name)) {
+      tensors.emplace_back(id, tensor);
+    }
+  }
+  const auto start_of = [](const DeviceTensor* tensor) {
+    return std::bit_cast<std::intptr_t>(tensor->memory->address());
   };
   const auto is_written = [&](BufferId id) {
     return buffers[id].storage == BufferClass::Output || buffers[id].storage == BufferClass::State;
   };
-  for (const BufferId id : prepared_.external_buffers()) {
-    const DeviceTensor& tensor = tensor_for(id);
-    for (const BufferId other_id : tensor.borrowed ? prepared_.external_buffers() : std::vector<BufferId>()) {
-      const DeviceTensor& other = tensor_for(other_id);
+  for (const auto& [id, tensor] : tensors) {
+    for (const auto& [other_id, other] : std::span(tensors).first(tensor->borrowed ? tensors.size() : 0)) {
       if (other_id != id && (is_written(id) || is_written(other_id)) &&
           std::max(start_of(tensor), start_of(other)) <
-              std::min(start_of(tensor) + tensor.bytes(), start_of(other) + other.bytes())) {
+              std::min(start_of(tensor) + tensor->bytes(), start_of(other) + other->bytes())) {
         fail(ErrorCode::BadInput, "'{}' and '{}' overlap in memory, and the run writes one of them",
              buffers[id].name, buffers[other_id].name);
       }
@@ -100,77 +128,34 @@ void Plan::check_overlaps() const {
   }
 }
 
-std::vector<Placement> Plan::pack_weights() {
-  const std::vector<const WeightPacking*>& packings = prepared_.packings();
-  std::set<std::pair<BufferId, std::string_view>> different;
-  Bytes total = 0;
-  for (const WeightPacking* packing : packings) {
-    total += different.emplace(packing->weight, packing->layout).second ? packing->bytes : 0;
-  }
-  std::vector<Placement> places(packings.size());
-  std::vector<PackedWeight> packed;
-  for (std::size_t index = 0;
-       total <= engine_.device().info().memory / kPackedShare && index < packings.size(); ++index) {
-    const DeviceTensor& weight = tensor_for(packings[index]->weight);
-    packed.push_back({weight.packed, weight.packed->version(),
-                      weight.packed->copy_for(*packings[index], weight.at(), engine_.device())});
-    places[index].memory = packed.back().copy.get();
-  }
-  packed_ = std::move(packed);
-  return places;
-}
-
 Rebinding Plan::refresh() {
-  const auto is_current = [](const PackedWeight& each) { return each.copies->version() == each.version; };
-  if (layout_version_ == engine_.layout_version() && std::ranges::all_of(packed_, is_current)) {
+  if (whole_ && whole_->is_current()) {
     return Rebinding::Unchanged;
   }
-  // If this fails halfway, the next call starts again.
-  layout_version_ = 0;
-  const Tape& tape = loaded_->tape;
-  std::ranges::for_each(tape.functions[function_].inputs, [&](BufferId id) { tensor_for(id); });
-  for (const BufferId id : tape.functions[function_].outputs) {
-    const Buffer& output = tape.buffers[id];
-    // Replacing the host's own buffer would leave it unwritten with no word of why.
-    if (const DeviceTensor* given = engine_.store().find(output.name); given != nullptr && given->borrowed) {
-      check_matches(*given, output, symbols_);
+  const Function& function = loaded_->tape.functions[function_];
+  for (const std::vector<BufferId>* arguments : {&function.inputs, &function.outputs}) {
+    for (const BufferId id : *arguments) {
+      if (whole_ || is_bound(loaded_->tape.buffers[id].shape, symbols_)) {
+        tensor_for(id, symbols_);
+      }
     }
-    engine_.store()
-        .allocate(output.name, output.type, evaluate(output.shape, symbols_))
-        .packed->stop_tracking();
   }
   check_overlaps();
-  std::vector<void*> addresses;
-  std::vector<Placement> places;
-  for (const BufferId id : prepared_.external_buffers()) {
-    places.push_back(tensor_for(id).at());
-    addresses.push_back(places.back().memory->address());
-  }
-  Memory& arena = *engine_.arena(prepared_.arena_bytes());
-  std::vector<Placement> packed = pack_weights();
-  for (const Placement& copy : packed) {
-    addresses.push_back(copy.memory == nullptr ? nullptr : copy.memory->address());
-  }
-  addresses.push_back(arena.address());
-  Rebinding result = Rebinding::Unchanged;
-  prepared_.place(places, std::move(packed), arena);
-  if (addresses != bound_) {
-    bound_.clear();
-    result = prepared_.bind();
-    bound_ = std::move(addresses);
-  }
-  layout_version_ = engine_.layout_version();
-  return result;
+  return whole_ ? whole_->place([&](BufferId id) -> const DeviceTensor& { return tensor_for(id, symbols_); })
+                : Rebinding::Unchanged;
 }
 
 void Plan::upload() {
   refresh();
-  prepared_.upload();
+  if (whole_) {
+    whole_->prepared().upload();
+  }
 }
 
 std::vector<PreparedFunction::Timing> Plan::profile() {
   refresh();
-  return prepared_.profile();
+  return whole_ ? whole_->prepared().profile()
+                : stages_->profile(symbols_, std::bind_front(&Plan::tensor_for, this));
 }
 
 void Plan::launch() {
@@ -178,7 +163,11 @@ void Plan::launch() {
   if (rank_claim_) {
     check_ranks_agree(engine_, *loaded_, *rank_claim_);
   }
-  prepared_.launch();
+  if (whole_) {
+    whole_->prepared().launch();
+  } else {
+    stages_->run(symbols_, std::bind_front(&Plan::tensor_for, this));
+  }
 }
 
 Program::Program(Engine& engine, Tape tape, const NamedTensors& weights, const LoadOptions& options)
@@ -266,6 +255,7 @@ std::shared_ptr<Plan> Program::prepare(FunctionId function) {
   const SymbolValues symbols = symbols_now(function);
   if (std::exchange(plans_version_, engine_.plans_version()) != engine_.plans_version()) {
     plans_.clear();
+    stages_.clear();
   }
   const auto known = std::ranges::find_if(plans_, [&](const std::shared_ptr<Plan>& plan) {
     return plan->function() == function && plan->symbols() == symbols;
@@ -273,7 +263,13 @@ std::shared_ptr<Plan> Program::prepare(FunctionId function) {
   if (known != plans_.end()) {
     plans_.splice(plans_.begin(), plans_, known);
   } else {
-    plans_.push_front(std::make_shared<Plan>(engine_, loaded_, function, symbols));
+    if (!stages_.contains(function)) {
+      const Function& chosen = function_to_run(engine_, tape(), function);
+      stages_[function] = computed_symbols(chosen.commands).empty()
+                              ? nullptr
+                              : std::make_shared<StagedFunction>(engine_, tape(), chosen);
+    }
+    plans_.push_front(std::make_shared<Plan>(engine_, loaded_, function, symbols, stages_[function]));
     plans_.resize(std::min(plans_.size(), kMaxPlans));
   }
   plans_.front()->refresh();

@@ -5,8 +5,8 @@
 #include <list>
 
 #include "ops/weights.h"
-#include "vm/running/prepared_function.h"
 #include "vm/running/rank_agreement.h"
+#include "vm/running/staged_function.h"
 
 namespace tape {
 
@@ -34,43 +34,44 @@ const DeviceTensor& persistent_tensor(Engine& engine, const LoadedTape& loaded, 
 /// One function, ready to replay for one set of input shapes.
 class Plan {
  public:
-  Plan(Engine& engine, std::shared_ptr<const LoadedTape> loaded, FunctionId function, SymbolValues symbols);
+  /// A function that computes sizes needs its `stages`, which plans for other input shapes may share.
+  Plan(Engine& engine, std::shared_ptr<const LoadedTape> loaded, FunctionId function, SymbolValues symbols,
+       std::shared_ptr<StagedFunction> stages = nullptr);
 
   FunctionId function() const { return function_; }
+  /// Those that the inputs decide.
   const SymbolValues& symbols() const { return symbols_; }
-  const PreparedFunction& prepared() const { return prepared_; }
+  bool computes_sizes() const { return stages_ != nullptr; }
+  /// Only if it computes no sizes.
+  const PreparedFunction& prepared() const { return whole_->prepared(); }
+  /// The inputs, outputs, constants and state that it uses.
+  const std::vector<BufferId>& external_buffers() const;
+  /// All that a run may write. Buffers past the tape's are callees' temporaries.
+  std::set<BufferId> written_buffers() const;
 
   /// Makes the outputs, and finds every tensor again if any has been replaced. Throws if one is gone
-  /// or has another type or shape.
+  /// or has another type or shape. An output of a computed size is made by the run.
   Rebinding refresh();
   void upload();
 
   /// Starts a run. Unless a tensor was replaced or a packed weight written, this allocates nothing and looks
-  /// up no name. Engine::synchronize() reports faults.
+  /// up no name. Engine::synchronize() reports faults. A run waits for each size that it computes, and throws
+  /// the faults that came before that.
   void launch();
   std::vector<PreparedFunction::Timing> profile();
 
  private:
-  const DeviceTensor& tensor_for(BufferId id) const;
+  const DeviceTensor& tensor_for(BufferId id, const SymbolValues& symbols) const;
   void check_overlaps() const;
-  std::vector<Placement> pack_weights();
-
-  struct PackedWeight {
-    std::shared_ptr<PackedCopies> copies;
-    std::uint64_t version = 0;
-    std::shared_ptr<Memory> copy = {};
-  };
 
   Engine& engine_;
   std::shared_ptr<const LoadedTape> loaded_;
   FunctionId function_;
   SymbolValues symbols_;
-  PreparedFunction prepared_;
+  /// It has one of these two.
+  std::unique_ptr<PlacedFunction> whole_;
+  std::shared_ptr<StagedFunction> stages_;
   std::optional<RankClaim> rank_claim_;
-  std::uint64_t layout_version_ = 0;
-  std::vector<PackedWeight> packed_;
-  /// The address of each external buffer and packed weight, then the arena's.
-  std::vector<void*> bound_;
 };
 
 class Program {
@@ -106,6 +107,8 @@ class Program {
   std::shared_ptr<LoadedTape> loaded_;
   /// The most recently used comes first.
   std::list<std::shared_ptr<Plan>> plans_;
+  /// Null for a function that computes no sizes.
+  std::map<FunctionId, std::shared_ptr<StagedFunction>> stages_;
   std::uint64_t plans_version_ = 0;
   std::vector<std::string> drawn_parameters_;
 };

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/quantised/quantizer.h"
+#include "ops/collectives/rank_symbols.h"
 
 namespace tape {
 namespace {
@@ -123,6 +124,18 @@ class Validator {
     }
   }
 
+  void check_computed_symbols(const Function& function) {
+    const SymbolSet computed = computed_symbols(function.commands);
+    SymbolSet given;
+    std::ranges::for_each(function.inputs, [&](BufferId id) { add_symbols(buffer(id).shape, given); });
+    for (const SymbolId id : computed) {
+      require(id < tape_.symbols.size(), "there is no symbol {}", id);
+      require(!given.contains(id) && !as_rank_symbol(tape_.symbols[id]),
+              "it binds '{}', which its inputs or the ranks decide", tape_.symbols[id].name);
+    }
+    computes_sizes_.push_back(!computed.empty());
+  }
+
   void check_function(const Function& function) {
     check_signature(function);
     if (const std::optional<FunctionId> other = function.stands_for) {
@@ -134,6 +147,7 @@ class Validator {
     for (const Requirement& requirement : function.requirements) {
       check_location(requirement.location);
     }
+    check_computed_symbols(function);
     reaches_state_ = {};
     extents_.push_back(check_commands(function.commands, 0));
     state_use_.push_back(reaches_state_);
@@ -229,6 +243,7 @@ class Validator {
 
   void check_operation(const Composite& composite, Extent& /*extent*/) {
     validate_composite(composite, tape_);
+    require(computed_symbols(composite.fallback).empty(), "a fallback cannot bind a symbol");
     for (const std::vector<View>* list : {&composite.inputs, &composite.outputs}) {
       std::ranges::for_each(*list, [&](const View& view) {
         require(!is_float8(buffer(view.buffer).type), "it has a view of fp8");
@@ -246,6 +261,12 @@ class Validator {
   void check_operation(const If& branch, Extent& /*extent*/) { check_condition(branch.condition); }
   void check_operation(const While& loop, Extent& /*extent*/) { check_condition(loop.condition); }
 
+  void check_operation(const Bind& bind, Extent& /*extent*/) {
+    require(!bind.source ||
+                (buffer(*bind.source).type == DType::I64 && product_of(buffer(*bind.source).shape) == 1),
+            "its source must hold one i64");
+  }
+
   void check_passed(const std::vector<BufferId>& given, const std::vector<BufferId>& wanted) const {
     require(given.size() == wanted.size(), "it passes {} buffers for {}", given.size(), wanted.size());
     for (std::size_t index = 0; index < given.size(); ++index) {
@@ -260,6 +281,7 @@ class Validator {
   void check_operation(const Call& call, Extent& extent) {
     require(call.function < extents_.size(), "it may only call an earlier function");
     const Function& callee = tape_.functions[call.function];
+    require(!computes_sizes_[call.function], "it calls a function that binds a symbol");
     check_passed(call.inputs, callee.inputs);
     check_passed(call.outputs, callee.outputs);
     std::set<BufferId> seen(call.inputs.begin(), call.inputs.end());
@@ -282,6 +304,7 @@ class Validator {
   std::set<BufferId> arguments_;
   std::vector<Extent> extents_;
   std::vector<StateUse> state_use_;
+  std::vector<bool> computes_sizes_;
   StateUse reaches_state_;
   std::vector<std::size_t> users_;
   std::vector<BufferId> private_buffers_;

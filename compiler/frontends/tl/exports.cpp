@@ -64,6 +64,9 @@ void check_symbols(const GraphFunction& function, const Model& model) {
     evaluate(input.shape, values);
   }
   for (const Node& node : function.graph.nodes) {
+    for (const Size& size : node.binds() ? node.sizes : Sizes()) {
+      values[*size.as_symbol()] = 0;
+    }
     evaluate(node.shape, values);
     evaluate(node.sizes, values);
   }

@@ -23,6 +23,9 @@ std::int64_t add_definition(const Arguments& in, const std::string& name, const 
   const NodeId result = in.tracer.to_value(in.call(in[1], inputs)).id();
   const std::vector<bool> needed = ancestors_of(graph, {result});
   for (NodeId id = 0; id < needed.size(); ++id) {
+    if (needed[id] && graph.nodes[id].binds()) {
+      fail(ErrorCode::BadInput, "the kernel '{}' cannot have a size that a run computes", name);
+    }
     if (needed[id] &&
         (graph.nodes[id].op == Op::Variable || (graph.nodes[id].op == Op::Input && id < first))) {
       fail(ErrorCode::BadInput,

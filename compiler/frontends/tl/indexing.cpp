@@ -2,7 +2,7 @@
 #include <utility>
 
 #include "compiler/frontends/tl/operators.h"
-#include "compiler/graph/builder.h"
+#include "compiler/graph/computed_sizes.h"
 
 namespace tape::compiler {
 namespace {
@@ -79,11 +79,38 @@ Objects completed(Objects indices, Value value) {
 
 bool is_array(const Object& index) { return index.is<Tensor>() || index.is<List>(); }
 
+bool is_mask(Tracer& tracer, const Object& index) {
+  return is_array(index) && tracer.to_value(index).type() == DType::Bool;
+}
+
+/// A mask stands for one array of positions along each of its axes. This adds their lengths to `lengths`.
+Objects without_masks(Tracer& tracer, const Objects& indices, std::map<NodeId, Size>& lengths) {
+  Objects plain;
+  for (const Object& index : indices) {
+    if (!is_mask(tracer, index)) {
+      plain.push_back(index);
+      continue;
+    }
+    const Value mask = tracer.to_value(index);
+    if (mask.rank() == 0 || !tracer.in_function()) {
+      fail(ErrorCode::BadInput, "a mask needs an axis, and belongs in an exported function");
+    }
+    const Value flat = true_positions(mask, tracer.model().symbols);
+    const Sizes strides = row_major_strides(mask.shape());
+    for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+      const Value above =
+          strides[axis] == 1 ? flat : map(Opcode::Divide, {flat, dimension(flat.graph(), strides[axis])});
+      const Value own =
+          axis == 0 ? above : map(Opcode::Remainder, {above, dimension(flat.graph(), mask.shape()[axis])});
+      lengths.emplace(own.id(), mask.shape()[axis]);
+      plain.push_back(make_tensor(own));
+    }
+  }
+  return plain;
+}
+
 /// Negative indices count from the end. One that is still out of range is reported as it was given.
 Value position_in(const Size& length, Value index) {
-  if (index.type() == DType::Bool) {
-    fail(ErrorCode::BadInput, "a mask would make the shape depend on the data; use where()");
-  }
   if (is_signed_integer(index.type())) {
     index = cast(index, DType::I64);
     const Value wrapped = index + dimension(index.graph(), length);
@@ -123,16 +150,22 @@ Value index_tensor(Tracer& tracer, Value value, const Objects& indices) {
   Sizes shape;
   Axes array_axes;
   Values arrays;
-  for (Object index : completed(indices, value)) {
+  std::map<NodeId, Size> mask_lengths;
+  for (Object index : completed(without_masks(tracer, indices, mask_lengths), value)) {
     if (index.is<None>()) {
       shape.emplace_back(1);
       continue;
     }
+    const Size& length = value.shape()[starts.size()];
     if (is_array(index)) {
       array_axes.push_back(std::ssize(shape));
       arrays.push_back(tracer.to_value(std::exchange(index, {Range{}})));
+      if (const auto own = mask_lengths.find(arrays.back().id());
+          own != mask_lengths.end() && own->second != length) {
+        fail(ErrorCode::BadInput, "the mask has the size {} along axis {} of {}",
+             tape::to_string(own->second), starts.size(), describe(value));
+      }
     }
-    const Size& length = value.shape()[starts.size()];
     const auto* range = index.as<Range>();
     const Selection selection = range != nullptr
                                     ? select(*range, length, value.graph())
@@ -154,10 +187,21 @@ Value index_tensor(Tracer& tracer, Value value, const Objects& indices) {
 Object replace_at(Tracer& tracer, const Object& object, const Objects& indices, const Object& replacement) {
   const Value base = tracer.to_value(object);
   const Size count = base.node().count();
+  const bool by_mask = indices.size() == 1 && is_mask(tracer, indices[0]);
+  if (by_mask && tracer.to_value(replacement).rank() == 0) {
+    // This needs no computed size.
+    const Value mask = tracer.to_value(indices[0]);
+    Sizes shape = mask.shape();
+    if (mask.rank() <= base.rank() && std::equal(shape.begin(), shape.end(), base.shape().begin())) {
+      shape.resize(base.rank(), 1);
+      return make_tensor(
+          where(reshape(mask, shape), cast(tracer.to_value(replacement, base.type()), base.type()), base));
+    }
+  }
   const Value places = index_tensor(tracer, reshape(iota(base.graph(), count), base.shape()), indices);
   const Sizes flat = {places.node().count()};
   const Value values = reshape(broadcast_to(tracer.to_value(replacement, base.type()), places.shape()), flat);
-  const bool may_repeat = std::ranges::any_of(indices, [&](const Object& index) {
+  const bool may_repeat = !by_mask && std::ranges::any_of(indices, [&](const Object& index) {
     return is_array(index) && tracer.to_value(index).node().count() != 1;
   });
   const Value whole = reshape(base, {count});

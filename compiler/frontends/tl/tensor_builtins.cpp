@@ -5,6 +5,7 @@
 #include "compiler/frontends/tl/builtins.h"
 #include "compiler/frontends/tl/operators.h"
 #include "compiler/graph/collectives.h"
+#include "compiler/graph/computed_sizes.h"
 
 namespace tape::compiler {
 namespace {
@@ -103,6 +104,19 @@ Object sliced_along(const Arguments& in) {
   return apply_index(in.tracer, make_tensor(in.tensor(0)), indices);
 }
 
+std::vector<Symbol>& symbols_of_function(Tracer& tracer) {
+  if (!tracer.in_function()) {
+    fail(ErrorCode::BadInput, "a size that depends on a tensor's values belongs in an exported function");
+  }
+  return tracer.model().symbols;
+}
+
+/// `_computed_size(count, most)` is a tensor of one integer as a size. `most` is a size that it never passes.
+Object size_of_count(const Arguments& in) {
+  const std::int64_t bound = in[1].is<None>() ? kMaxComputedSize : in[1].to_size().range().upper;
+  return {computed_size(in.tensor(0), symbols_of_function(in.tracer), bound)};
+}
+
 Windows windows_from(const Arguments& in) {
   return {in[1].to_integer(), in[3].to_integer(), in[4].to_integer()};
 }
@@ -136,6 +150,11 @@ std::vector<Builtin> indexing_and_layer_builtins() {
        [](const Arguments& in) {
          const Value seed = cast(in.tensor(0), DType::U64);
          return make_tensor(map(Opcode::RandomBits, {seed, cast(in.tensor(1), DType::U64)}));
+       }},
+      {"_computed_size", "count, most = none", size_of_count},
+      {"_true_positions", "mask",
+       [](const Arguments& in) {
+         return make_tensor(true_positions(cast(in.tensor(0), DType::Bool), symbols_of_function(in.tracer)));
        }},
       {"ranks", "", [](const Arguments& in) { return Object{in.tracer.rank_size(RankSymbol::Count)}; }},
       {"rank", "", [](const Arguments& in) { return Object{in.tracer.rank_size(RankSymbol::Own)}; }},

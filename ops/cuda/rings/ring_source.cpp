@@ -240,7 +240,7 @@ class RingWriter {
                        write_body("if " + test(branch.condition), branch.then_commands);
                        write_body("else if (goes_on(links, nullptr, asked))", branch.else_commands);
                      },
-                     [](const Composite&) { fail(ErrorCode::Internal, "a ring holds a composite"); }},
+                     [](const auto&) { fail(ErrorCode::Internal, "a ring holds a composite or a bind"); }},
           command.operation);
     }
   }

@@ -74,11 +74,14 @@ class Timer {
   NamedTensors counters_;
 };
 
-/// The bytes of the inputs, outputs, weights and state that a step uses, each counted once.
+/// The bytes of the inputs, outputs, weights and state that a step uses, each counted once. Outputs of
+/// computed sizes are left out.
 Bytes external_bytes(const Tape& tape, const Plan& plan) {
   Bytes total = 0;
-  for (const BufferId id : plan.prepared().external_buffers()) {
-    total += bytes_of(tape.buffers[id].type, evaluate(tape.buffers[id].shape, plan.symbols()));
+  for (const BufferId id : plan.external_buffers()) {
+    const Size count = product_of(tape.buffers[id].shape);
+    total +=
+        count.is_bound(plan.symbols()) ? count.evaluate(plan.symbols()) * bytes_of(tape.buffers[id].type) : 0;
   }
   return total;
 }
@@ -175,7 +178,7 @@ ExitCode bench_command(const Options& options) {
                {"tf32", options.tf32},
                {"prepare_us", prepare},
                {"tensor_bytes", external_bytes(tape, *plan)},
-               {"arena_bytes", plan->prepared().arena_bytes()}};
+               {"arena_bytes", plan->computes_sizes() ? Json() : Json(plan->prepared().arena_bytes())}};
   for (SymbolId id = 0; id < symbols.size(); ++id) {
     if (plan->symbols()[id] != kUnbound && !as_rank_symbol(tape.symbols[id])) {
       json["dimensions"][tape.symbols[id].name] = plan->symbols()[id];
@@ -187,7 +190,7 @@ ExitCode bench_command(const Options& options) {
   }
   Timer timer(engine, tape, *plan);
   json.update(timings(timer));
-  const Profile profile = options.profile ? profile_of(tape, *plan, [&] { timer.reset(); }) : Profile();
+  const Profile profile = options.profile ? profile_of(*plan, [&] { timer.reset(); }) : Profile();
   if (options.profile) {
     json["profile"] = profile_json(profile);
   }

@@ -29,26 +29,31 @@ std::string operations_of(const Kernel& kernel) {
 }
 
 std::string summary_of(const Tape& tape, const Command& command) {
-  return std::visit(Overloaded{
-                        [](const Kernel& kernel) {
-                          return fmt::format("kernel {}{}: {}", to_string(kernel.outer),
-                                             kernel.inner.empty() ? "" : " x " + to_string(kernel.inner),
-                                             operations_of(kernel));
-                        },
-                        [](const Matmul& matmul) {
-                          return fmt::format(
-                              "matmul {} @ {}{}", to_string(matmul.left.shape), to_string(matmul.right.shape),
-                              matmul.epilogue ? ", then " + operations_of(*matmul.epilogue) : "");
-                        },
-                        [](const Composite& composite) {
-                          return fmt::format("{} {}{}", composite.name, to_string(composite.outputs[0].shape),
-                                             composite.fallback.empty() ? "" : ", or else:");
-                        },
-                        [&](const If& branch) { return "if " + buffer_name(tape, branch.condition); },
-                        [&](const While& loop) { return "while " + buffer_name(tape, loop.condition); },
-                        [&](const Call& call) { return "call " + tape.functions[call.function].name; },
-                    },
-                    command.operation);
+  return std::visit(
+      Overloaded{
+          [](const Kernel& kernel) {
+            return fmt::format("kernel {}{}: {}", to_string(kernel.outer),
+                               kernel.inner.empty() ? "" : " x " + to_string(kernel.inner),
+                               operations_of(kernel));
+          },
+          [](const Matmul& matmul) {
+            return fmt::format("matmul {} @ {}{}", to_string(matmul.left.shape),
+                               to_string(matmul.right.shape),
+                               matmul.epilogue ? ", then " + operations_of(*matmul.epilogue) : "");
+          },
+          [](const Composite& composite) {
+            return fmt::format("{} {}{}", composite.name, to_string(composite.outputs[0].shape),
+                               composite.fallback.empty() ? "" : ", or else:");
+          },
+          [&](const If& branch) { return "if " + buffer_name(tape, branch.condition); },
+          [&](const While& loop) { return "while " + buffer_name(tape, loop.condition); },
+          [&](const Bind& bind) {
+            return fmt::format("bind {} = {}", tape.symbols[bind.symbol].name,
+                               bind.source ? buffer_name(tape, *bind.source) : to_string(bind.size));
+          },
+          [&](const Call& call) { return "call " + tape.functions[call.function].name; },
+      },
+      command.operation);
 }
 
 void list_commands(const Tape& tape, const Commands& commands, const std::string& indent,
@@ -161,21 +166,25 @@ class Inspection {
 
   void add_function(FunctionId id) {
     const Function& function = tape_.functions[id];
-    const auto [persistent, arguments, arena] = memory_needs(engine_, tape_, id, symbols_);
+    const bool is_known = computed_symbols(function.commands).empty();
+    const auto [persistent, arguments, arena] =
+        is_known ? memory_needs(engine_, tape_, id, symbols_) : MemoryNeeds();
+    const std::string memory = is_known ? fmt::format("{}, of which inputs and outputs {} and temporaries {}",
+                                                      bytes_text(persistent + arguments + arena),
+                                                      bytes_text(arguments), bytes_text(arena))
+                                        : "it depends on the sizes that a run computes";
     std::vector<Strings> rows;
     list_commands(tape_, function.commands, "", rows);
-    text_ += fmt::format(
-        "\n{}\n  peak memory on {}: {}, of which inputs and outputs {} and temporaries {}\n  {} commands\n{}",
-        signature_of(tape_, function), engine_.device().info().id, bytes_text(persistent + arguments + arena),
-        bytes_text(arguments), bytes_text(arena), rows.size(), aligned_table(rows, "    "));
+    text_ += fmt::format("\n{}\n  peak memory on {}: {}\n  {} commands\n{}", signature_of(tape_, function),
+                         engine_.device().info().id, memory, rows.size(), aligned_table(rows, "    "));
     Json commands = Json::array();
     for (const Strings& row : rows) {
       commands.push_back({{"location", row[0]}, {"op", row[1]}, {"summary", row[2]}});
     }
     json_["functions"].push_back({{"name", function.name},
                                   {"signature", signature_of(tape_, function)},
-                                  {"peak_bytes", persistent + arguments + arena},
-                                  {"arena_bytes", arena},
+                                  {"peak_bytes", is_known ? Json(persistent + arguments + arena) : Json()},
+                                  {"arena_bytes", is_known ? Json(arena) : Json()},
                                   {"commands", commands}});
   }
 

@@ -112,13 +112,12 @@ Json entry_json(const ProfiledCommand& each) {
 
 }  // namespace
 
-Profile profile_of(const Tape& tape, Plan& plan, const std::function<void()>& reset) {
+Profile profile_of(Plan& plan, const std::function<void()>& reset) {
   std::vector<std::vector<PreparedFunction::Timing>> runs(kProfileRuns);
   std::ranges::generate(runs, [&] {
     reset();
     return plan.profile();
   });
-  const Costs costs(plan.prepared().buffers(), plan.symbols());
   Profile profile;
   for (const PreparedFunction::Timing& timing : runs[0]) {
     // Another run may have taken another branch.
@@ -129,7 +128,9 @@ Profile profile_of(const Tape& tape, Plan& plan, const std::function<void()>& re
       }
     }
     std::ranges::sort(times);
-    profile.push_back(costs.of(*timing.command, tape.locations[timing.command->location]));
+    const PreparedFunction& owner = *timing.function;
+    profile.push_back(Costs(owner.buffers(), owner.symbols())
+                          .of(*timing.command, owner.tape().locations[timing.command->location]));
     profile.back().microseconds = times[times.size() / 2];
   }
   return profile;

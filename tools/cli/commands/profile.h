@@ -18,7 +18,7 @@ struct ProfiledCommand {
 using Profile = std::vector<ProfiledCommand>;
 
 /// Each command that ran, in order, with its median over a few runs. `reset` comes before each run.
-Profile profile_of(const Tape& tape, Plan& plan, const std::function<void()>& reset);
+Profile profile_of(Plan& plan, const std::function<void()>& reset);
 
 std::string profile_text(const Profile& profile);
 /// {"commands": [...], "lines": [...]}.

@@ -4,6 +4,7 @@
 
 #include "tools/cli/loading.h"
 #include "tools/cli/output.h"
+#include "vm/planning/stages.h"
 #include "vm/planning/symbols.h"
 #include "vm/running/prepared_function.h"
 
@@ -70,6 +71,16 @@ std::vector<SymbolValues> shapes_to_warm(const Tape& tape, const Function& funct
   return shapes;
 }
 
+/// Those that are sure to run, and whose sizes the inputs decide.
+void warm_stages(Engine& engine, const std::vector<Stage>& stages, const SymbolValues& symbols) {
+  for (const Stage& stage : stages) {
+    if (!stage.is_nested &&
+        std::ranges::all_of(stage.symbols, [&](SymbolId id) { return symbols[id] != kUnbound; })) {
+      const PreparedFunction prepared(engine, stage.tape, stage.function(), symbols);
+    }
+  }
+}
+
 }  // namespace
 
 /// Preparing a function compiles its kernels, and needs neither its weights nor its memory.
@@ -86,11 +97,18 @@ ExitCode warm_command(const Options& options) {
   for (const FunctionId id : options.function.empty() ? tape.exported_functions()
                                                       : std::vector{tape.function_named(options.function)}) {
     const Function& function = tape.functions[id];
+    const SymbolSet computed = computed_symbols(function.commands);
+    const std::vector<Stage> stages = computed.empty() ? std::vector<Stage>() : stages_of(tape, function);
     std::int64_t count = 0;
-    for (const SymbolValues& symbols : shapes_to_warm(tape, function, ranges)) {
-      if (std::ranges::all_of(function.requirements,
-                              [&](const Requirement& each) { return each.size.evaluate(symbols) >= 0; })) {
-        const PreparedFunction prepared(engine, tape, id, symbols);
+    for (SymbolValues symbols : shapes_to_warm(tape, function, ranges)) {
+      std::ranges::for_each(computed, [&](SymbolId symbol) { symbols[symbol] = kUnbound; });
+      if (std::ranges::all_of(function.requirements, [&](const Requirement& each) {
+            return !each.size.is_bound(symbols) || each.size.evaluate(symbols) >= 0;
+          })) {
+        if (computed.empty()) {
+          const PreparedFunction prepared(engine, tape, id, symbols);
+        }
+        warm_stages(engine, stages, symbols);
         ++count;
       }
     }
