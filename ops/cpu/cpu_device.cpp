@@ -1,5 +1,6 @@
 #include "ops/cpu/cpu_device.h"
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -7,28 +8,32 @@
 #include <cstring>
 #include <fstream>
 
-#include "ops/codegen/fallbacks.h"
-#include "ops/cpu/routine.h"
+#include "ops/cpu/routine_plan.h"
 #include "ops/definitions/philox.h"
 
 namespace tape::cpu {
 namespace {
 
-const TileMath& best_math() {
+struct InstructionSet {
+  const TileMath* math = &baseline::tile_math();
+  const VectorLoops* vectors = nullptr;
+
+  const char* name() const { return vectors != nullptr ? vectors->name : "baseline"; }
+};
+
+InstructionSet widest_instruction_set() {
 #ifdef __x86_64__
   // Every processor with both of these has F16C too.
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    // Only products gain enough from AVX-512 to be worth a third copy.
-    static const TileMath kWidest = [] {
-      TileMath math = avx2_math();
-      math.name = "avx512";
-      math.multiply = avx512_multiply;
-      return math;
-    }();
-    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") ? kWidest : avx2_math();
+    const bool has_avx512 = __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
+                            __builtin_cpu_supports("avx512vl");
+    // Tiles wait for the cache, and gain too little from AVX-512 to be worth a third copy.
+    return {&avx2::tile_math(), has_avx512 ? &avx512::vector_loops() : &avx2::vector_loops()};
   }
+#elif defined(__aarch64__)
+  return {.vectors = &neon::vector_loops()};
 #endif
-  return baseline_math();
+  return {};
 }
 
 Bytes physical_memory() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGE_SIZE); }
@@ -44,34 +49,29 @@ std::string processor_name() {
 }
 
 std::shared_ptr<void> allocate_bytes(Bytes size) {
+  // Huge pages spare a stream of weights its TLB misses.
+  constexpr Bytes kHugePage = Bytes{2} << 20;
+  const Bytes alignment = size >= 2 * kHugePage ? kHugePage : kMemoryAlignment;
   // The system would grant more than it has, and kill the process when that is touched.
   void* start = size <= physical_memory()
-                    ? std::aligned_alloc(kMemoryAlignment, aligned_size(std::max<Bytes>(size, 1)))
+                    ? std::aligned_alloc(alignment, round_up(std::max<Bytes>(size, 1), alignment))
                     : nullptr;
   if (start == nullptr) {
     fail(ErrorCode::OutOfMemory, "cpu is out of memory: it has no room for {} bytes", size);
+  }
+  if (alignment == kHugePage) {
+    madvise(start, size, MADV_HUGEPAGE);
   }
   return {start, std::free};
 }
 
 class CpuExecutable final : public Executable {
  public:
-  CpuExecutable(const Block& block, const TileMath& math, ThreadPool& pool) : pool_(pool) {
-    for (const Command& command : block.commands) {
-      for (const Command& part : parts_of(command)) {
-        KernelChoice choice;
-        routines_.push_back(choose_routine({part.operation, block, math, pool.threads()}, choice));
-        if (!routines_.back()) {
-          fail(ErrorCode::Internal, "cpu has no kernel for this {}", name_of(part.operation));
-        }
-        if (const WeightPacking* packing = routines_.back()->packing()) {
-          packings_.push_back(packing);
-        }
-        steps_.push_back({part.accesses,
-                          routines_.back()->workspace(pool.threads()),
-                          0,
-                          {},
-                          static_cast<std::uint32_t>(&command - block.commands.data())});
+  CpuExecutable(RoutinePlan plan, ThreadPool& pool)
+      : pool_(pool), routines_(std::move(plan.routines)), steps_(std::move(plan.steps)) {
+    for (const std::unique_ptr<Routine>& routine : routines_) {
+      if (const WeightPacking* packing = routine->packing()) {
+        packings_.push_back(packing);
       }
     }
   }
@@ -112,7 +112,8 @@ class CpuExecutable final : public Executable {
   static inline const std::atomic<bool> kNever = false;
 
   void run(std::size_t step) {
-    routines_[step]->run({pool_, buffers_, workspaces_[step], fault_, *cancelled_, packed_[step]});
+    routines_[step]->run(
+        {pool_, buffers_, workspaces_[step], fault_, *cancelled_, packed_[step], fault_->site == 0});
     if (*cancelled_ && fault_->site == 0) {
       fault_->site = kCancelledSite;
     }
@@ -134,9 +135,9 @@ class CpuDevice final : public Device {
  public:
   explicit CpuDevice(const DeviceOptions& options)
       : options_(options),
-        math_(options.wide_vectors ? best_math() : baseline_math()),
+        set_(options.wide_vectors ? widest_instruction_set() : InstructionSet()),
         pool_(options.threads > 0 ? options.threads : available_cores()) {
-    info_.architecture = math_.name;
+    info_.architecture = set_.name();
   }
 
   const DeviceInfo& info() const override { return info_; }
@@ -174,32 +175,36 @@ class CpuDevice final : public Device {
 
   bool supports(const Composite& composite, const Block& block) override {
     KernelChoice choice;
-    return choose_routine({composite, block, math_, pool_.threads()}, choice) != nullptr;
+    return choose_routine({composite, block, *set_.math, set_.vectors, pool_.threads()}, choice) != nullptr;
   }
 
-  std::vector<KernelChoice> explain(const Block& block) override {
-    std::vector<KernelChoice> choices;
-    for (std::uint32_t number = 0; number < block.commands.size(); ++number) {
-      for (const Command& part : parts_of(block.commands[number])) {
-        choose_routine({part.operation, block, math_, pool_.threads()},
-                       choices.emplace_back(KernelChoice{number, ""}));
-      }
-    }
-    return choices;
-  }
+  std::vector<KernelChoice> explain(const Block& block) override { return plan(block).choices; }
 
   std::unique_ptr<Executable> prepare(const Block& block) override {
-    return std::make_unique<CpuExecutable>(block, math_, pool_);
+    RoutinePlan planned = plan(block);
+    for (const KernelChoice& choice : planned.choices) {
+      if (choice.kernel.empty()) {
+        fail(ErrorCode::Internal, "cpu has no kernel for this {}",
+             name_of(block.commands[choice.command].operation));
+      }
+    }
+    return std::make_unique<CpuExecutable>(std::move(planned), pool_);
   }
 
-  std::map<std::string, std::string> libraries() const override { return {{"Eigen", math_.eigen_version}}; }
+  std::map<std::string, std::string> libraries() const override {
+    return {{"Eigen", set_.math->eigen_version}};
+  }
 
   void synchronize() override {}
 
  private:
+  RoutinePlan plan(const Block& block) const {
+    return plan_routines(block, *set_.math, set_.vectors, pool_.threads());
+  }
+
   DeviceOptions options_;
   DeviceInfo info_ = describe_device();
-  const TileMath& math_;
+  InstructionSet set_;
   ThreadPool pool_;
 };
 
@@ -208,7 +213,7 @@ class CpuDevice final : public Device {
 DeviceInfo describe_device() {
   return {.id = "cpu",
           .name = processor_name(),
-          .architecture = best_math().name,
+          .architecture = widest_instruction_set().name(),
           .memory = physical_memory(),
           .uuid = "cpu"};
 }

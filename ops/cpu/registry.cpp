@@ -7,12 +7,20 @@ namespace tape::cpu {
 
 // A kernel's own file defines its function. This is the one line that it needs elsewhere.
 // clang-format off
-#define TAPE_CPU_CANDIDATES(X)            \
-  X("packed-gemm", propose_packed_gemm)   \
-  X("gemm", propose_gemm)                 \
-  X("prefix-sum", propose_prefix_sum)     \
-  X("sort", propose_sort)                 \
-  X("scatter-add", propose_scatter_add)   \
+#define TAPE_CPU_CANDIDATES(X) \
+  X("packed-gemm", propose_packed_gemm) \
+  X("gemm", propose_gemm) \
+  X("plain-gemm", propose_plain_gemm) \
+  X("depthwise", propose_depthwise) \
+  X("implicit-gemm", propose_implicit_gemm) \
+  X("weight-gradient", propose_weight_gradient) \
+  X("pooling", propose_pooling) \
+  X("tiled-attention", propose_tiled_attention) \
+  X("attention-gradient", propose_attention_gradient) \
+  X("prefix-sum", propose_prefix_sum) \
+  X("sort", propose_sort) \
+  X("threshold", propose_threshold) \
+  X("scatter-add", propose_scatter_add) \
   X("tiles", propose_tiles)
 // clang-format on
 

@@ -1,6 +1,7 @@
 #include "ops/cpu/tile_program.h"
 
 #include <map>
+#include <set>
 
 #include "ops/codegen/kernel_analysis.h"
 #include "ops/definitions/signatures.h"
@@ -12,8 +13,10 @@ using Kind = TileOperation::Kind;
 
 class Translator {
  public:
-  Translator(TileProgram& program, const Kernel& kernel, const Block& block, const TileMath& math)
+  Translator(TileProgram& program, const Kernel& kernel, const Block& block, const TileMath& math,
+             std::optional<BufferId> result)
       : program_(program),
+        result_(result),
         kernel_(kernel),
         block_(block),
         math_(math),
@@ -21,6 +24,11 @@ class Translator {
         uniform_(kernel.code.size()) {}
 
   void translate() {
+    for (const Instruction& instruction : kernel_.code) {
+      if (instruction.opcode == Opcode::Store) {
+        stored_.insert(kernel_.operands[instruction.immediate].buffer);
+      }
+    }
     choose_tiles();
     program_.slots = static_cast<Slot>(kernel_.code.size());
     program_.passes.resize(analysis_.passes.size() + 1);
@@ -91,12 +99,41 @@ class Translator {
     const std::int64_t least_rows = program_.across_rows ? std::clamp<std::int64_t>(program_.rows, 1, 64) : 1;
     program_.tile_rows = std::max(least_rows, kTileLanes / columns);
     program_.tile_columns = kTileLanes / program_.tile_rows;
+    for (const View& operand : kernel_.operands) {
+      const std::optional<std::int64_t> pitch = walk(operand).outer.transposed_pitch();
+      if (kernel_.inner.empty() && pitch > 2 * kTransposedTile) {
+        program_.transposed_pitch = pitch;
+      }
+    }
+    // A piece computes its row's values for itself, which it cannot if another piece may have changed them.
+    constexpr std::int64_t kLeastTiles = 64;
+    constexpr std::int64_t kMostPieces = 64;
+    if (!stores_over_row_values()) {
+      program_.pieces =
+          std::clamp<std::int64_t>(columns / (kLeastTiles * program_.tile_columns), 1, kMostPieces);
+    }
+  }
+
+  bool stores_over_row_values() const {
+    std::set<BufferId> loaded;
+    for (ValueId value = 0; value < kernel_.code.size(); ++value) {
+      const Instruction& instruction = kernel_.code[value];
+      if (instruction.opcode == Opcode::Load && !analysis_.is_element(value)) {
+        loaded.insert(kernel_.operands[instruction.immediate].buffer);
+      } else if (instruction.opcode == Opcode::Store && analysis_.is_element(value) &&
+                 loaded.contains(kernel_.operands[instruction.immediate].buffer)) {
+        return true;
+      }
+    }
+    return false;
   }
 
   bool is_uniform(ValueId value) const {
-    return analysis_.axes[value] == 0 &&
-           std::ranges::all_of(kernel_.code[value].arguments,
-                               [&](ValueId argument) { return uniform_[argument]; });
+    const Instruction& instruction = kernel_.code[value];
+    const bool is_result =
+        instruction.opcode == Opcode::Load && kernel_.operands[instruction.immediate].buffer == result_;
+    return analysis_.axes[value] == 0 && !is_result &&
+           std::ranges::all_of(instruction.arguments, [&](ValueId argument) { return uniform_[argument]; });
   }
 
   void write_to(TileOperations& operations, bool elements) {
@@ -158,7 +195,12 @@ class Translator {
         .buffer = view.buffer,
         .stored_width = bytes_of(instruction.type),
         .writes_state = stores && block_.buffers[view.buffer].storage == BufferClass::State,
+        .reads_in_place = !stores && instruction.type == compute_type(instruction.type) &&
+                          instruction.type != DType::Bool && !stored_.contains(view.buffer),
         .walk = walk(view)};
+    if (view.buffer == result_) {
+      operation.kind = Kind::Result;
+    }
     if (view.shape.size() > kernel_.rank()) {
       operation.kind = stores ? Kind::Scatter : Kind::Gather;
       operation.arguments = {offsets(operation.walk), operation.arguments[0]};
@@ -218,27 +260,83 @@ class Translator {
           .arguments = {slot(instruction.arguments[0])},
           .reduce = math_.reduce(instruction.opcode, instruction.type, program_.across_rows)},
          instruction.type);
+    program_.passes[pass].totals.push_back({totals, math_.reduce(instruction.opcode, total_type, true)});
     write_to(program_.passes[pass + 1].rows, false);
     cast(value, compute_type(instruction.type), totals, total_type);
   }
 
   TileProgram& program_;
+  std::optional<BufferId> result_;
   const Kernel& kernel_;
   const Block& block_;
   const TileMath& math_;
   KernelAnalysis analysis_;
   std::vector<bool> uniform_;
+  std::set<BufferId> stored_;
   std::map<ValueId, Slot> spread_;
   TileOperations* target_ = nullptr;
   bool elements_ = false;
 };
 
+/// Gives values that are not needed at the same time one slot, which keeps a long kernel in the cache.
+void share_slots(TileProgram& program) {
+  struct Life {
+    std::size_t begin = std::numeric_limits<std::size_t>::max();
+    std::size_t end = 0;
+  };
+  std::vector<Life> lives(program.slots);
+  std::vector<Slot*> mentions;
+  std::size_t now = 0;
+  const auto mention = [&](Slot& slot, std::size_t until) {
+    lives[slot] = {std::min(lives[slot].begin, now), std::max(lives[slot].end, until)};
+    mentions.push_back(&slot);
+  };
+  const auto mention_all = [&](TileOperations& operations, bool repeats) {
+    const std::size_t start = now + 1;
+    for (TileOperation& operation : operations) {
+      ++now;
+      for (Slot* slot : {&operation.result, operation.arguments.data(), &operation.arguments[1],
+                         &operation.arguments[2]}) {
+        mention(*slot, repeats && lives[*slot].begin < start ? start + operations.size() : now);
+      }
+    }
+  };
+  mention_all(program.uniform, false);
+  for (const Slot* slot : mentions) {
+    lives[*slot].end = std::numeric_limits<std::size_t>::max();
+  }
+  for (TileProgram::Pass& pass : program.passes) {
+    mention_all(pass.rows, false);
+    if (pass.limit) {
+      mention(*pass.limit, now);
+    }
+    mention_all(pass.elements, true);
+    for (TileProgram::Total& total : pass.totals) {
+      mention(total.slot, now);
+    }
+  }
+  std::vector<std::optional<Slot>> shared(program.slots);
+  std::multimap<std::size_t, Slot> by_end;
+  program.slots = 0;
+  for (Slot* slot : mentions) {
+    if (!shared[*slot]) {
+      // The slot that was freed last is the likeliest to be in the cache.
+      const auto busy = by_end.lower_bound(lives[*slot].begin);
+      shared[*slot] = busy == by_end.begin() ? program.slots++ : by_end.extract(std::prev(busy)).mapped();
+      by_end.emplace(lives[*slot].end, *shared[*slot]);
+    }
+    *slot = *shared[*slot];
+  }
+}
+
 }  // namespace
 
-TileProgram::TileProgram(const Kernel& kernel, const Block& block, const TileMath& math)
+TileProgram::TileProgram(const Kernel& kernel, const Block& block, const TileMath& math,
+                         std::optional<BufferId> result)
     : rows(product_of(kernel.outer).evaluate(block.symbols)),
       columns(product_of(kernel.inner).evaluate(block.symbols)) {
-  Translator(*this, kernel, block, math).translate();
+  Translator(*this, kernel, block, math, result).translate();
+  share_slots(*this);
 }
 
 }  // namespace tape::cpu

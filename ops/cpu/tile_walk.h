@@ -1,27 +1,36 @@
-// Maps the lanes of a tile to offsets in a strided operand, a straight run at a time.
+// Maps the lanes of a tile to offsets in a strided operand, a patch at a time.
 #pragma once
 
 #include <algorithm>
 #include <array>
 
+#include "ops/cpu/loops/tile_math.h"
 #include "schema/tape.h"
 
 namespace tape::cpu {
 
-/// A range of rows, and a range of the elements of each.
+/// Positions in row-major order: `lines` runs of `width`, whose starts are `pitch` apart.
+struct Rectangle {
+  std::int64_t first = 0;
+  std::int64_t width = 0;
+  std::int64_t lines = 1;
+  std::int64_t pitch = 0;
+
+  std::int64_t count() const { return width * lines; }
+};
+
+/// Some rows, and a range of the elements of each. Rows that have elements are on one line.
 struct Tile {
-  std::int64_t first_row = 0;
-  std::int64_t rows = 0;
+  Rectangle rows;
   std::int64_t first_column = 0;
   std::int64_t columns = 0;
 };
 
-/// `count` neighbouring lanes, from `lane`, whose elements are at offset, offset + stride, ...
+/// A patch that starts at this lane and at this element.
 struct Run {
   std::int64_t lane;
-  std::int64_t count;
   std::int64_t offset;
-  std::int64_t stride;
+  Patch patch;
 };
 
 /// The outer or the inner axes, as one operand sees them.
@@ -41,13 +50,50 @@ class Walk {
 
   std::int64_t fastest_stride() const { return axes_.back().stride; }
 
+  /// How many positions apart its neighbours in memory are, if that is not 1 and they lie along an axis.
+  std::optional<std::int64_t> transposed_pitch() const {
+    std::int64_t pitch = axes_.back().extent;
+    for (std::size_t axis = axes_.size() - 1; axis-- > 0 && fastest_stride() > 1;
+         pitch *= axes_[axis].extent) {
+      if (axes_[axis].stride == 1) {
+        return pitch;
+      }
+    }
+    return std::nullopt;
+  }
+
+  /// The positions as one patch from lane 0, if they are one.
+  std::optional<Run> single_run(const Rectangle& positions) const {
+    const Axis fastest = axes_.back();
+    if (axes_.size() == 1) {
+      return Run{0,
+                 positions.first * fastest.stride,
+                 {positions.width, fastest.stride, positions.lines, positions.pitch * fastest.stride}};
+    }
+    Run run{0, 0, {positions.width, fastest.stride, positions.lines}};
+    std::int64_t rest = positions.first;
+    std::int64_t step = positions.lines > 1 ? positions.pitch : 0;
+    for (std::size_t axis = axes_.size(); axis-- > 0;) {
+      const auto [extent, stride] = axes_[axis];
+      const std::int64_t last = rest % extent + (axis + 1 == axes_.size() ? positions.width - 1 : 0);
+      if (last + step % extent * (positions.lines - 1) >= extent) {
+        return std::nullopt;
+      }
+      run.offset += rest % extent * stride;
+      run.patch.line_stride += step % extent * stride;
+      rest /= extent;
+      step /= extent;
+    }
+    return run;
+  }
+
   /// Visits positions [first, first + count) in row-major order. `lane` and `offset` are added to each run's.
   template <typename Visit>
   void for_each_run(std::int64_t first, std::int64_t count, std::int64_t lane, std::int64_t offset,
                     const Visit& visit) const {
     const Axis fastest = axes_.back();
     if (axes_.size() == 1) {
-      visit(Run{lane, count, offset + first * fastest.stride, fastest.stride});
+      visit(Run{lane, offset + first * fastest.stride, {count, fastest.stride}});
       return;
     }
     std::array<std::int64_t, kMaxKernelAxes> position;
@@ -56,11 +102,17 @@ class Walk {
       first /= axes_[axis].extent;
       offset += position[axis] * axes_[axis].stride;
     }
+    const std::size_t second = axes_.size() - 2;
     for (const std::int64_t end = lane + count; lane < end;) {
-      std::size_t axis = axes_.size() - 1;
+      std::size_t axis = second + 1;
       const std::int64_t length = std::min(end - lane, fastest.extent - position[axis]);
-      visit(Run{lane, length, offset, fastest.stride});
-      lane += length;
+      const std::int64_t lines =
+          length < fastest.extent ? 1
+                                  : std::min((end - lane) / length, axes_[second].extent - position[second]);
+      visit(Run{lane, offset, {length, fastest.stride, lines, axes_[second].stride}});
+      lane += length * lines;
+      position[second] += lines - 1;
+      offset += (lines - 1) * axes_[second].stride;
       do {
         offset -= position[axis] * axes_[axis].stride;
         position[axis--] = 0;
@@ -85,23 +137,39 @@ struct OperandWalk {
 
   template <typename Visit>
   void for_each_row(const Tile& tile, const Visit& visit) const {
-    outer.for_each_run(tile.first_row, tile.rows, 0, offset, visit);
+    const Rectangle& rows = tile.rows;
+    if (const std::optional<Run> run = rows.lines > 1 ? outer.single_run(rows) : std::nullopt) {
+      visit(Run{0, offset + run->offset, run->patch});
+      return;
+    }
+    for (std::int64_t line = 0; line < rows.lines; ++line) {
+      outer.for_each_run(rows.first + line * rows.pitch, rows.width, line * rows.width, offset, visit);
+    }
   }
 
   /// With `across_rows`, neighbouring lanes belong to neighbouring rows.
   template <typename Visit>
   void for_each_element(const Tile& tile, bool across_rows, const Visit& visit) const {
-    const Walk& slow = across_rows ? inner : outer;
+    const Rectangle columns{tile.first_column, tile.columns};
+    const Rectangle& line = across_rows ? tile.rows : columns;
+    const Rectangle& lines = across_rows ? columns : tile.rows;
     const Walk& fast = across_rows ? outer : inner;
-    const std::int64_t first = across_rows ? tile.first_row : tile.first_column;
-    const std::int64_t count = across_rows ? tile.rows : tile.columns;
-    slow.for_each_run(across_rows ? tile.first_column : tile.first_row,
-                      across_rows ? tile.columns : tile.rows, 0, offset, [&](const Run& run) {
-                        for (std::int64_t step = 0; step < run.count; ++step) {
-                          fast.for_each_run(first, count, (run.lane + step) * count,
-                                            run.offset + step * run.stride, visit);
-                        }
-                      });
+    const std::optional<Run> whole = fast.single_run(line);
+    (across_rows ? inner : outer).for_each_run(lines.first, lines.width, 0, offset, [&](const Run& slow) {
+      const Patch& starts = slow.patch;
+      for (std::int64_t part = 0; part < starts.lines; ++part) {
+        const std::int64_t lane = (slow.lane + part * starts.count) * line.width;
+        const std::int64_t start = slow.offset + part * starts.line_stride;
+        if (whole) {
+          visit(Run{
+              lane, start + whole->offset, {line.width, whole->patch.stride, starts.count, starts.stride}});
+        }
+        for (std::int64_t step = 0; !whole && step < starts.count; ++step) {
+          fast.for_each_run(line.first, line.width, lane + step * line.width, start + step * starts.stride,
+                            visit);
+        }
+      }
+    });
   }
 };
 

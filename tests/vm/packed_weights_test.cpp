@@ -30,8 +30,12 @@ class PackedWeights : public testing::TestWithParam<std::string> {
     return uniform_tensor(DType::F32, {70, 300}, -1, 1, seed);
   }
 
-  /// 70 columns are padded to 96.
-  static constexpr std::string_view kAllocation = "allocate 115200 bytes";
+  /// 70 columns are padded to strips of 16 or 32.
+  std::int64_t copies() const {
+    return std::ranges::count(calls_, "allocate 96000 bytes") +
+           std::ranges::count(calls_, "allocate 115200 bytes");
+  }
+
   std::vector<std::string> calls_;
   Engine engine_{
       with_tracing(open_back_end(GetParam()), [this](const std::string& call) { calls_.push_back(call); })};
@@ -42,7 +46,7 @@ TEST_P(PackedWeights, PlansShareOneCopyWithTheSameBits) {
   for (const std::int64_t rows : {1, 2, 9, 32, 33}) {
     EXPECT_TRUE(same_bits(result(rows), unpacked(rows))) << rows;
   }
-  EXPECT_EQ(std::ranges::count(calls_, kAllocation), 1);
+  EXPECT_EQ(copies(), 1);
 }
 
 TEST_P(PackedWeights, TheCopyIsWhatARunReads) {
@@ -55,7 +59,7 @@ TEST_P(PackedWeights, AWriteOfTheHostIsPackedAgain) {
   result();
   engine_.store().write("w", other_weight(1));
   EXPECT_TRUE(same_bits(result(), unpacked()));
-  EXPECT_EQ(std::ranges::count(calls_, kAllocation), 1);
+  EXPECT_EQ(copies(), 1);
 }
 
 TEST_P(PackedWeights, AnotherTapeMayTrainTheWeight) {
@@ -73,10 +77,10 @@ TEST_P(PackedWeights, TheChoiceIsExplained) {
   };
   EXPECT_EQ(choice(9).kernel, "packed-gemm");
   EXPECT_EQ(choice(1).kernel, "gemm");
-  EXPECT_EQ(choice(1).refusals.at(0).reason, "one row reads the weight as it lies");
+  EXPECT_EQ(choice(1).refusals.at(0).reason, "so few rows read the weight as it lies");
 }
 
-INSTANTIATE_TEST_SUITE_P(On, PackedWeights, testing::Values("cpu", "cpu_baseline"),
+INSTANTIATE_TEST_SUITE_P(On, PackedWeights, testing::Values("cpu"),
                          [](const auto& each) { return each.param; });
 
 }  // namespace

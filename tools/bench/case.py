@@ -23,9 +23,11 @@ class Case:
     options: str = ""
     tf32: bool = False
     inputs: Callable[[], Arrays] | None = None
-    # Of graph, compile, tuned and jax. timing.py says what each is.
+    # Of graph, compile, tuned, jax, eager and onnxruntime. timing.py says what each is.
     peers: str = "graph,compile"
     jax: Callable[[], Step] | None = None
+    # Writes ONNX Runtime's file and gives its inputs, where those are not Tape's own.
+    onnx: Callable[[Path], Arrays] | None = None
     memory_bound: bool = False
 
     # PyTorch's result for the inputs, and the relative error allowed. Without it, `tape verify` is the check.

@@ -2,7 +2,7 @@
 """Times Tape beside PyTorch, JAX and ONNX Runtime, and prints a Markdown table.
 
 Every case is a process. They compile and are checked at the same time, and are then timed one after another,
-each with the device to itself. timing.py and cpu_peers.py say what the peers are.
+each with the device to itself. timing.py says what the peers are.
 """
 
 import argparse
@@ -21,8 +21,8 @@ import numpy as np
 from case import Case
 from report import Results, print_report
 from subject import ROOT, Subject, output_of
-from timing import compiled_step, copy_bytes_per_us, step_us
-from workloads import ON_THE_CPU, TUNED
+from timing import compiled_step, copy_bytes_per_us, cpu_step, median_us, step_us
+from workloads import TUNED
 
 START_UP = "start-up"
 
@@ -76,9 +76,9 @@ def run_case(
             row["peers"].append({"peer": peer, "us": round(step_us(step, peer), 1)})
         except RuntimeError as error:
             print(f"{name} has no figure for the peer '{peer}': {error}", file=sys.stderr)
-    if threads and not args.no_peers:
-        lines = output_of(sys.executable, "tools/bench/cpu_peers.py", name, *threads).splitlines()
-        row["peers"] = [json.loads(line) for line in lines if line.startswith("{")]
+    if threads and case.peers and not args.no_peers:
+        step = cpu_step(case, case.peers, folder / "model.onnx", subject.inputs, args.cpu_threads)
+        row["peers"] = [{"peer": case.peers, "us": round(median_us(step, lambda _: None), 1)}]
     parent.send(row)
     parent.recv()
 
@@ -114,7 +114,8 @@ def measure_all(cases: dict[str, Case], args: argparse.Namespace, folder: Path, 
         process, pipe = workers[name]
         pipe.send(None)
         if row := answer(name, time.time() + args.patience):
-            results["rows"][name] = {**row, "suite": "tuned" if name in TUNED else "everyday"}
+            suite = "cpu" if args.cpu_threads else "tuned" if name in TUNED else "everyday"
+            results["rows"][name] = {**row, "suite": suite}
             print(f"timed {name}", file=sys.stderr)
         process.kill()
         process.join()
@@ -124,6 +125,8 @@ def measure_all(cases: dict[str, Case], args: argparse.Namespace, folder: Path, 
 
 def chosen_cases(args: argparse.Namespace) -> dict[str, Case]:
     if args.cpu_threads is not None:
+        from on_cpu import ON_THE_CPU
+
         return {name: ON_THE_CPU[name] for name in args.workloads or ON_THE_CPU}
     names = [name for name in args.workloads or ["tuned"] if name != START_UP]
     suites = {"tuned": TUNED}
@@ -144,7 +147,9 @@ def main() -> None:
         help=f"tuned, everyday, {START_UP}, or one case (default: tuned and {START_UP})",
     )
     parser.add_argument("--tape", type=Path, default=ROOT / "build/bin/tape", help="the tape tool")
-    parser.add_argument("--cpu-threads", type=int, help=f"time {' and '.join(ON_THE_CPU)} on the CPU instead")
+    parser.add_argument(
+        "--cpu-threads", type=int, help="time the cases of on_cpu.py instead, on so many threads"
+    )
     parser.add_argument("--no-peers", action="store_true", help="time only Tape")
     parser.add_argument("--no-verify", action="store_true", help="skip the checks, which take minutes")
     parser.add_argument("--profile", action="store_true", help="keep Tape's profiles in the --json file")

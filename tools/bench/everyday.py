@@ -160,7 +160,7 @@ export fn train_step(x: f32[{rows}, {length}, 768], hidden: bool[{rows}, {length
     )
 
 
-def operation(body: str, peer: Callable[..., Any], **shapes: tuple[int, ...]) -> Case:
+def operation(body: str, peer: Callable[..., Any], device: str = "cuda", **shapes: tuple[int, ...]) -> Case:
     """One expression. An input named `index` holds integers below the first one's length; others are f32."""
 
     def inputs() -> dict[str, Any]:
@@ -171,11 +171,11 @@ def operation(body: str, peer: Callable[..., Any], **shapes: tuple[int, ...]) ->
         }
 
     def step(wrap: Wrap) -> Step:
-        tensors, function = [torch.from_numpy(value).cuda() for value in inputs().values()], wrap(peer)
+        tensors, function = [torch.from_numpy(value).to(device) for value in inputs().values()], wrap(peer)
         return lambda: function(*tensors)
 
     def expected(given: Arrays) -> Any:
-        tensors = [torch.from_numpy(value).cuda() for value in given.values()]
+        tensors = [torch.from_numpy(value).to(device) for value in given.values()]
         return peer(*(each.double() if each.is_floating_point() else each for each in tensors)).cpu().numpy()
 
     declared = ", ".join(
@@ -185,19 +185,20 @@ def operation(body: str, peer: Callable[..., Any], **shapes: tuple[int, ...]) ->
     return Case(text, step, tf32=True, inputs=inputs, expected=None if peer is sampled else expected)
 
 
+def export_network(network: Any, shape: tuple[int, ...], path: Path) -> None:
+    names: dict[str, Any] = {"input_names": ["x"], "output_names": ["y"], "dynamic_axes": {"x": {0: "n"}}}
+    with torch.no_grad():
+        torch.onnx.export(
+            network, (torch.randn(2, *shape[1:]),), path, opset_version=17, dynamo=False, **names
+        )
+
+
 def imported(module: Callable[[], Any], shape: tuple[int, ...], precision: str = "f16") -> Case:
     """A PyTorch module, which reaches Tape through ONNX with a dynamic batch."""
 
     @cache
     def network() -> Any:
         return module().eval()
-
-    def export(path: Path) -> None:
-        names: dict[str, Any] = {"input_names": ["x"], "output_names": ["y"], "dynamic_axes": {"x": {0: "n"}}}
-        with torch.no_grad():
-            torch.onnx.export(
-                network(), (torch.randn(2, *shape[1:]),), path, opset_version=17, dynamo=False, **names
-            )
 
     def expected(given: Arrays) -> Any:
         with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
@@ -222,7 +223,7 @@ def imported(module: Callable[[], Any], shape: tuple[int, ...], precision: str =
 
     options = "" if precision == "f32" else f"--precision {precision}"
     return Case(
-        export,
+        lambda path: export_network(network(), shape, path),
         peer,
         options=options,
         tf32=precision == "f32",

@@ -8,7 +8,14 @@ from pathlib import Path
 from typing import Any
 
 Results = dict[str, Any]
-PEER_NAMES = {"jax": "JAX", "graph": "PyTorch", "compile": "torch.compile", "tuned": "torch.compile, tuned"}
+PEER_NAMES = {
+    "jax": "JAX",
+    "graph": "PyTorch",
+    "compile": "torch.compile",
+    "tuned": "torch.compile, tuned",
+    "eager": "PyTorch",
+    "onnxruntime": "ONNX Runtime",
+}
 
 
 def speeds(results: Results) -> dict[str, float]:
@@ -46,7 +53,7 @@ def print_report(results: Results) -> None:
         cells = [name, f"{row['median_us']:,.1f}", peers, ratio, note_for(row, results), row["verified"]]
         print(f"| {' | '.join(cells)} |")
     print()
-    for suite in ("tuned", "everyday"):
+    for suite in ("tuned", "everyday", "cpu"):
         if own := [speed for name, speed in ratios.items() if results["rows"][name]["suite"] == suite]:
             print(f"{suite}: a geometric mean of {statistics.geometric_mean(own):.2f}x over {len(own)} cases")
     for work, seconds in results.get("start_up", {}).items():

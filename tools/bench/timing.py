@@ -1,5 +1,6 @@
-"""Times a case's peers on a CUDA GPU.
+"""Times a case's peers.
 
+On the CPU they are eager, which is PyTorch, and onnxruntime. On a CUDA GPU,
 graph is eager PyTorch, compile is torch.compile, and tuned is that with coordinate-descent tuning. Each is
 replayed as a CUDA graph. jax is jax.jit. A figure is the median wall time of one step, over batches of
 steps that end in a synchronisation.
@@ -9,9 +10,10 @@ import os
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from case import Case, Step
+from case import Arrays, Case, Step
 from peers import JAX_STEPS_A_CALL
 
 
@@ -25,6 +27,23 @@ def median_us(step: Step, wait: Callable[[Any], Any]) -> float:
 
     calls = max(3, int(0.03 / batch(3)))
     return statistics.median(batch(calls) for _ in range(7)) * 1e6
+
+
+def cpu_step(case: Case, peer: str, onnx: Path, inputs: Arrays, threads: int) -> Step:
+    if peer == "eager":
+        import torch
+
+        assert case.torch
+        torch.set_num_threads(threads)
+        return case.torch(lambda part: part)
+
+    import onnxruntime
+
+    feed = case.onnx(onnx) if case.onnx else inputs
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(onnx, options, providers=["CPUExecutionProvider"])
+    return lambda: session.run(None, feed)
 
 
 def compiled_step(case: Case, peer: str) -> Step:

@@ -1,4 +1,4 @@
-"""The thirteen tuned workloads, and those for the CPU."""
+"""The thirteen tuned workloads."""
 
 from pathlib import Path
 from typing import Any
@@ -53,8 +53,3 @@ TUNED = dict(
         tuned("swiglu", "tools/bench/rows.tl", "swiglu", "compile", memory_bound=True),
     ]
 )
-
-ON_THE_CPU = {
-    "minilm-b1": Case(Path("models/bert.tl"), function="encode_unpadded", dimensions="batch=1 length=128"),
-    "gpt2-decode": Case(Path("tools/bench/gpt2_decode.tl"), function="step", settings="capacity=256"),
-}

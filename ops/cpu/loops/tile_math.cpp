@@ -1,23 +1,17 @@
-// The build defines TAPE_MATH as the function to define, TAPE_MATH_NAME as its instruction set and
-// TAPE_MULTIPLY as its products. It also renames the Eigen namespace, so that the linker cannot mix the
-// instruction sets.
-#include "ops/cpu/tile_math.h"
+// The build renames the Eigen namespace in each copy, so that the linker cannot mix the instruction sets.
+#include "ops/cpu/loops/tile_math.h"
 
 #include <Eigen/Core>
 #include <algorithm>
 #include <unsupported/Eigen/SpecialFunctions>
 
-#ifdef __F16C__
-#include <immintrin.h>
-#endif
-
+#include "ops/cpu/loops/glibc_vector_math.h"
 #include "ops/definitions/scalar_math.h"
 
-namespace tape::cpu {
+namespace tape::cpu::TAPE_SET {
 namespace {
 
 using scalar::Computed;
-using Index = std::int64_t;
 
 template <typename T>
 using Column = Eigen::Array<T, Eigen::Dynamic, 1>;
@@ -52,8 +46,8 @@ template <typename T, typename Formula>
 TileMath::Map packet_map(Formula /*formula*/) {
   return [](void* out, const void* const* arguments, Index count) {
     const Index padded = (count + 7) / 8 * 8;
-    const Eigen::Map<const Column<T>, Eigen::Aligned32> in(static_cast<const T*>(arguments[0]), padded);
-    Eigen::Map<Column<T>, Eigen::Aligned32>(static_cast<T*>(out), padded) = Formula()(in);
+    const Eigen::Map<const Column<T>> in(static_cast<const T*>(arguments[0]), padded);
+    Eigen::Map<Column<T>>(static_cast<T*>(out), padded) = Formula()(in);
   };
 }
 
@@ -80,7 +74,7 @@ void exp_tile(void* out, const void* const* arguments, Index count) {
   for (Index lane = 0; lane < padded; ++lane) {
     result[lane] = in[lane] < kUnderflow ? 0 : in[lane] + (in[lane] < kLow ? kRaise : 0);
   }
-  Eigen::Map<Column<float>, Eigen::Aligned32> raised(result, padded);
+  Eigen::Map<Column<float>> raised(result, padded);
   raised = raised.exp();
   for (Index lane = 0; lane < count; ++lane) {
     result[lane] *= in[lane] < kUnderflow ? 0 : (in[lane] < kLow ? kLower : 1);
@@ -127,8 +121,10 @@ TileMath::Map function(Opcode opcode, DType type) {
   if (opcode == Opcode::RandomBits) {
     return random_bits_tile;
   }
-  if (compute_type(type) == DType::F32 && packet_function(opcode) != nullptr) {
-    return packet_function(opcode);
+  for (const TileMath::Map vectorised : {glibc_function(opcode), packet_function(opcode)}) {
+    if (compute_type(type) == DType::F32 && vectorised != nullptr) {
+      return vectorised;
+    }
   }
   return visit_dtype(type, [&](auto stored) {
     return scalar::visit_function<Computed<decltype(stored)>, TileMath::Map>(
@@ -164,43 +160,104 @@ TileMath::Map cast(DType to, DType from) {
   });
 }
 
-template <typename Stored>
-void load_lanes(void* to, const void* from, Index stride, Index count) {
-  auto* __restrict lanes = static_cast<Lane<Computed<Stored>>*>(to);
-  const auto* __restrict memory = static_cast<const Lane<Stored>*>(from);
-  if (stride == 0) {
-    std::fill_n(lanes, count, converted<Computed<Stored>>(*memory));
-  } else if (stride == 1) {
-    for (Index lane = 0; lane < count; ++lane) {
-      lanes[lane] = converted<Computed<Stored>>(memory[lane]);
+/// Where the values of a patch lie on one side of a move.
+struct Strides {
+  Index value;
+  Index line;
+};
+
+template <typename To, typename From>
+void move_line(To* __restrict to, Index to_stride, const From* __restrict from, Index from_stride,
+               Index count) {
+  for (Index at = 0; at < count; ++at) {
+    to[at * to_stride] = converted<To>(from[at * from_stride]);
+  }
+}
+
+template <typename To, typename From>
+[[gnu::always_inline]] inline void move_run(To* __restrict to, const From* __restrict from, Index count) {
+  Index at = 0;
+  if constexpr (std::is_same_v<To, float> && (std::is_same_v<From, float> || std::is_same_v<From, Half>)) {
+    for (; at + kLanes <= count; at += kLanes) {
+      store(to + at, load_floats(from + at));
     }
-  } else {
-    for (Index lane = 0; lane < count; ++lane) {
-      lanes[lane] = converted<Computed<Stored>>(memory[lane * stride]);
+  }
+  for (; at < count; ++at) {
+    to[at] = converted<To>(from[at]);
+  }
+}
+
+/// Copies `lines` runs of 32-bit values into the columns of `to`.
+void transpose(float* to, Index to_pitch, const float* from, Index from_pitch, Index lines, Index length) {
+  Index line = 0;
+  const Index whole = length - length % 4;
+  for (; line + kLanes <= lines; line += kLanes) {
+    for (Index at = 0; at < whole; at += 4) {
+      const std::array<Floats, 4> columns = load_transposed(from + line * from_pitch + at, from_pitch * 4);
+      for (Index each = 0; each < 4; ++each) {
+        store(to + (at + each) * to_pitch + line, columns[each]);
+      }
     }
+  }
+  for (Index rest = whole < length ? 0 : line; rest < lines; ++rest) {
+    const Index first = rest < line ? whole : 0;
+    move_line(to + first * to_pitch + rest, to_pitch, from + rest * from_pitch + first, 1, length - first);
+  }
+}
+
+template <typename To, typename From>
+[[gnu::noinline]] void move_patch(To* to, Strides out, const From* from, Strides in, Index count,
+                                  Index lines) {
+  if (out.value == 1 && in.value == 1) {
+    for (Index line = 0; line < lines; ++line) {
+      move_run(to + line * out.line, from + line * in.line, count);
+    }
+    return;
+  }
+  if (out.value == 1 && in.value == 0) {
+    for (Index line = 0; line < lines; ++line) {
+      std::fill_n(to + line * out.line, count, converted<To>(from[line * in.line]));
+    }
+    return;
+  }
+  if constexpr (std::is_same_v<To, float> && std::is_same_v<From, float>) {
+    if (out.value == 1 && in.line == 1 && lines >= 4) {
+      return transpose(to, out.line, from, in.value, count, lines);
+    }
+    if (in.value == 1 && out.line == 1 && lines >= 4) {
+      return transpose(to, out.value, from, in.line, lines, count);
+    }
+  }
+  // The inner loop follows memory, if either side has its lines side by side.
+  if ((in.line == 1 || out.line == 1) && lines >= std::min<Index>(count, 8)) {
+    std::swap(out.value, out.line);
+    std::swap(in.value, in.line);
+    std::swap(count, lines);
+  }
+  for (Index line = 0; line < lines; ++line) {
+    move_line(to + line * out.line, out.value, from + line * in.line, in.value, count);
   }
 }
 
 template <typename Stored>
-void store_lanes(void* to, const void* from, Index stride, Index count) {
-  auto* __restrict memory = static_cast<Lane<Stored>*>(to);
-  const auto* __restrict lanes = static_cast<const Lane<Computed<Stored>>*>(from);
-  if (stride == 1) {
-    for (Index lane = 0; lane < count; ++lane) {
-      memory[lane] = converted<Lane<Stored>>(lanes[lane]);
-    }
-  } else {
-    for (Index lane = 0; lane < count; ++lane) {
-      memory[lane * stride] = converted<Lane<Stored>>(lanes[lane]);
-    }
-  }
+void load_lanes(void* to, const void* from, const Patch& patch) {
+  move_patch(static_cast<Computed<Stored>*>(to), {1, patch.lane_pitch},
+             static_cast<const Lane<Stored>*>(from), {patch.stride, patch.line_stride}, patch.count,
+             patch.lines);
 }
 
-TileMath::Move load(DType type) {
+template <typename Stored>
+void store_lanes(void* to, const void* from, const Patch& patch) {
+  move_patch(static_cast<Lane<Stored>*>(to), {patch.stride, patch.line_stride},
+             static_cast<const Lane<Computed<Stored>>*>(from), {1, patch.lane_pitch}, patch.count,
+             patch.lines);
+}
+
+TileMath::Move loader(DType type) {
   return visit_dtype(type, [](auto stored) -> TileMath::Move { return load_lanes<decltype(stored)>; });
 }
 
-TileMath::Move store(DType type) {
+TileMath::Move storer(DType type) {
   return visit_dtype(type, [](auto stored) -> TileMath::Move { return store_lanes<decltype(stored)>; });
 }
 
@@ -264,15 +321,42 @@ TileMath::Reduce reduce(Opcode reduction, DType type, bool across_rows) {
   }
 }
 
+// ------------------------------------------------------------------------------------------- Product
+
+template <typename T>
+void plain_product(void* sums, const void* left, const void* right, Index rows, Index columns, Index depth) {
+  using Line = Eigen::Array<T, kPlainColumns, 1>;
+  for (Index column = 0; column < columns; column += kPlainColumns) {
+    for (Index row = 0; row < rows; row += kPlainRows) {
+      std::array<Line, kPlainRows> totals;
+      totals.fill(Line::Zero());
+      for (Index step = 0; step < depth; ++step) {
+        const Line weights = Line::Map(static_cast<const T*>(right) + step * kPlainBlock + column);
+        for (Index line = 0; line < kPlainRows; ++line) {
+          totals[line] += static_cast<const T*>(left)[(row + line) * kPlainBlock + step] * weights;
+        }
+      }
+      for (Index line = 0; line < kPlainRows; ++line) {
+        Line::Map(static_cast<T*>(sums) + (row + line) * kPlainBlock + column) += totals[line];
+      }
+    }
+  }
+}
+
+PlainProduct product(DType type) { return type == DType::F64 ? plain_product<double> : plain_product<float>; }
+
 }  // namespace
 
-const TileMath& TAPE_MATH() {
+const TileMath& tile_math() {
   static constexpr TileMath kMath = {
-      TAPE_MATH_NAME, EIGEN_MAKESTRING(EIGEN_WORLD_VERSION.EIGEN_MAJOR_VERSION.EIGEN_MINOR_VERSION),
-      function,       cast,
-      load,           store,
-      reduce,         TAPE_MULTIPLY};
+      EIGEN_MAKESTRING(EIGEN_WORLD_VERSION.EIGEN_MAJOR_VERSION.EIGEN_MINOR_VERSION),
+      function,
+      cast,
+      loader,
+      storer,
+      reduce,
+      product};
   return kMath;
 }
 
-}  // namespace tape::cpu
+}  // namespace tape::cpu::TAPE_SET

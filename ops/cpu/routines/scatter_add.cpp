@@ -1,10 +1,11 @@
 // Sums at indices. A counting sort of each row of indices lists every place's values in their first order,
 // and then each place is summed by one thread.
+#include "ops/definitions/composites/scatter_add.h"
+
 #include <numeric>
 
-#include "ops/cpu/column_sums.h"
 #include "ops/cpu/routine.h"
-#include "ops/definitions/composites/scatter_add.h"
+#include "ops/cpu/routines/column_sums.h"
 
 namespace tape::cpu {
 namespace {

@@ -1,7 +1,8 @@
 // Prefix sums of a dense [outer, length, inner] tensor. A task walks down some columns of one matrix.
-#include "ops/cpu/column_sums.h"
-#include "ops/cpu/routine.h"
 #include "ops/definitions/composites/prefix_sum.h"
+
+#include "ops/cpu/routine.h"
+#include "ops/cpu/routines/column_sums.h"
 
 namespace tape::cpu {
 namespace {

@@ -1,0 +1,59 @@
+// The inner loops of generated kernels, over tiles small enough for the first-level cache, and a plain
+// product. They are compiled for the baseline and for AVX2, and one set is chosen at run time.
+//
+// A tile holds values of a compute type, and has room for a multiple of 8 of them.
+#pragma once
+
+#include "base/dtype.h"
+#include "schema/opcode.h"
+
+namespace tape::cpu {
+
+inline constexpr std::int64_t kTileLanes = 1024;
+inline constexpr Bytes kTileBytes = kTileLanes * 8;
+
+/// Lines of `count` values. Value i of line j is element i * stride + j * line_stride in memory, and lane
+/// i + j * lane_pitch.
+struct Patch {
+  std::int64_t count;
+  std::int64_t stride = 1;
+  std::int64_t lines = 1;
+  std::int64_t line_stride = 0;
+  std::int64_t lane_pitch = count;
+};
+
+/// Adds left * right to the sums. All are row-major with a pitch of kPlainBlock, and whole tiles of
+/// kPlainRows by kPlainColumns are computed.
+using PlainProduct = void (*)(void* sums, const void* left, const void* right, std::int64_t rows,
+                              std::int64_t columns, std::int64_t depth);
+inline constexpr std::int64_t kPlainBlock = 120;
+inline constexpr std::int64_t kPlainRows = 4;
+inline constexpr std::int64_t kPlainColumns = 8;
+
+struct TileMath {
+  /// out[i] = f(arguments[0][i], ...). It may go on to the next multiple of 8.
+  using Map = void (*)(void* out, const void* const* arguments, std::int64_t count);
+  /// Moves values between lanes and memory.
+  using Move = void (*)(void* to, const void* from, const Patch& patch);
+  /// Joins a tile of `rows` by `columns` into one total for each row. Totals of floats are f64.
+  using Reduce = void (*)(void* totals, const void* tile, std::int64_t rows, std::int64_t columns);
+
+  const char* eigen_version;
+  /// `type` is that of the last argument.
+  Map (*function)(Opcode opcode, DType type);
+  Map (*cast)(DType to, DType from);
+  Move (*load)(DType type);
+  Move (*store)(DType type);
+  /// With `across_rows`, neighbouring lanes belong to neighbouring rows.
+  Reduce (*reduce)(Opcode reduction, DType type, bool across_rows);
+  PlainProduct (*product)(DType type);
+};
+
+namespace baseline {
+const TileMath& tile_math();
+}
+namespace avx2 {
+const TileMath& tile_math();
+}
+
+}  // namespace tape::cpu

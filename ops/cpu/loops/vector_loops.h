@@ -1,0 +1,130 @@
+// The inner loops of products, convolutions, pooling and attention, in f32. They are compiled for AVX2,
+// AVX-512 and NEON, and one set is chosen at run time. The plain path does without them.
+#pragma once
+
+#include "base/dtype.h"
+#include "ops/cpu/loops/sweep.h"
+
+namespace tape::cpu {
+
+/// An element of a product is summed in runs of this many terms. A run is a chain of fused multiply-adds,
+/// from zero and in order, and the runs are then added in order. Every loop keeps to that, so an element has
+/// the same bits whatever the blocks, the layouts, and the rows that are computed with it.
+inline constexpr std::int64_t kDepthRun = 256;
+/// A product of so few rows reads its right operand once, where it lies.
+inline constexpr std::int64_t kFewRows = 4;
+
+/// The right operand of a product: [depth, columns].
+struct RightOperand {
+  const void* data;
+  DType type = DType::F32;
+  std::int64_t step_stride = 0;
+  std::int64_t column_stride = 0;
+  /// If it is not 0, `data` is a place in f32 strips of this depth, as `pack` writes them.
+  std::int64_t packed_depth = 0;
+};
+
+template <typename Sum, typename Left>
+struct ProductOf {
+  Sum* sums;
+  std::int64_t pitch;
+  const Left* left;
+  std::int64_t left_pitch;
+  RightOperand right;
+  std::int64_t rows;
+  std::int64_t columns;
+  /// At least 1.
+  std::int64_t depth;
+  /// Whether the product is added to the sums.
+  bool adds = false;
+};
+
+/// The right is f32, f16 or bf16.
+using Product = ProductOf<float, float>;
+/// The right is i8 or u8. The left's rows are padded with a zero to an even length.
+using IntegerProduct = ProductOf<std::uint32_t, std::int16_t>;
+
+/// Some channels of [batch, height, width, pitch].
+struct Pixels {
+  const float* data;
+  std::int64_t pitch;
+  std::int64_t channels;
+};
+
+enum class WindowKind : std::uint8_t {
+  Weighted,  // the sum of the taps, each times `weights`, which are [window's elements, pitch]
+  Sum,       // divided by the step's element of `divisors`, if that is not null
+  Maximum,   // with the `positions` of the first largest, if that is not null
+  Chosen,    // the sum of the taps whose element of `chosen`, which lies as the source does, names them
+};
+
+/// Reduces each channel's window by itself. The results are [steps, channels].
+struct Windows {
+  WindowKind kind;
+  SweepSteps steps;
+  Pixels source;
+  float* results;
+  const float* weights = nullptr;
+  const std::uint8_t* chosen = nullptr;
+  std::int32_t* positions = nullptr;
+  const float* divisors = nullptr;
+};
+
+/// A softmax over the keys seen so far: the largest score, and the sum of exp(score - top).
+struct RunningSoftmax {
+  float top = -std::numeric_limits<float>::infinity();
+  float total = 0;
+};
+
+/// One query's products with some keys. Its room is a multiple of 16.
+struct ScoreRow {
+  float* scores;
+  std::int64_t count;
+  /// The keys that it sees.
+  std::int64_t begin;
+  std::int64_t end;
+  float scale;
+  /// Null, or as long as the room.
+  const float* bias;
+};
+
+struct VectorLoops {
+  const char* name;
+  /// The columns of a strip.
+  std::int64_t strip;
+
+  void (*multiply)(const Product& product);
+  /// Subtracts each column's zero point from the right.
+  void (*multiply_integers)(const IntegerProduct& product, const std::int32_t* zeros);
+  /// Writes [strips, packed_depth, strip], from `to` on, for `depth` steps. Spare columns are zero.
+  void (*pack)(float* to, std::int64_t packed_depth, const RightOperand& from, std::int64_t depth,
+               std::int64_t columns);
+
+  /// Writes elements [first, first + count) of each step's [taps, channels], with zeros for padding.
+  void (*gather_patches)(float* to, std::int64_t pitch, const SweepSteps& steps, const Pixels& source,
+                         std::int64_t first, std::int64_t count);
+  void (*reduce_windows)(const Windows& windows);
+  /// Adds to [window's elements, channels] each tap times its step's gradient, of [batch, steps, channels].
+  void (*correlate)(float* sums, const SweepSteps& steps, const Pixels& source, const float* gradients);
+
+  /// Replaces products by exp(score - top), or 0 where hidden. Gives the factor for the earlier keys' sums.
+  float (*exponentiate)(const ScoreRow& row, RunningSoftmax& softmax);
+  void (*scale)(float* values, std::int64_t count, float factor);
+  /// Attention's dropout, for the keys from `first` on.
+  void (*drop)(float* shares, std::int64_t first, std::int64_t count, std::uint32_t noise,
+               std::uint32_t below, float factor);
+  /// Divides the exponentials by their total, and takes the shares' gradient to the products'.
+  void (*softmax_gradient)(float* shares, float* gradient, std::int64_t count, float total, float scale);
+};
+
+namespace avx2 {
+const VectorLoops& vector_loops();
+}
+namespace avx512 {
+const VectorLoops& vector_loops();
+}
+namespace neon {
+const VectorLoops& vector_loops();
+}
+
+}  // namespace tape::cpu

@@ -1,0 +1,249 @@
+// Loops over a sweep's windows, with channels in the lanes. Each step visits only its taps inside the source.
+#include "ops/cpu/loops/vector_parts.h"
+
+namespace tape::cpu::TAPE_SET {
+namespace {
+
+/// Runs are short and many, so a call of memcpy would cost more than the copy.
+template <Index Lanes = kLanes>
+[[gnu::always_inline]] inline void copy_run(float* to, const float* from, Index count) {
+  if (count >= Lanes) {
+    for (Index at = 0; at < count - Lanes; at += Lanes) {
+      store(to + at, load<Lanes>(from + at));
+    }
+    store(to + count - Lanes, load<Lanes>(from + count - Lanes));
+  } else if constexpr (Lanes > 1) {
+    copy_run<Lanes / 2>(to, from, count);
+  }
+}
+
+const float* pixel_of(const Pixels& source, const Sweep& sweep, Index image, Index y, Index x) {
+  return source.data + ((image * sweep.y.length + y) * sweep.x.length + x) * source.pitch;
+}
+
+/// Elements [begin, end) of one row of taps, for `count` steps from `x` on. `row` is the source's.
+void gather_tap_row(float* to, Index pitch, const SweepAxis axis, Index x, Index count, const float* row,
+                    const Pixels source, Index begin, Index end) {
+  const Index channels = source.channels;
+  const bool is_run = axis.dilation * source.pitch == channels;
+  const Index first_tap = begin / channels;
+  for (Index step = x; step < x + count; ++step, to += pitch) {
+    const SweepAxis::Taps taps = axis.inside(step);
+    const Index low = std::max(begin, taps.begin * channels);
+    const Index high = std::min(end, taps.end * channels);
+    if (high - low < end - begin) {
+      std::fill_n(to, end - begin, 0.0F);
+    }
+    if (is_run && low < high) {
+      copy_run(to + (low - begin), row + (axis.source(step, 0) * source.pitch + low), high - low);
+    }
+    for (Index tap = std::max(first_tap, taps.begin); !is_run && tap * channels < high; ++tap) {
+      const Index at = std::max(low, tap * channels);
+      copy_run(to + (at - begin), row + axis.source(step, tap) * source.pitch + (at - tap * channels),
+               std::min(high, (tap + 1) * channels) - at);
+    }
+  }
+}
+
+void gather_patches(float* to, Index pitch, const SweepSteps& steps, const Pixels& source, Index first,
+                    Index count) {
+  const Sweep& sweep = steps.sweep;
+  const Index row_length = sweep.x.taps * source.channels;
+  steps.for_each_line([&](Index done, Index image, Index y, Index x, Index length) {
+    for (Index tap = first / row_length; tap * row_length < first + count; ++tap) {
+      const Index begin = std::max<Index>(first - tap * row_length, 0);
+      const Index end = std::min(first + count - tap * row_length, row_length);
+      float* const part = to + done * pitch + (tap * row_length + begin - first);
+      const Index row = sweep.y.source(y, tap);
+      if (row >= 0 && row < sweep.y.length) {
+        gather_tap_row(part, pitch, sweep.x, x, length, pixel_of(source, sweep, image, row, 0), source, begin,
+                       end);
+        continue;
+      }
+      for (Index step = 0; step < length; ++step) {
+        std::fill_n(part + step * pitch, end - begin, 0.0F);
+      }
+    }
+  });
+}
+
+// NOLINTBEGIN(modernize-avoid-c-arrays): compilers keep plain arrays in registers.
+/// One step's taps inside the source. Offsets count elements, and start at the first such tap.
+struct Window {
+  Index rows;
+  Index columns;
+  Index offset;
+  Index row_stride;
+  Index column_stride;
+  /// Likewise among the window's elements.
+  Index element;
+  Index element_row_stride;
+  Index element_column_stride;
+  /// Among the job's steps.
+  Index step;
+};
+
+template <WindowKind Kind, bool Positions, int Vectors, Index Lanes>
+[[gnu::always_inline]] inline void reduce_window(const Windows& job, const Window& window, Index channel) {
+  using Values = Vector<float, Lanes>;
+  using Places = Vector<std::int32_t, Lanes>;
+  Values totals[Vectors];
+  Places places[Vectors] = {};
+  for (Values& total : totals) {
+    total = (Kind == WindowKind::Maximum ? -std::numeric_limits<float>::infinity() : 0) - Values{};
+  }
+  for (Index row = 0; row < window.rows; ++row) {
+    Index offset = window.offset + row * window.row_stride + channel;
+    Index element = window.element + row * window.element_row_stride;
+    for (Index column = 0; column < window.columns; ++column) {
+      const Places place = static_cast<std::int32_t>(element) - Places{};
+#pragma GCC unroll 4
+      for (int part = 0; part < Vectors; ++part) {
+        const Values value = load<Lanes>(job.source.data + offset + part * Lanes);
+        Values& total = totals[part];
+        if constexpr (Kind == WindowKind::Weighted) {
+          const Values weight =
+              load<Lanes>(job.weights + element * job.source.pitch + channel + part * Lanes);
+          if constexpr (Lanes == kLanes) {
+            total = multiply_add(value, weight, total);
+          } else {
+            total += value * weight;
+          }
+        } else if constexpr (Kind == WindowKind::Sum) {
+          total += value;
+        } else if constexpr (Kind == WindowKind::Maximum) {
+          // NOLINTNEXTLINE(misc-redundant-expression): the first NaN stays.
+          const Places wins = ~(value <= total) & (total == total);
+          total = wins != 0 ? value : total;
+          places[part] = wins != 0 ? place : places[part];
+        } else {
+          const auto chosen =
+              __builtin_convertvector(load<Lanes>(job.chosen + offset + part * Lanes), Places);
+          total += chosen == place ? value : Values{};
+        }
+      }
+      offset += window.column_stride;
+      element += window.element_column_stride;
+    }
+  }
+#pragma GCC unroll 4
+  for (int part = 0; part < Vectors; ++part) {
+    const Index at = window.step * job.source.channels + channel + part * Lanes;
+    const bool divides = Kind == WindowKind::Sum && job.divisors != nullptr;
+    store(job.results + at, divides ? totals[part] / job.divisors[window.step] : totals[part]);
+    if constexpr (Positions) {
+      store(job.positions + at, places[part]);
+    }
+  }
+}
+// NOLINTEND(modernize-avoid-c-arrays)
+
+/// The last vector overlaps the one before it. Fewer channels than a vector holds take narrower ones.
+template <WindowKind Kind, bool Positions, Index Lanes = kLanes>
+void reduce_channels(const Windows& given) {
+  const Windows job = given;
+  const Index channels = job.source.channels;
+  if constexpr (Lanes > 1) {
+    if (channels < Lanes) {
+      return reduce_channels<Kind, Positions, (Lanes > 4 ? 4 : 1)>(job);
+    }
+  }
+  const Sweep sweep = job.steps.sweep;
+  const Index pitch = job.source.pitch;
+  job.steps.for_each_line([&](Index done, Index image, Index y, Index first, Index length) {
+    const SweepAxis::Taps rows = sweep.y.inside(y);
+    const Index top = (image * sweep.y.length + sweep.y.source(y, rows.begin)) * sweep.x.length;
+    for (Index x = first; x < first + length; ++x) {
+      const SweepAxis::Taps columns = sweep.x.inside(x);
+      const Window window = {rows.end - rows.begin,
+                             columns.end - columns.begin,
+                             (top + sweep.x.source(x, columns.begin)) * pitch,
+                             sweep.y.dilation * sweep.x.length * pitch,
+                             sweep.x.dilation * pitch,
+                             sweep.y.element(rows.begin) * sweep.x.window + sweep.x.element(columns.begin),
+                             sweep.y.tap_spacing * sweep.x.window,
+                             sweep.x.tap_spacing,
+                             done + x - first};
+      Index channel = 0;
+      if constexpr (Lanes == kLanes) {
+        for (; channel + 4 * Lanes <= channels; channel += 4 * Lanes) {
+          reduce_window<Kind, Positions, 4, Lanes>(job, window, channel);
+        }
+        if (channel + 2 * Lanes <= channels) {
+          reduce_window<Kind, Positions, 2, Lanes>(job, window, channel);
+          channel += 2 * Lanes;
+        }
+      }
+      for (; channel < channels; channel += Lanes) {
+        reduce_window<Kind, Positions, 1, Lanes>(job, window, std::min(channel, channels - Lanes));
+      }
+    }
+  });
+}
+
+void reduce_windows(const Windows& job) {
+  switch (job.kind) {
+    case WindowKind::Weighted: return reduce_channels<WindowKind::Weighted, false>(job);
+    case WindowKind::Sum: return reduce_channels<WindowKind::Sum, false>(job);
+    case WindowKind::Chosen: return reduce_channels<WindowKind::Chosen, false>(job);
+    case WindowKind::Maximum:
+      return job.positions != nullptr ? reduce_channels<WindowKind::Maximum, true>(job)
+                                      : reduce_channels<WindowKind::Maximum, false>(job);
+  }
+}
+
+/// Adds to `sums` the products of `count` values and gradients, for the channels from `channel` on. Gives the
+/// first channel that is left.
+template <int Vectors, Index Lanes>
+Index correlate_channels(float* sums, const float* values, Index stride, const float* gradients, Index count,
+                         Index channel, Index channels) {
+  for (; channel + Vectors * Lanes <= channels; channel += Vectors * Lanes) {
+    Vector<float, Lanes> totals[Vectors] = {};  // NOLINT(modernize-avoid-c-arrays)
+    for (Index step = 0; step < count; ++step) {
+      for (int part = 0; part < Vectors; ++part) {
+        totals[part] += load<Lanes>(values + step * stride + channel + part * Lanes) *
+                        load<Lanes>(gradients + step * channels + channel + part * Lanes);
+      }
+    }
+    for (int part = 0; part < Vectors; ++part) {
+      store(sums + channel + part * Lanes, load<Lanes>(sums + channel + part * Lanes) + totals[part]);
+    }
+  }
+  return channel;
+}
+
+void correlate(float* sums, const SweepSteps& steps, const Pixels& source, const float* gradients) {
+  const Sweep& sweep = steps.sweep;
+  const Index channels = source.channels;
+  const Index stride = sweep.x.stride * source.pitch;
+  steps.for_each_line([&](Index done, Index image, Index y, Index x, Index length) {
+    const SweepAxis::Taps rows = sweep.y.inside(y);
+    for (Index column = 0; column < sweep.x.taps; ++column) {
+      const auto steps_before = [&](Index limit) {
+        return std::clamp((limit - sweep.x.source(0, column) + sweep.x.stride - 1) / sweep.x.stride, x,
+                          x + length);
+      };
+      const Index begin = steps_before(0);
+      const Index count = steps_before(sweep.x.length) - begin;
+      for (Index row = rows.begin; row < rows.end && count > 0; ++row) {
+        float* const to = sums + (row * sweep.x.taps + column) * channels;
+        const float* values =
+            pixel_of(source, sweep, image, sweep.y.source(y, row), sweep.x.source(begin, column));
+        const float* own = gradients + (steps.first + done + begin - x) * channels;
+        Index channel = correlate_channels<4, kLanes>(to, values, stride, own, count, 0, channels);
+        channel = correlate_channels<1, kLanes>(to, values, stride, own, count, channel, channels);
+        correlate_channels<1, 1>(to, values, stride, own, count, channel, channels);
+      }
+    }
+  });
+}
+
+}  // namespace
+
+void add_window_loops(VectorLoops& loops) {
+  loops.gather_patches = gather_patches;
+  loops.reduce_windows = reduce_windows;
+  loops.correlate = correlate;
+}
+
+}  // namespace tape::cpu::TAPE_SET
