@@ -219,7 +219,7 @@ NB_MODULE(_native, module) {
   const nb::exception<tape::Error> error(module, "Error", PyExc_RuntimeError);
   module.def("version", tape_version)
       .def("compile", compile, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg())
+           nb::arg(), nb::arg())
       .def("end_calls", tapevm::end_calls)
       .def("verify", verify, released)
       .def("devices", devices, released);
