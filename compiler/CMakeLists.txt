@@ -1,4 +1,4 @@
-tape_library(tape_compiler *.cpp */*.cpp frontends/importing/*.cpp frontends/tl/*.cpp frontends/tl/syntax/*.cpp)
+tape_library(tape_compiler *.cpp */*.cpp frontends/importing/*.cpp frontends/tl/*.cpp frontends/tl/*/*.cpp)
 tape_catalog(tape_compiler composites composite_rules rules.cpp)
 tape_embed(tape_compiler library/*.tl)
 target_link_libraries(tape_compiler PUBLIC tape_ops PRIVATE nlohmann_json::nlohmann_json)

@@ -8,6 +8,7 @@
 #include "compiler/lowering/lowering.h"
 #include "compiler/passes/ranks.h"
 #include "compiler/quantised/quantize_model.h"
+#include "ops/adapters.h"
 #include "ops/collectives/twins.h"
 
 namespace tape::compiler {
@@ -70,13 +71,15 @@ class TapeBuilder {
       tape_.metadata.insert(*table);
     }
     NamedTensors weights = match_weights(tape_, options.weights, options.matching);
+    note_adapter_prefix(tape_, options.weights);
     std::ranges::for_each(training_state_of(tape_), [&](const std::string& name) { weights.erase(name); });
     for (Buffer& variable : tape_.buffers) {
       variable.storage = BufferClass::Constant;
       if (weights.contains(variable.name)) {
         variable.fill = {FillKind::Data, weights.at(variable.name)};
       }
-      if (variable.parameter && !options.embed_weights) {
+      if (variable.parameter && !options.embed_weights &&
+          (weights.contains(variable.name) || !adapted_layer(variable.name))) {
         variable.fill = {};
       }
     }

@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <set>
+#include <utility>
 
 #include "base/json.h"
 #include "base/quantised/packing.h"
 #include "base/quantised/quantizer.h"
+#include "base/tensor_files/model_folder.h"
+#include "ops/adapters.h"
 
 namespace tape {
 namespace {
@@ -176,13 +179,18 @@ class WeightMatcher {
   Lines ignored;
 
  private:
+  /// A base model's file has no adapter, which then keeps its first values.
+  bool starts_afresh(const Buffer& buffer) const {
+    return !has_adapted_layers_ && adapted_layer(buffer.name);
+  }
+
   void match(const Buffer& buffer) {
     if (buffer.name.empty()) {
       return;
     }
     const auto found = find_wrapped(weights_, wrapper_, buffer.name);
     if (found == weights_.end()) {
-      missing_.insert(missing_.end(), buffer.parameter ? 1 : 0, buffer.name);
+      missing_.insert(missing_.end(), buffer.parameter && !starts_afresh(buffer) ? 1 : 0, buffer.name);
       return;
     }
     // A file that an engine saved has its inputs and outputs too.
@@ -238,6 +246,8 @@ class WeightMatcher {
 
   const NamedTensors& weights_;
   std::string wrapper_;
+  bool has_adapted_layers_ =
+      std::ranges::any_of(weights_, [](const auto& entry) { return adapted_layer(entry.first).has_value(); });
   std::set<std::string> used_;
   Lines missing_;
   Lines integers_;
@@ -265,6 +275,25 @@ Lines config_problems(const Tape& tape, const std::string& text) {
   return problems;
 }
 
+NamedTensors match_model(const Tape& tape, const NamedTensors& weights, const WeightMatching& matching) {
+  if (weights.empty()) {
+    return {};
+  }
+  WeightMatcher matcher(tape, weights);
+  Lines problems = matching.config.empty() ? Lines() : config_problems(tape, matching.config);
+  problems.insert(problems.end(), matcher.problems.begin(), matcher.problems.end());
+  if (!problems.empty() && !matching.partial) {
+    fail(ErrorCode::BadInput,
+         "the weights do not fit the model:\n  {}\n--partial, or the option `partial`, loads those that do",
+         join(problems, "\n  "));
+  }
+  if (matching.partial && matching.report) {
+    problems.insert(problems.end(), matcher.ignored.empty() ? 0 : 1, "unused: " + listed(matcher.ignored));
+    std::ranges::for_each(problems, matching.report);
+  }
+  return std::move(matcher.matched);
+}
+
 }  // namespace
 
 std::map<std::string, WeightEncoding> stored_encodings(std::span<const Buffer> buffers,
@@ -282,6 +311,15 @@ std::map<std::string, WeightEncoding> stored_encodings(std::span<const Buffer> b
     }
   }
   return encodings;
+}
+
+std::string take_model_config(WeightMatching& matching) {
+  std::string config = std::exchange(matching.config, {});
+  if (has_adapter(config)) {
+    const nlohmann::json adapter = parse_json(SharedBytes::from(config))[kAdapterConfigKey];
+    matching.config = nlohmann::json({{kAdapterConfigKey, adapter}}).dump();
+  }
+  return config;
 }
 
 std::vector<std::string> training_state_of(const Tape& tape) {
@@ -303,22 +341,22 @@ std::vector<std::string> training_state_of(const Tape& tape) {
 }
 
 NamedTensors match_weights(const Tape& tape, const NamedTensors& weights, const WeightMatching& matching) {
-  if (weights.empty()) {
-    return {};
+  if (!has_adapter(matching.config)) {
+    return match_model(tape, weights, matching);
   }
-  WeightMatcher matcher(tape, weights);
-  Lines problems = matching.config.empty() ? Lines() : config_problems(tape, matching.config);
-  problems.insert(problems.end(), matcher.problems.begin(), matcher.problems.end());
-  if (!problems.empty() && !matching.partial) {
-    fail(ErrorCode::BadInput,
-         "the weights do not fit the model:\n  {}\n--partial, or the option `partial`, loads those that do",
-         join(problems, "\n  "));
+  NamedTensors base = weights;
+  const NamedTensors adapter = take_adapter(base);
+  NamedTensors matched = match_model(tape, base, matching);
+  const std::string wrapper = wrapper_of(tape.buffers, base);
+  const NamedTensors changed = adapted_weights(tape, adapter, matching.config, [&](const std::string& name) {
+    return matched.contains(name) ? &find_wrapped(base, wrapper, name)->second : nullptr;
+  });
+  for (const Buffer& buffer : tape.buffers) {
+    if (buffer.parameter && changed.contains(buffer.name)) {
+      matched.insert_or_assign(buffer.name, converted_for(buffer, changed.at(buffer.name)));
+    }
   }
-  if (matching.partial && matching.report) {
-    problems.insert(problems.end(), matcher.ignored.empty() ? 0 : 1, "unused: " + listed(matcher.ignored));
-    std::ranges::for_each(problems, matching.report);
-  }
-  return std::move(matcher.matched);
+  return matched;
 }
 
 }  // namespace tape

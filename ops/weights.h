@@ -9,6 +9,11 @@ namespace tape {
 /// A tape's metadata has the JSON value of each constant that a config may set, under this and its name.
 inline constexpr std::string_view kConstantKey = "tape.const.";
 
+/// An internal function of a tape that trains. It gives each optimizer's rate for its next step, under the
+/// name of its `lr` and this suffix.
+inline constexpr std::string_view kRatesFunction = "train_step.rates";
+inline constexpr std::string_view kScheduledSuffix = ".scheduled";
+
 struct WeightMatching {
   /// What model_config() says of the weights. It must agree with the constants that the tape was compiled
   /// with.
@@ -18,11 +23,15 @@ struct WeightMatching {
   std::function<void(const std::string&)> report = {};
 };
 
+/// Gives the config for a source to take its constants from, after which the weights need not agree with it.
+/// What it says of an adapter stays.
+std::string take_model_config(WeightMatching& matching);
+
 /// The tensors of `weights` that a constant or state is named for, converted to its type or encoding. The
 /// names may all lie under one more module, as they do in a model that was saved with its head. Unless
 /// `weights` is empty, one error lists each parameter that is missing, misshapen or stored as integers, and
 /// each leftover that shows a deeper, quantised or adapted model. Other leftovers, such as a task head or
-/// optimizer state, are ignored.
+/// optimizer state, are ignored. An adapter that PEFT saved is applied, as ops/adapters.h says.
 NamedTensors match_weights(const Tape& tape, const NamedTensors& weights,
                            const WeightMatching& matching = {});
 

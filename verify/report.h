@@ -17,6 +17,8 @@ std::string instability_text(const Verification& verification);
 
 nlohmann::ordered_json report_json(std::span<const Verification> verifications);
 
+std::string html_escaped(std::string_view text);
+
 /// One file that loads nothing else, with a plot of each function's errors along the tape.
 std::string report_html(std::span<const Verification> verifications);
 

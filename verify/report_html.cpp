@@ -11,14 +11,6 @@ constexpr double kWidth = 930;
 constexpr int kDecades = 10;
 constexpr double kDecadeHeight = 24;
 
-std::string escaped(std::string_view text) {
-  return join(text, "", [](char character) {
-    return std::string_view("<>&\"'").find(character) == std::string::npos
-               ? std::string(1, character)
-               : fmt::format("&#{};", static_cast<int>(character));
-  });
-}
-
 /// Errors from 1e-10 to 1 on a log scale. Any beyond lie on the edge.
 double height_of(double error) {
   return 10 + kDecadeHeight * std::clamp(std::isnan(error) ? 0 : -std::log10(error), 0.0, 1.0 * kDecades);
@@ -39,7 +31,7 @@ std::string plot(const std::vector<CommandCheck>& commands) {
     svg += fmt::format(
         R"(<circle class="own{}" cx="{:.1f}" cy="{:.1f}" r="{}"><title>{}: {} {}</title></circle>)",
         command.fault.empty() ? "" : " differs", x, height_of(command.own), command.fault.empty() ? 2.5 : 5,
-        number++, escaped(to_string(command.location)), escaped(command.location.op));
+        number++, html_escaped(to_string(command.location)), html_escaped(command.location.op));
   }
   return svg +
          fmt::format(
@@ -49,7 +41,7 @@ std::string plot(const std::vector<CommandCheck>& commands) {
 
 std::string row(std::string_view kind, const std::vector<std::string>& cells, const char* tag = "td") {
   return fmt::format("<tr class=\"{}\">{}</tr>\n", kind, join(cells, "", [&](const std::string& cell) {
-                       return fmt::format("<{0}>{1}</{0}>", tag, escaped(cell));
+                       return fmt::format("<{0}>{1}</{0}>", tag, html_escaped(cell));
                      }));
 }
 
@@ -57,16 +49,24 @@ std::string short_figure(double value) { return fmt::format("{:.1e}", value); }
 
 }  // namespace
 
+std::string html_escaped(std::string_view text) {
+  return join(text, "", [](char character) {
+    return std::string_view("<>&\"'").find(character) == std::string::npos
+               ? std::string(1, character)
+               : fmt::format("&#{};", static_cast<int>(character));
+  });
+}
+
 std::string report_html(std::span<const Verification> verifications) {
   std::string page =
 #include "report_page.html.inc"
       ;
   for (const Verification& each : verifications) {
-    page += fmt::format("<h2>{}: {}</h2>\n<pre>{}</pre>\n{}\n", escaped(each.function),
+    page += fmt::format("<h2>{}: {}</h2>\n<pre>{}</pre>\n{}\n", html_escaped(each.function),
                         !each.passed()     ? "differs"
                         : each.instability ? "unstable"
                                            : "verified",
-                        escaped(join(conclusions(each), "\n")), plot(each.stepped.commands));
+                        html_escaped(join(conclusions(each), "\n")), plot(each.stepped.commands));
     page += "<details><summary>Results</summary><table>" +
             row("", {"Step", "Tensor", "Against", "Verdict", "Relative L2", "Worst element"}, "th");
     for (const Finding& finding : each.findings) {

@@ -74,12 +74,10 @@ void add_sentence_modules(const std::filesystem::path& folder, const json& modul
 }
 
 json folder_config(const std::filesystem::path& folder) {
-  if (json_at(folder / "adapter_config.json")) {
-    fail(ErrorCode::BadInput,
-         "{} has an adapter (adapter_config.json), which Tape does not apply; merge it into the weights",
-         folder.string());
-  }
   json config = object_at(folder / "config.json");
+  if (json_at(folder / kAdapterConfigFile)) {
+    config[kAdapterConfigKey] = object_at(folder / kAdapterConfigFile);
+  }
   if (const json stops = object_at(folder / "generation_config.json").value("eos_token_id", json());
       !stops.is_null()) {
     config["eos_token_id"] = stops;

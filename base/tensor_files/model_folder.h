@@ -5,6 +5,11 @@
 
 namespace tape {
 
+/// The files of an adapter that PEFT saved. model_config() gives the second under the key.
+inline constexpr const char* kAdapterFile = "adapter_model.safetensors";
+inline constexpr const char* kAdapterConfigFile = "adapter_config.json";
+inline constexpr const char* kAdapterConfigKey = "peft_config";
+
 /// A JSON object: the keys of config.json, if `path` is a folder, and over them
 ///   eos_token_id         from generation_config.json
 ///   tie_word_embeddings  false, if `tensors` has a head that is not its embedding

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/tensor_files/model_folder.h"
 
 namespace tape {
 namespace {
@@ -196,7 +197,12 @@ void encode_safetensors(const TensorArchive& archive, const ByteSink& sink) {
 TensorArchive read_safetensors(const std::string& path) {
   std::error_code error;
   const fs::path file = fs::is_directory(path, error) ? model_file_in(path) : fs::path(path);
-  return file.extension() == ".json" ? read_shards(file) : read_one(file);
+  TensorArchive archive = file.extension() == ".json" ? read_shards(file) : read_one(file);
+  // As in transformers, an adapter that lies beside a model's weights is part of it.
+  if (const fs::path adapter = fs::path(path) / kAdapterFile; adapter != file && fs::exists(adapter, error)) {
+    archive.tensors.merge(read_one(adapter).tensors);
+  }
+  return archive;
 }
 
 }  // namespace tape

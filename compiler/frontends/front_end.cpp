@@ -8,6 +8,7 @@
 #include "compiler/frontends/onnx/entry_points.h"
 #include "compiler/frontends/tl/exports.h"
 #include "compiler/frontends/tl/settings.h"
+#include "compiler/frontends/tl/training/finishing.h"
 #include "compiler/library/library.h"
 #include "ops/weights.h"
 
@@ -40,12 +41,14 @@ class FrontEnd {
         tracer_.model().functions.push_back(
             trace_export(interpreter_, tracer_, exported, options_.constant_inputs));
       }
+      add_rates_function(interpreter_, tracer_);
     } catch (const Error& error) {
       interpreter_.report(error);
     }
     if (exports_.empty()) {
       fail(ErrorCode::BadSource, "{} has no `export fn`, so there is nothing to compile", name);
     }
+    check_adapters_apply(tracer_.model());
     settings_.check_all_used();
     for (const auto& [constant, value] : settings_.recorded()) {
       tracer_.model().metadata[std::string(kConstantKey) + constant] = value;

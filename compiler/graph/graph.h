@@ -22,7 +22,7 @@ enum class Op : std::uint8_t {
   Map,  // the scalar function `function`. For a Bitcast, `value` has the type of the input
   Cast,
   Check,   // the I64 input, which must lie in [0, sizes[0])
-  Copy,    // the input, in a buffer of its own
+  Copy,    // the first input, in a buffer of its own, which is filled only after any second is computed
   Detach,  // the input, with no gradient
 
   Broadcast,  // of an input of the same rank
@@ -69,7 +69,7 @@ enum class Op : std::uint8_t {
   CrossEntropy,  // (logits, I64 labels [..., 1]): -log_softmax at each label, as [..., 1]
   ArgExtreme,    // the first position of the reduction `function`'s value, as I64 [..., 1]
   Custom,  // (value, numbers[0] arguments, captured...): the body gives the arguments' gradients from the
-           // value's
+           // value's. With no numbers it is (value, captured...), and the body computes the value again
   Window,  // along axis numbers[0], runs numbers[1] apart of elements numbers[2] apart, on a new last axis
   Fold,    // the transpose of that Window: it sums the runs back into place
   Search,  // (sorted, values): how many of the first are below each value, or at most it if numbers[0]

@@ -26,6 +26,7 @@ Value copied(Node node, const Graph& from, Graph& to) {
 class Region {
  public:
   explicit Region(Graph& graph) : graph_(graph), first_(static_cast<NodeId>(graph.nodes.size())) {}
+  Region(Graph& graph, NodeId first) : graph_(graph), first_(first) {}
 
   bool is_outside(Value value) const { return value.id() < first_ || value.node().op == Op::Variable; }
 
@@ -329,6 +330,13 @@ Value with_gradient(Value value, const Values& arguments, const Body& gradients)
   return value.graph().add(region.finish(
       {.op = Op::Custom, .type = value.type(), .shape = value.shape(), .numbers = {std::ssize(arguments)}},
       {outgoing}));
+}
+
+Value recomputed_for_gradient(Value value, NodeId first) {
+  Region region(value.graph(), first);
+  region.pass(region.placeholder(value.tensor_type()), value);
+  return value.graph().add(
+      region.finish({.op = Op::Custom, .type = value.type(), .shape = value.shape()}, {{value}}));
 }
 
 Values inlined(Graph& graph, const GraphFunction& body, const Values& arguments) {

@@ -31,6 +31,9 @@ Values scan(const Values& carried, const Values& sequences, bool backwards, cons
 /// `value`, but with `gradients` to turn its gradient into one for each of `arguments`.
 Value with_gradient(Value value, const Values& arguments, const Body& gradients);
 
+/// `value`, whose gradient computes the nodes from `first` on again, so that their values need not be kept.
+Value recomputed_for_gradient(Value value, NodeId first);
+
 /// Adds a copy of the body's nodes, and gives its outputs.
 Values inlined(Graph& graph, const GraphFunction& body, const Values& arguments);
 

@@ -85,7 +85,7 @@ fn group_norm(x, num_groups, weight = none, bias = none, eps = 1e-5) {
 ## Normalises each channel, which is axis 1. In training it uses the batch's own statistics, and moves the running ones,
 ## if there are any, towards them.
 fn batch_norm(x, running_mean, running_var, weight = none, bias = none, training = is_training(), momentum = 0.1, eps = 1e-5) {
-  if not training and running_mean != none {
+  if (not training or _is_frozen(running_mean)) and running_mean != none {
     scale = rsqrt(_wide(running_var) + eps)
     return _affine(_wide(_float(x)) - _by_channel(running_mean, x), scale if weight == none else scale * weight, bias, x)
   }

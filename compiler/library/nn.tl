@@ -287,3 +287,44 @@ module KVCache(batch, heads, capacity, size, dtype = f32) {
     return scaled_dot_product_attention(q, keys, values, is_causal = true, length = start + k.shape[2])
   }
 }
+
+# ------------------------------------------------------------------------------------------- LoRA
+
+module _ZeroLinear(in_features, out_features) {
+  weight = param(zeros(out_features, in_features))
+  fn forward(x) { return linear(x, weight) }
+}
+
+fn _features(path, layer, fan_in_fan_out) {
+  if _member(layer, "in_features") != none and _member(layer, "out_features") != none {
+    assert fan_in_fan_out != true, "fan_in_fan_out is for weights that are [inputs, outputs], and " + path + " is a Linear"
+    return layer.in_features, layer.out_features
+  }
+  weight = _member(layer, "weight")
+  assert is_tensor(weight) and weight.ndim == 2 and _member(layer, "num_embeddings") == none, "" + path + " is not a linear layer"
+  assert fan_in_fan_out != none, (
+    "" + path + " is not an nn.Linear, so set fan_in_fan_out: true if its weight is [inputs, outputs], and else false")
+  return weight.shape if fan_in_fan_out else reversed(weight.shape)
+}
+
+fn _adapt(layer, features, r, scale, p) {
+  base, drop, down, up = layer.forward, Dropout(p), Linear(features[0], r, false), _ZeroLinear(r, features[1])
+  fn forward(x) {
+    y = base(x)
+    return tensor(y + up(down(drop(f32(x)))) * scale, y.dtype)
+  }
+  for name, field in [("lora_dropout", drop), ("lora_A", down), ("lora_B", up), ("forward", forward)] { _set_field(layer, name, field) }
+}
+
+## Freezes a model, and adds a low-rank adapter to each of its linear layers whose path ends in one of `target_modules`.
+## The arguments are those of PEFT's `LoraConfig`. `prefix` is what PyTorch's names have in front of the model's own, such
+## as "model.", and by default is what the base weights have.
+fn add_lora(model, target_modules, r = 8, lora_alpha = 8, lora_dropout = 0.0, fan_in_fan_out = none, prefix = none) {
+  targets = _listed([target_modules])
+  assert r >= 1 and lora_alpha > 0 and targets != [], "LoRA needs a rank of 1 or more, a lora_alpha above 0, and a target"
+  _record_lora(targets, r, lora_alpha, lora_dropout, fan_in_fan_out == true, prefix)
+  freeze(model)
+  for path, layer in _modules_named(model, targets) {
+    _adapt(layer, _features(path, layer, fan_in_fan_out), r, lora_alpha / r, lora_dropout)
+  }
+}

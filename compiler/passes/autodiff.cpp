@@ -197,7 +197,8 @@ class Sweep {
       split_among_parts(y, g);
       return;
     }
-    for (std::size_t which = 0; which < (node.op == Op::External ? 1 : node.inputs.size()); ++which) {
+    const bool is_its_first_input = node.op == Op::External || node.op == Op::Copy;
+    for (std::size_t which = 0; which < (is_its_first_input ? 1 : node.inputs.size()); ++which) {
       const Value x = y.input(which);
       if (!influenced_.contains(x.id())) {
         continue;

@@ -170,6 +170,7 @@ Value input_gradient(Value y, Value g, std::size_t which) {
   switch (node.op) {
     case Op::Map: return map_gradient(y, g, which);
     case Op::External:
+    case Op::Copy:
     case Op::Cast: return cast(g, x.type());
     case Op::Broadcast: return broadcast_gradient(y, g);
     case Op::Reshape: return reshape(g, x.shape());

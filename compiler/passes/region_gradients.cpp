@@ -60,6 +60,20 @@ Gradients composite_gradients(Value whole, const Gradients& incoming, const std:
   return all;
 }
 
+/// The body runs again on copies of its inputs, which keeps common subexpression elimination from merging it
+/// with the first run. Each copy waits for the incoming gradient, so that fusion cannot move the work
+/// earlier.
+Gradients recomputed_gradients(Value whole, Value incoming, std::vector<bool> wanted) {
+  Values inputs = whole.inputs();
+  for (Value& input : inputs) {
+    if (input.node().op != Op::Variable || input.rank() == 0) {
+      input = whole.graph().add({Op::Copy, input.type(), input.shape(), {input.id(), incoming.id()}});
+    }
+  }
+  wanted[0] = false;
+  return at_wanted(through(calling(whole, 0), inputs, {incoming}, wanted), wanted);
+}
+
 /// Runs the other way, and works each turn out again from what it started with. It carries the gradients of
 /// the carried values and the totals for the captures, and stacks those of the items.
 class ScanGradient {
@@ -169,6 +183,9 @@ Gradients input_gradients(Value whole, const Gradients& incoming, const std::vec
   }
   switch (node.op) {
     case Op::Custom: {
+      if (node.numbers.empty()) {
+        return recomputed_gradients(whole, *incoming[0], wanted);
+      }
       Values arguments = whole.inputs();
       arguments[0] = *incoming[0];
       Gradients all(wanted.size());

@@ -26,6 +26,8 @@ LLAMA = {
     "intermediate_size": 32,
     "num_hidden_layers": 1,
     "num_attention_heads": 2,
+    "rms_norm_eps": 1e-5,
+    "tie_word_embeddings": True,
 }
 
 
@@ -52,13 +54,30 @@ def write_mlp(folder):
         engine.save_tensors(folder / "mlp.safetensors")
 
 
+def write_weights(folder, model, config, prefix=""):
+    with tapevm.Engine("cpu") as engine:
+        engine.load(tapevm.compile(ROOT / f"models/{model}.tl", config=config))
+        names = [name for name in engine if name.endswith(("weight", "bias", "running_mean", "running_var"))]
+        weights = {prefix + name: engine[name].numpy() for name in names}
+    safetensors.numpy.save_file(weights, folder / "model.safetensors")
+
+
+def write_data_to_tune_on(folder):
+    """The backbone is large, so the pages' folders share it."""
+    backbone = folder.parent / "resnet18.a1_in1k"
+    backbone.mkdir()
+    write_weights(backbone, "resnet", None)
+    (folder / backbone.name).symlink_to(backbone)
+    np.savez(
+        folder / "photos.npz", images=RANDOM.integers(0, 256, (5, 224, 224, 3), np.uint8), labels=range(5)
+    )
+    (folder / "story.txt").write_text("Once upon a time " * 100)
+
+
 def write_language_model(folder, config):
     folder.mkdir(parents=True)
     (folder / "config.json").write_text(json.dumps(config))
-    with tapevm.Engine("cpu") as engine:
-        engine.load(tapevm.compile(ROOT / f"models/{config['model_type']}.tl", config=config))
-        weights = {name: engine[name].numpy() for name in engine if name.endswith(("weight", "bias"))}
-    safetensors.numpy.save_file(weights, folder / "model.safetensors")
+    write_weights(folder, config["model_type"], config, "model." if config is LLAMA else "")
     words = {word: number for number, word in enumerate(["Once", "upon", "a", "time"])}
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, "a"))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
@@ -70,5 +89,6 @@ def write_all(folder):
         (folder / name).symlink_to(ROOT / name)
     write_classifier(folder)
     write_mlp(folder)
+    write_data_to_tune_on(folder)
     write_language_model(folder / "openai-community/gpt2", GPT2)
     write_language_model(folder / "SmolLM2-135M-Instruct", LLAMA)

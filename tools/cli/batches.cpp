@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "ops/definitions/philox.h"
+#include "ops/weights.h"
 #include "vm/planning/symbols.h"
 
 namespace tape::cli {
@@ -105,8 +106,8 @@ NamedTensors hold_out(NamedTensors& data, const Strings& sampled, double share, 
 
 void Means::add(const Strings& names, std::span<const double> values, std::int64_t samples) {
   if (samples_ == 0) {
-    names_ = names;
-    sums_.resize(names.size());
+    names_.assign(names.begin(), names.begin() + std::ssize(values));
+    sums_.resize(values.size());
   }
   samples_ += samples;
   for (std::size_t index = 0; index < values.size(); ++index) {
@@ -174,6 +175,20 @@ Batches::Batches(const Tape& tape, FunctionId function, NamedTensors data, std::
     if (const Buffer& output = tape.buffers[id]; output.shape.empty()) {
       scalars_.push_back(output.name);
       scalar_types_.push_back(output.type);
+    }
+  }
+  averaged_ = scalars_.size();
+}
+
+void Batches::listen_to_steps(const Tape& tape, StepListener listener) {
+  step_listener_ = std::move(listener);
+  const auto rates = std::ranges::find(tape.functions, kRatesFunction, &Function::name);
+  const auto is_scalar = [&](BufferId id) { return tape.buffers[id].shape.empty(); };
+  if (rates != tape.functions.end() && std::ranges::all_of(rates->outputs, is_scalar)) {
+    rates_ = rates - tape.functions.begin();
+    for (const BufferId id : rates->outputs) {
+      scalars_.push_back(tape.buffers[id].name);
+      scalar_types_.push_back(tape.buffers[id].type);
     }
   }
 }
@@ -267,6 +282,7 @@ void Batches::launch(Engine& engine, Program& program, const Burst& burst, std::
   device.upload({staging_.inputs.get(), 0},
                 {static_cast<const std::byte*>(staging_.pinned_inputs.at(side).get()),
                  burst.size() * staging_.step_bytes});
+  const std::shared_ptr<Plan> rates = rates_ ? program.prepare(*rates_) : nullptr;
   std::shared_ptr<Plan> plan;
   Bytes output_offset = 0;
   for (std::int64_t index = 0; const Step& step : burst) {
@@ -282,6 +298,9 @@ void Batches::launch(Engine& engine, Program& program, const Burst& burst, std::
       const DeviceTensor& input = store.get_for_writing(name);
       device.copy(input.at(), {staging_.inputs.get(), offset}, input.bytes());
       offset += slot_bytes(name);
+    }
+    if (rates) {
+      rates->launch();
     }
     plan->launch();
     for (const std::string& name : scalars_) {
@@ -316,8 +335,11 @@ void Batches::collect(const Burst& burst, double microseconds, Means& means) {
     job_->sum(values);
   }
   for (std::size_t index = 0; index < burst.size(); ++index) {
-    means.add(scalars_, std::span(values).subspan(index * scalars_.size(), scalars_.size()),
-              burst[index].share.all);
+    const auto own = std::span(values).subspan(index * scalars_.size(), scalars_.size());
+    means.add(scalars_, own.first(averaged_), burst[index].share.all);
+    if (step_listener_) {
+      step_listener_(burst[index].share.all, scalars_, own);
+    }
   }
   const double fitting =
       kBurstMicroseconds * static_cast<double>(burst.size()) / std::max(values.back(), 1.0);
@@ -359,7 +381,9 @@ void Batches::run(Engine& engine, Program& program, std::int64_t position, Means
 
 Means Batches::run_first(Engine& engine, Program& program) {
   Means means;
+  StepListener listener = std::exchange(step_listener_, {});
   run_range(engine, program, 0, batch_, means, {});
+  step_listener_ = std::move(listener);
   return means;
 }
 

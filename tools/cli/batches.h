@@ -49,6 +49,12 @@ class Batches {
   /// on.
   using Listener = std::function<bool(std::int64_t samples, std::int64_t own)>;
 
+  /// From now on, run() gives `listener` the scalar outputs of each step, and then the learning rates that it
+  /// used.
+  using StepListener =
+      std::function<void(std::int64_t samples, const Strings& names, std::span<const double> values)>;
+  void listen_to_steps(const Tape& tape, StepListener listener);
+
   /// Runs the batches from `position` on, and adds their outputs to `means`. Steps are launched in bursts of
   /// some milliseconds, with one upload, one download and one wait each, while the host gathers the next
   /// burst's rows.
@@ -94,8 +100,12 @@ class Batches {
   NamedTensors data_;
   Strings sampled_;
   Strings whole_;
+  /// The scalar outputs, and then any rates, which are not averaged.
   Strings scalars_;
+  std::size_t averaged_ = 0;
   std::vector<DType> scalar_types_;
+  std::optional<FunctionId> rates_;
+  StepListener step_listener_;
   std::int64_t batch_;
   std::int64_t samples_ = -1;
   std::int64_t usable_ = 0;

@@ -32,6 +32,7 @@ struct Options {
   double timeout = 0;
 
   std::string weights;
+  std::string adapter;
   bool partial = false;
   bool no_weights = false;
   Strings quantize;
@@ -50,6 +51,8 @@ struct Options {
   std::string checkpoint;
   bool resume = false;
   std::string best;
+  std::string log;
+  std::string saved_adapter;
   double validation = 0;
   std::optional<double> learning_rate;
 

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/tensor_files/model_folder.h"
 #include "compiler/frontends/front_end.h"
 #include "compiler/frontends/onnx/entry_points.h"
+#include "ops/adapters.h"
 #include "ops/monitored_device.h"
 #include "ops/selection/devices.h"
 #include "schema/tape_file.h"
@@ -35,6 +37,20 @@ std::string config_text(const std::string& config) {
     fail(ErrorCode::BadInput, "--config {} is empty, or is a folder with no config.json", config);
   }
   return text;
+}
+
+Weights weights_at(const std::string& path, const Options& options) {
+  const TensorFile file(path);
+  if (file.names().empty() || file.contains("")) {
+    fail(ErrorCode::BadInput, "{} has no named tensors, so it cannot give weights", path);
+  }
+  Weights weights{file.read_all()};
+  weights.matching = {model_config(path, weights.archive.tensors), options.partial,
+                      [](const std::string& line) { say("--partial: " + line); }};
+  if (options.seed != 0) {
+    weights.archive.tensors.erase(compiler::kSeedName);
+  }
+  return weights;
 }
 
 }  // namespace
@@ -85,7 +101,7 @@ Source load_source(const Options& options, const Dimensions& bounds) {
   compiler::SourceOptions source{.settings = parse_assignments(options.settings, "--set"),
                                  .config = config_text(options.config),
                                  .bounds = bounds,
-                                 .model_config = std::exchange(weights.matching.config, {})};
+                                 .model_config = take_model_config(weights.matching)};
   for (const auto& [name, path] : parse_assignments(options.constants, "--const")) {
     source.constant_inputs.emplace(name, open_input(path, options.csv).read(name));
   }
@@ -103,19 +119,24 @@ Source load_source(const Options& options, const Dimensions& bounds) {
 }
 
 Weights load_weights(const Options& options) {
-  if (options.weights.empty()) {
-    return {};
+  Weights weights = options.weights.empty() ? Weights() : weights_at(options.weights, options);
+  if (options.adapter.empty()) {
+    return weights;
   }
-  const TensorFile file(options.weights);
-  if (file.names().empty() || file.contains("")) {
-    fail(ErrorCode::BadInput, "{} has no named tensors, so it cannot give weights", options.weights);
+  Weights adapter = weights_at(options.adapter, options);
+  if (!has_adapter(adapter.matching.config)) {
+    fail(ErrorCode::BadInput, "--adapter {} is not a folder with {}", options.adapter, kAdapterConfigFile);
   }
-  Weights weights{file.read_all()};
-  weights.matching = {model_config(options.weights, weights.archive.tensors), options.partial,
-                      [](const std::string& line) { say("--partial: " + line); }};
-  if (options.seed != 0) {
-    weights.archive.tensors.erase(compiler::kSeedName);
+  if (has_adapter(weights.matching.config)) {
+    fail(ErrorCode::BadInput, "--weights {} has an adapter already, and only one can be applied",
+         options.weights);
   }
+  nlohmann::json config =
+      nlohmann::json::parse(weights.matching.config.empty() ? "{}" : weights.matching.config);
+  config[kAdapterConfigKey] = nlohmann::json::parse(adapter.matching.config)[kAdapterConfigKey];
+  weights.archive.tensors.merge(adapter.archive.tensors);
+  weights.matching = std::move(adapter.matching);
+  weights.matching.config = config.dump();
   return weights;
 }
 

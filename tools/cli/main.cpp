@@ -84,6 +84,8 @@ class CommandLine {
     app.add_option("--weights", options_.weights,
                    "A tensor file, checkpoint or model folder with weights by name")
         ->type_name("PATH");
+    app.add_option("--adapter", options_.adapter, "A folder with a LoRA adapter in PEFT's format, to apply")
+        ->type_name("FOLDER");
     app.add_flag("--partial", options_.partial, "Load the weights whose names match, and report the rest");
   }
 
@@ -226,6 +228,13 @@ class CommandLine {
             "--lr", [this](double value) { options_.learning_rate = value; },
             "Sets each optimizer's learning rate")
         ->check(CLI::NonNegativeNumber);
+    train.add_option("--log", options_.log, "Record each step and evaluation, as a line of JSON")
+        ->type_name("FILE");
+    train.add_option("--report", options_.report, "Plot the curves in a web page")->type_name("FILE");
+    train
+        .add_option("--save-adapter", options_.saved_adapter,
+                    "Write the LoRA adapter alone, in PEFT's format")
+        ->type_name("FOLDER");
     add_forcing(train);
     add_columns(train);
     add_weights(train);

@@ -16,6 +16,7 @@ from . import _native
 from ._ring import Ring
 from ._tape import StrPath, Tape, report_left_out
 from ._tensor import DTYPES, Tensor, TensorType, capsule_of, types_of
+from ._weights import Weights, path_of
 
 _SCRATCH = "$tapevm"
 
@@ -106,7 +107,7 @@ class Engine:
         self.close()
 
     def load(
-        self, tape: Tape, weights: StrPath = "", *, partial: bool = False, scope: str | None = None
+        self, tape: Tape, weights: Weights = "", *, partial: bool = False, scope: str | None = None
     ) -> dict[str, Signature]:
         """Loads a tape, as its first run would, and gives its functions.
 
@@ -116,12 +117,13 @@ class Engine:
         """
         with self._lock:
             known = self._scopes.get(tape)
-            if weights or tape not in self._loaded or scope not in (None, known):
+            if weights != "" or tape not in self._loaded or scope not in (None, known):
                 source = tape._source
                 path, data = ("", source) if isinstance(source, bytes) else (os.fspath(source), b"")
-                program, left_out = self._native.load(
-                    path, data, os.fspath(weights), known if scope is None else scope, partial
-                )
+                with path_of(weights) as stored:
+                    program, left_out = self._native.load(
+                        path, data, stored, known if scope is None else scope, partial
+                    )
                 self._scopes[tape] = program.scope()
                 functions = {
                     name: Signature(types_of(ins), types_of(outs)) for name, ins, outs in program.functions()

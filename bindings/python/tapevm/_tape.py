@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from . import _native
+from ._weights import Weights, path_of
 
 StrPath = str | os.PathLike[str]
 
@@ -37,6 +38,16 @@ def assignments(values: Mapping[str, object] | None) -> list[str]:
     ]
 
 
+def _config_text(config: Mapping[str, object] | StrPath | None) -> str:
+    if config is None or isinstance(config, Mapping):
+        return "" if config is None else json.dumps(dict(config))
+    path = Path(config) / "config.json" if Path(config).is_dir() else Path(config)
+    try:
+        return json.dumps(json.loads(path.read_bytes()))
+    except (OSError, ValueError) as error:
+        raise _native.Error(f"cannot read the config {path}: {error}") from error
+
+
 def report_left_out(lines: list[str]) -> None:
     """Warns the caller's caller of what `partial` did not load."""
     if lines:
@@ -52,9 +63,9 @@ def compile(
     path: StrPath,
     *,
     text: str | None = None,
-    weights: StrPath = "",
+    weights: Weights = "",
     partial: bool = False,
-    config: Mapping[str, object] | None = None,
+    config: Mapping[str, object] | StrPath | None = None,
     settings: Mapping[str, object] | None = None,
     bounds: Mapping[str, int] | None = None,
     quantize: str = "",
@@ -62,19 +73,20 @@ def compile(
     """Compiles the .tl file or ONNX model at `path`, or `text` as if it were there.
 
     Each of `settings` must name a `const`, and each of `bounds` a `dim`. A folder of `weights` sets constants
-    too, and the keys of `config` override it. With `partial`, weights that do not match give a warning.
+    too, and the keys of `config` override it. `weights` may also be a state dict, and `config` a JSON file or
+    a folder with a config.json. With `partial`, weights that do not match give a warning.
     `quantize` is as the tool's flag, with commas between rules: "int4,lm_head.*=none".
     """
-    config_text = "" if config is None else json.dumps(dict(config))
-    compiled, left_out = _native.compile(
-        os.fspath(path),
-        text,
-        os.fspath(weights),
-        config_text,
-        assignments(settings),
-        assignments(bounds),
-        partial,
-        quantize,
-    )
+    with path_of(weights) as stored:
+        compiled, left_out = _native.compile(
+            os.fspath(path),
+            text,
+            stored,
+            _config_text(config),
+            assignments(settings),
+            assignments(bounds),
+            partial,
+            quantize,
+        )
     report_left_out(left_out)
     return Tape(compiled)

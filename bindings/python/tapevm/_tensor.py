@@ -28,6 +28,8 @@ def _widened(bits: NDArray[Any], dtype: str) -> NDArray[Any]:
         return np.asarray(wide << 8, np.uint16).view(np.float16).astype(np.float32)
     halves = np.asarray((wide & 0x80) << 8 | (wide & 0x7F) << 7, np.uint16).view(np.float16)
     return np.where(wide & 0x7F == 0x7F, np.nan, halves.astype(np.float32) * 256).astype(np.float32)
+
+
 _DLPACK_CUDA = 2
 
 
@@ -87,6 +89,19 @@ class Tensor:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self.numpy(), dtype)
+
+    def item(self) -> Any:
+        """The one element, as a Python number."""
+        return self.numpy().item()
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
 
     def __repr__(self) -> str:
         return f"tapevm.Tensor({self.dtype}{list(self.shape)})"

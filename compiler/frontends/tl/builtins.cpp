@@ -319,6 +319,7 @@ const std::vector<Builtin>& builtins() {
     std::ranges::move(tensor_functions(), std::back_inserter(all));
     std::ranges::move(model_functions(), std::back_inserter(all));
     std::ranges::move(indexing_and_layer_builtins(), std::back_inserter(all));
+    std::ranges::move(training_builtins(), std::back_inserter(all));
     add_scalar_functions(all);
     add_reductions(all);
     return all;

@@ -28,6 +28,7 @@ struct Builtin {
 const std::vector<Builtin>& builtins();
 /// Some of those.
 std::vector<Builtin> indexing_and_layer_builtins();
+std::vector<Builtin> training_builtins();
 
 /// Binds the builtin functions, the types and the constants.
 void bind_builtins(Scope& scope);

@@ -151,6 +151,8 @@ Object Interpreter::call(const Object& callee, Passed passed, const Place& place
 Object Interpreter::call(const Closure& closure, Passed passed, const Place& place) {
   const Definition& definition = *closure.definition;
   move_to(place, definition.name);
+  const Tracer::Mode callers_mode = tracer_.mode();
+  tracer_.enter(closure.scope);
   const Objects arguments = match(definition, std::move(passed), *closure.scope);
   Scope& scope = new_scope(closure.scope);
   for (std::size_t index = 0; index < arguments.size(); ++index) {
@@ -169,6 +171,7 @@ Object Interpreter::call(const Closure& closure, Passed passed, const Place& pla
     result = named.size() == 1 ? named[0] : make_list(std::move(named));
   }
   frames_.pop_back();
+  tracer_.mode() = callers_mode;
   return result.value_or(Object());
 }
 

@@ -69,10 +69,12 @@ struct Path {
   int depth = 0;
 };
 
-/// Calls visit(variable, path) for each variable under an object, entering each module once.
+/// Calls visit(variable, path) for each variable under an object, and enter(instance, path) for each module,
+/// which it enters once.
 template <typename Visit>
 void for_each_variable(const Object& object, const Path& path, std::set<const Scope*>& entered,
-                       const Visit& visit) {
+                       const Visit& visit,
+                       const std::function<void(const Instance&, const Path&)>& enter = {}) {
   if (path.depth > kMaxModuleDepth) {
     fail(ErrorCode::BadInput, "modules are nested more than {} deep", kMaxModuleDepth);
   }
@@ -82,13 +84,16 @@ void for_each_variable(const Object& object, const Path& path, std::set<const Sc
     for (std::size_t index = 0; index < (*list)->size(); ++index) {
       for_each_variable((**list)[index],
                         {path.module, fmt::format("{}{}.", path.whole, index), true, path.depth + 1}, entered,
-                        visit);
+                        visit, enter);
     }
   } else if (const auto* instance = object.as<Instance>();
              instance != nullptr && entered.insert(instance->fields).second) {
+    if (enter) {
+      enter(*instance, path);
+    }
     for (const std::string& name : instance->fields->names()) {
       for_each_variable(*instance->fields->find_here(name),
-                        {path.whole, path.whole + name + ".", false, path.depth + 1}, entered, visit);
+                        {path.whole, path.whole + name + ".", false, path.depth + 1}, entered, visit, enter);
     }
   }
 }
@@ -204,6 +209,10 @@ void Tracer::assign(std::size_t variable, const Object& object) {
   if (!in_function_) {
     fail(ErrorCode::BadInput, "state can be assigned only while an exported function runs");
   }
+  if (is_frozen(variable)) {
+    fail(ErrorCode::BadInput, "'{}' is frozen, and cannot be assigned; freeze before making an optimizer",
+         buffer.name);
+  }
   Value value = to_value(object, buffer.type);
   value = object.is_number() ? broadcast_to(value, buffer.shape) : value;
   if (value.type() != buffer.type || value.shape() != buffer.shape) {
@@ -237,11 +246,54 @@ Objects Tracer::parameters_of(const Object& object) const {
   std::set<std::size_t> seen;
   std::set<const Scope*> entered;
   for_each_variable(object, {}, entered, [&](std::size_t variable, const Path& /*path*/) {
-    if (variables_[variable].declaration.role == Declaration::Role::Trained && seen.insert(variable).second) {
+    if (variables_[variable].declaration.role == Declaration::Role::Trained && !is_frozen(variable) &&
+        seen.insert(variable).second) {
       parameters.push_back({Tensor{variables_[variable].at_entry, variable, true}});
     }
   });
   return parameters;
+}
+
+std::vector<std::pair<std::string, Instance>> Tracer::modules_of(const Object& object) {
+  std::vector<std::pair<std::string, Instance>> modules;
+  std::set<const Scope*> entered;
+  const auto add = [&](const Instance& instance, const Path& path) {
+    // A file may be imported by many, so its own functions take no mode from a module that holds it.
+    if (instance.definition != nullptr) {
+      modules.emplace_back(path.whole.substr(0, path.whole.size() - 1), instance);
+    }
+  };
+  for_each_variable(
+      object, {}, entered, [](std::size_t /*variable*/, const Path& /*path*/) {}, add);
+  return modules;
+}
+
+void Tracer::set_frozen(const Object& object, bool frozen) {
+  if (in_function_) {
+    fail(ErrorCode::BadInput,
+         "weights are frozen at the top level; in a function, detach() stops a gradient");
+  }
+  std::set<const Scope*> entered;
+  for_each_variable(object, {}, entered, [&](std::size_t variable, const Path& /*path*/) {
+    variables_[variable].is_frozen =
+        frozen && variables_[variable].declaration.role != Declaration::Role::State;
+  });
+}
+
+void Tracer::set_mode(const Instance& module, std::optional<bool> training) {
+  module_modes_[module.fields] = training;
+  if (!in_function_) {
+    top_level_modes_[module.fields] = training;
+  }
+}
+
+void Tracer::enter(const Scope* scope) {
+  for (; scope != nullptr && !module_modes_.empty(); scope = scope->parent()) {
+    if (const auto found = module_modes_.find(scope); found != module_modes_.end()) {
+      mode_.of_module = found->second;
+      return;
+    }
+  }
 }
 
 std::size_t Tracer::own_variable(std::optional<std::size_t>& known, const char* name, Fill fill) {
@@ -303,7 +355,7 @@ Value Tracer::draw(const Sizes& shape, bool normal) {
   }
   const auto as_words = [&](const Size& size) { return cast(dimension(graph_, size), DType::U64); };
   const auto axis = std::ranges::find_if(shape, [&](const Size& extent) {
-    return training_ && batch_ &&
+    return training() && batch_ &&
            (batch_->is_constant() ? extent == *batch_ && extent != 0
                                   : exact_quotient(extent, *batch_).has_value());
   });
@@ -376,7 +428,8 @@ void Tracer::name_variables(const std::vector<const Scope*>& files) {
 
 void Tracer::begin_function(bool training) {
   in_function_ = true;
-  training_ = training;
+  mode_ = {training};
+  module_modes_ = top_level_modes_;
   batch_.reset();
   function_words_ = 0;
   graph_.requirements.resize(top_level_requirements_);

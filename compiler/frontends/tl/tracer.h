@@ -12,7 +12,18 @@ class Tracer {
   Model& model() { return model_; }
   /// Whether an exported function is running, as opposed to the top level of a file.
   bool in_function() const { return in_function_; }
-  bool training() const { return training_; }
+
+  /// Whether the code that is running trains. A module's own mode overrides the function's.
+  struct Mode {
+    bool of_function = false;
+    std::optional<bool> of_module = {};
+  };
+  bool training() const { return mode_.of_module.value_or(mode_.of_function); }
+  Mode& mode() { return mode_; }
+  /// Nothing makes the module follow its function again. In an exported function, it lasts until that ends.
+  void set_mode(const Instance& module, std::optional<bool> training);
+  /// Takes the mode of the innermost module around a function that is being called, if one has been set.
+  void enter(const Scope* scope);
 
   /// Marks the nodes that follow.
   void set_location(const Place& place, std::string_view op);
@@ -45,6 +56,13 @@ class Tracer {
   Object snapshot(Object object) const;
   /// The parameters in a module or a list, each once, in the order of their fields.
   Objects parameters_of(const Object& object) const;
+  /// The modules under an object, each once and with its path, the object itself first.
+  static std::vector<std::pair<std::string, Instance>> modules_of(const Object& object);
+  /// A frozen weight is not among parameters(), and cannot be assigned. State is never frozen.
+  void set_frozen(const Object& object, bool frozen);
+  bool is_frozen(std::size_t variable) const { return variables_[variable].is_frozen; }
+  /// Each optimizer's `lr`, and a function that gives the rate of its next step.
+  std::vector<std::pair<Object, Object>>& rates() { return rates_; }
 
   /// In training, a draw that spans the batch takes each sample's words from its place in the global batch.
   Value draw(const Sizes& shape, bool normal);
@@ -76,6 +94,7 @@ class Tracer {
     Declaration declaration;
     /// It may also hold values from bodies that have ended, which nothing depends on any more.
     Values history;
+    bool is_frozen = false;
 
     void set(Value value);
   };
@@ -93,7 +112,10 @@ class Tracer {
   std::map<std::tuple<const Source*, std::uint32_t, std::string>, LocationId> locations_;
   std::optional<LocationId> pinned_;
   bool in_function_ = false;
-  bool training_ = false;
+  Mode mode_;
+  std::map<const Scope*, std::optional<bool>> module_modes_;
+  std::map<const Scope*, std::optional<bool>> top_level_modes_;
+  std::vector<std::pair<Object, Object>> rates_;
   std::optional<Size> batch_;
   std::optional<DType> autocast_;
   std::size_t top_level_requirements_ = 0;

@@ -6,6 +6,8 @@
 
 #include "base/file.h"
 #include "base/non_finite.h"
+#include "base/tensor_files/model_folder.h"
+#include "ops/adapters.h"
 #include "ops/collectives/twins.h"
 #include "tools/cli/batches.h"
 #include "tools/cli/checkpoint.h"
@@ -13,6 +15,7 @@
 #include "tools/cli/output.h"
 #include "tools/cli/overwriting.h"
 #include "tools/cli/progress.h"
+#include "tools/cli/training/report.h"
 #include "verify/stepper.h"
 
 namespace tape::cli {
@@ -63,15 +66,19 @@ std::optional<Checkpoint> checkpoint_to_resume(const Options& options, const Job
   return checkpoint;
 }
 
+bool is_of_adapter(const Metadata::value_type& entry) { return entry.first.starts_with(kAdapterPrefixKey); }
+
 /// A run that starts afresh takes the model from --weights, and its optimizer and random stream from the
 /// tape.
-TensorArchive first_tensors(const Options& options, const Tape& tape,
-                            const std::optional<Checkpoint>& resumed) {
+TensorArchive first_tensors(const Options& options, Tape& tape, const std::optional<Checkpoint>& resumed) {
   if (resumed) {
     with_context(options.checkpoint, [&] { check_resumable(*resumed, tape); });
+    std::ranges::copy_if(resumed->archive.metadata, std::inserter(tape.metadata, tape.metadata.end()),
+                         is_of_adapter);
     return {match_weights(tape, resumed->archive.tensors), resumed->archive.metadata};
   }
   const Weights weights = load_weights(options);
+  note_adapter_prefix(tape, weights.archive.tensors);
   NamedTensors tensors = match_weights(tape, weights.archive.tensors, weights.matching);
   std::ranges::for_each(training_state_of(tape), [&](const std::string& name) { tensors.erase(name); });
   return {std::move(tensors), weights.archive.metadata};
@@ -122,26 +129,41 @@ class Trainer {
         // The tensors have been accounted for.
         program_(engine_, tape_, start_.tensors, {{.partial = true}}) {}
 
+  /// The curves of a run that fails show why.
   ExitCode run() {
     register_kernels(engine_, options_);
     begin();
+    try {
+      return train();
+    } catch (const Error&) {
+      write_report();
+      throw;
+    }
+  }
+
+ private:
+  ExitCode train() {
     std::signal(SIGINT, note_interrupt);
     std::signal(SIGTERM, note_interrupt);
     Progress progress(place_, options_.epochs, job_.leads());
     if (place_.epoch >= options_.epochs) {
       report({});
+      save_adapter();
+      write_report();
     }
     while (place_.epoch < options_.epochs && !stops()) {
       const std::int64_t epoch = place_.epoch;
       const Means means = train_epoch(progress);
       progress.clear();
-      if (!options_.checkpoint.empty()) {
+      if (!options_.checkpoint.empty() || !options_.saved_adapter.empty()) {
         check_last_step();
       }
       if (place_.epoch > epoch) {
         report(means);
       }
       save(options_.checkpoint);
+      save_adapter();
+      write_report();
     }
     if (stops()) {
       if (job_.leads()) {
@@ -166,7 +188,6 @@ class Trainer {
     return kDone;
   }
 
- private:
   /// Every rank stops at the same step.
   bool stops() const {
     std::array<double, 1> asked = {static_cast<double>(interrupted)};
@@ -208,6 +229,10 @@ class Trainer {
       fail(ErrorCode::BadInput, "{} stopped within an epoch of {} samples, and there are now {}",
            options_.checkpoint, place_.samples, training_.usable());
     }
+    if (!options_.saved_adapter.empty() && !tape_.metadata.contains(std::string(kLoraKey))) {
+      fail(ErrorCode::BadInput, "--save-adapter needs a tape whose source calls nn.add_lora");
+    }
+    start_log();
     place_.samples = training_.usable();
     if (options_.learning_rate) {
       set_learning_rate(*options_.learning_rate);
@@ -220,6 +245,41 @@ class Trainer {
     }
     join_ranks();
     job_.share_tensors(engine_, tape_, true);
+  }
+
+  /// Every rank listens, since all must sum the same figures.
+  void start_log() {
+    if (options_.log.empty() && options_.report.empty()) {
+      return;
+    }
+    log_.emplace(job_.leads() ? options_.log : "", place_, job_.leads() && !options_.report.empty());
+    training_.listen_to_steps(tape_, [this](std::int64_t samples, const Strings& names,
+                                            std::span<const double> values) {
+      Figures figures;
+      for (const std::string& name : names) {
+        const bool is_rate = name.ends_with(kScheduledSuffix);
+        figures.emplace_back(name.substr(0, is_rate ? name.rfind('.') : name.size()), values[figures.size()]);
+      }
+      log_->add_step(place_.epoch + 1, samples, figures);
+    });
+  }
+
+  void write_report() const {
+    if (log_ && job_.leads() && !options_.report.empty()) {
+      write_file(options_.report, training_report(options_.path, log_->curves()));
+    }
+  }
+
+  void save_adapter() {
+    if (job_.leads() && !options_.saved_adapter.empty()) {
+      const std::filesystem::path folder = options_.saved_adapter;
+      const SavedAdapter adapter =
+          adapter_of(tape_, [&](const std::string& name) { return engine_.store().read(name); });
+      write_file(folder / kAdapterFile, [&](const ByteSink& sink) {
+        encode_safetensors({adapter.tensors, {{"format", "pt"}}}, sink);
+      });
+      write_file(folder / kAdapterConfigFile, adapter.config);
+    }
   }
 
   void set_learning_rate(double rate) {
@@ -246,6 +306,8 @@ class Trainer {
     if (job_.leads() && !path.empty()) {
       TensorArchive archive{program_.read_persistent()};
       layout_.record(archive.metadata);
+      std::ranges::copy_if(tape_.metadata, std::inserter(archive.metadata, archive.metadata.end()),
+                           is_of_adapter);
       write_checkpoint(path, {archive, place_});
     }
   }
@@ -255,6 +317,9 @@ class Trainer {
     training_.shuffle(place_.seed, place_.epoch);
     const std::int64_t first = place_.position;
     training_.run(engine_, program_, first, means, [&](std::int64_t samples, std::int64_t own) {
+      if (log_) {
+        log_->flush();
+      }
       if (const std::optional<std::int64_t> until = means.samples_to_nan()) {
         progress.clear();
         fail(ErrorCode::BadInput, "the loss became NaN in epoch {}, after {} samples; {}", place_.epoch + 1,
@@ -293,7 +358,7 @@ class Trainer {
     }
     if (!problem.empty()) {
       fail(ErrorCode::BadInput, "training has diverged: {}, so {} is left as it was; {}", problem,
-           options_.checkpoint, data_.training_cause);
+           options_.checkpoint.empty() ? options_.saved_adapter : options_.checkpoint, data_.training_cause);
     }
   }
 
@@ -303,6 +368,10 @@ class Trainer {
       job_.share_tensors(engine_, tape_, false);
     }
     const Means evaluated = evaluation_ ? pass_over(*evaluation_) : Means();
+    if (log_ && evaluation_ && !trained.values().empty()) {
+      log_->add_evaluation(place_.epoch, evaluated.values());
+      log_->flush();
+    }
     if (!options_.best.empty() && !evaluated.loss()) {
       fail(ErrorCode::BadInput, "--best needs evaluate to have a scalar output named loss");
     }
@@ -335,6 +404,7 @@ class Trainer {
   Batches training_;
   std::optional<Batches> evaluation_;
   Program program_;
+  std::optional<TrainingLog> log_;
   std::int64_t own_samples_ = 0;
   /// That of this run's first step.
   std::optional<double> first_loss_;
