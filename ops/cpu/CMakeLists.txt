@@ -8,6 +8,7 @@ find_library(TAPE_HIGHWAY_SORT hwy_contrib REQUIRED)
 
 tape_library(tape_cpu *.cpp routines/*.cpp)
 target_include_directories(tape_cpu SYSTEM PRIVATE ${TAPE_HIGHWAY_INCLUDE_DIR})
+target_compile_options(tape_cpu PRIVATE -O3)
 target_link_libraries(tape_cpu PUBLIC tape_ops PRIVATE Threads::Threads ${TAPE_HIGHWAY_SORT})
 
 # tape_instruction_set(NAME SET LANES PATTERN... [EXCEPT FILE...]) compiles inner loops in the namespace SET.

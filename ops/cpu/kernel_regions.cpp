@@ -58,7 +58,8 @@ class BoxedKernel {
   }
 
   Kernel kernel() const {
-    Kernel boxed{{box_.extents.begin(), box_.extents.end()}, {}, {}, kernel_.sizes, {}};
+    const auto inner = box_.extents.begin() + std::ssize(kernel_.outer);
+    Kernel boxed{{box_.extents.begin(), inner}, {inner, box_.extents.end()}, {}, kernel_.sizes, {}};
     std::vector<ValueId> kept(code_.size());
     for (std::size_t value = 0; value < code_.size(); ++value) {
       if (live_[value]) {
@@ -111,8 +112,9 @@ class BoxedKernel {
     if (high < 0 || low >= 0) {
       return high < 0;
     }
-    if (std::ranges::count(value.factors, 0) + 1 == std::ssize(value.factors)) {
-      const auto factor = std::ranges::find_if(value.factors, std::identity());
+    const auto factor = std::ranges::find_if(value.factors, std::identity());
+    if (std::ranges::count(value.factors, 0) + 1 == std::ssize(value.factors) &&
+        factor < value.factors.begin() + std::ssize(kernel_.outer)) {
       cuts_.push_back(
           {code_.size(),
            {static_cast<std::size_t>(factor - value.factors.begin()),
@@ -254,9 +256,12 @@ std::vector<Kernel> regions_of(const Kernel& kernel, const SymbolValues& symbols
   // Smaller boxes, or more of them, cost more to prepare and to start than their masks do.
   constexpr std::int64_t kLeastPoints = 128;
   constexpr std::int64_t kMostBoxes = 256;
-  const Shape extents = evaluate(kernel.outer, symbols);
-  const std::int64_t most = std::min(count_of(extents) / kLeastPoints, kMostBoxes);
-  if (!kernel.inner.empty() || most < 2 ||
+  Shape extents = evaluate(kernel.outer, symbols);
+  std::ranges::copy(evaluate(kernel.inner, symbols), std::back_inserter(extents));
+  // A cut may change the order of a sum, so there the number of rows must not decide.
+  const std::int64_t most =
+      kernel.inner.empty() ? std::min(count_of(extents) / kLeastPoints, kMostBoxes) : kMostBoxes;
+  if (most < 2 || count_of(extents) == 0 ||
       std::ranges::count(kernel.code, Opcode::Index, &Instruction::opcode) == 0) {
     return {kernel};
   }

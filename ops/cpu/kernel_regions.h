@@ -1,5 +1,5 @@
 // Concatenation, padding and assignment to a slice reach the tape as masks and subscripts that are computed
-// from a point's position. This cuts an element-wise kernel into boxes in which they are constant or strided,
+// from a point's position. This cuts a kernel's outer axes into boxes in which they are constant or strided,
 // so that what remains of each is a plain copy.
 #pragma once
 

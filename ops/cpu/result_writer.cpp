@@ -40,12 +40,14 @@ ResultWriter::ResultWriter(const Request& request, const View& result)
 
 void ResultWriter::write(const RunContext& context, std::byte* scratch, const void* values, Rectangle place,
                          Index stride) const {
-  if (place.pitch == place.width * stride) {
-    place = {place.first, place.count()};
+  if (place.width == 1 && place.pitch == 1) {
+    place = {place.first, place.lines};
+    stride = 1;
   }
   if (is_stored_) {
     store_(result_.in<std::byte>(context) + place.first * width_, values,
-           {place.width, stride, place.lines, place.pitch});
+           stride == 1 && place.pitch == place.width ? Patch{place.count()}
+                                                     : Patch{place.width, stride, place.lines, place.pitch});
   }
   if (epilogue_) {
     TileMachine machine(*epilogue_, context, scratch, place.count());

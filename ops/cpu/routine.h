@@ -111,10 +111,13 @@ struct Request {
   const Kernel* epilogue = nullptr;
   bool result_is_read_later = true;
 
+  static constexpr std::string_view kNoVectors =
+      "the plain path, and a processor without AVX2 or NEON, have no vector loops";
+
   /// What the routines that work in f32 on vector loops need.
   std::optional<Declined> lacks_vectors(const View& operand) const {
     return first_unmet({
-        {vectors != nullptr, "the plain path, and a processor without AVX2 or NEON, have no vector loops"},
+        {vectors != nullptr, kNoVectors},
         {compute_type(type_of(operand)) == DType::F32, "it computes only in f32"},
     });
   }

@@ -23,7 +23,7 @@ int available_cores() {
   return static_cast<int>(std::max(1U, std::thread::hardware_concurrency()));
 }
 
-ThreadPool::ThreadPool(int threads) {
+ThreadPool::ThreadPool(int threads) : ranges_(std::max(threads, 1)) {
   try {
     for (int thread = 1; thread < threads; ++thread) {
       workers_.emplace_back([this, thread] { serve(thread); });
@@ -49,15 +49,20 @@ ThreadPool::~ThreadPool() {
 }
 
 void ThreadPool::run(std::int64_t tasks, const void* context, Function function) {
+  if (tasks == 1) {
+    return function(context, 0, 0);
+  }
   function_ = function;
   context_ = context;
-  tasks_ = tasks;
   unfinished_ = tasks;
-  unclaimed_ = tasks;
-  if (tasks > 1) {
-    ++round_;
-    round_.notify_all();
+  std::int64_t end = 0;
+  for (std::int64_t number = 0, count = std::ssize(ranges_); number < count; ++number) {
+    const std::int64_t own = tasks / count + (number < tasks % count ? 1 : 0);
+    ranges_[number].end = end += own;
+    ranges_[number].unclaimed = own;
   }
+  ++round_;
+  round_.notify_all();
   take_tasks(0);
   while (unfinished_ > 0) {
     std::this_thread::yield();
@@ -65,9 +70,15 @@ void ThreadPool::run(std::int64_t tasks, const void* context, Function function)
 }
 
 void ThreadPool::take_tasks(int thread) {
-  for (std::int64_t ticket = unclaimed_--; ticket > 0; ticket = unclaimed_--) {
-    function_(context_, tasks_ - ticket, thread);
-    --unfinished_;
+  for (std::size_t turn = 0; turn < ranges_.size(); ++turn) {
+    Range& range = ranges_[(thread + turn) % ranges_.size()];
+    std::int64_t done = 0;
+    for (std::int64_t ticket = 0; range.unclaimed > 0 && (ticket = range.unclaimed--) > 0; ++done) {
+      function_(context_, range.end - ticket, thread);
+    }
+    if (done > 0) {
+      unfinished_ -= done;
+    }
   }
 }
 

@@ -9,9 +9,9 @@ TileMachine::TileMachine(const TileProgram& program, const RunContext& context, 
     : program_(program),
       context_(context),
       homes_(scratch),
-      places_(reinterpret_cast<std::byte**>(scratch + program.slots * kTileBytes)) {
+      states_(reinterpret_cast<SlotState*>(scratch + program.slots * kTileBytes)) {
   for (Slot number = 0; number < program.slots; ++number) {
-    places_[number] = homes_ + number * kTileBytes;
+    states_[number] = {homes_ + number * kTileBytes};
   }
   run(program.uniform, {{0, std::min(kTileLanes, lanes)}, 0, 1});
 }
@@ -87,29 +87,46 @@ void TileMachine::run_columns(const TileProgram::Pass& pass, const Rectangle& ro
 }
 
 template <typename Visit>
-void TileMachine::for_each_run(const TileOperation& operation, const Tile& tile, const Visit& visit) const {
-  if (operation.elements) {
-    operation.walk.for_each_element(tile, program_.across_rows, visit);
+void TileMachine::for_each_run(const OperandWalk& walk, bool elements, const Tile& tile,
+                               const Visit& visit) const {
+  if (elements) {
+    walk.for_each_element(tile, program_.across_rows, visit);
   } else {
-    operation.walk.for_each_row(tile, visit);
+    walk.for_each_row(tile, visit);
   }
+}
+
+std::byte* TileMachine::place_for(const TileOperation& operation, const Tile& tile, Index count) const {
+  std::byte* place = homes_ + operation.result * kTileBytes;
+  if (const auto& destination = operation.destination) {
+    for_each_run(destination->second, operation.elements, tile, [&](const Run& run) {
+      if (run.patch.is_tile(count)) {
+        place = context_.buffers[destination->first] + run.offset * operation.lane_width;
+      }
+    });
+  }
+  return place;
 }
 
 void TileMachine::move_runs(const TileOperation& operation, const Tile& tile, Index count) const {
   const bool stores = operation.kind == TileOperation::Kind::Store;
-  std::byte* lanes = slot(stores ? operation.arguments[0] : operation.result);
+  SlotState& state = states_[stores ? operation.arguments[0] : operation.result];
   std::byte* memory = context_.buffers[operation.buffer];
-  for_each_run(operation, tile, [&](const Run& run) {
-    std::byte* lane = lanes + run.lane * operation.lane_width;
+  for_each_run(operation.walk, operation.elements, tile, [&](const Run& run) {
+    std::byte* lane = state.place + run.lane * operation.lane_width;
     std::byte* element = memory + run.offset * operation.stored_width;
     Patch patch = run.patch;
     if (patch.line_stride == patch.count * patch.stride) {
       patch = {patch.count * patch.lines, patch.stride};
     }
-    if (operation.reads_in_place && patch.stride == 1 && patch.count == count && count % 8 == 0) {
-      places_[operation.result] = element;
-    } else {
-      operation.move(stores ? element : lane, stores ? lane : element, patch);
+    if (operation.reads_in_place && patch.is_tile(count)) {
+      state.place = element;
+    } else if (stores && lane != element) {
+      operation.move(element, lane, patch);
+    } else if (!stores && (!operation.repeats || state.source != element || state.patch != patch)) {
+      operation.move(lane, element, patch);
+      state.source = patch.count * patch.lines == count ? element : nullptr;
+      state.patch = patch;
     }
   });
 }
@@ -133,7 +150,7 @@ void TileMachine::move_indexed(const TileOperation& operation, Index count) cons
 }
 
 void TileMachine::write_offsets(const TileOperation& operation, const Tile& tile) const {
-  for_each_run(operation, tile, [&](const Run run) {
+  for_each_run(operation.walk, operation.elements, tile, [&](const Run run) {
     Index* offsets = integers(operation.result) + run.lane;
     for (Index line = 0; line < run.patch.lines; ++line) {
       for (Index step = 0; step < run.patch.count; ++step) {
@@ -175,9 +192,9 @@ void TileMachine::run(const TileOperations& operations, const Tile& tile) const 
       continue;
     }
     const Index count = operation.elements ? rows * tile.columns : rows;
-    const auto& [first, second, third] = operation.arguments;
-    const std::array<const void*, 3> arguments = {slot(first), slot(second), slot(third)};
-    std::byte* const result = places_[operation.result] = homes_ + operation.result * kTileBytes;
+    const auto& [first, second, third, fourth] = operation.arguments;
+    const std::array<const void*, 4> arguments = {slot(first), slot(second), slot(third), slot(fourth)};
+    std::byte* const result = states_[operation.result].place = place_for(operation, tile, count);
     switch (operation.kind) {
       case Kind::Fill: {
         alignas(8) std::array<std::byte, 8> value{};
@@ -190,7 +207,7 @@ void TileMachine::run(const TileOperations& operations, const Tile& tile) const 
       case Kind::Load:
       case Kind::Store: move_runs(operation, tile, count); break;
       // NOLINTNEXTLINE(*-const-cast): a slot is written only in its home.
-      case Kind::Result: places_[operation.result] = const_cast<std::byte*>(result_); break;
+      case Kind::Result: states_[operation.result].place = const_cast<std::byte*>(result_); break;
       case Kind::Gather:
       case Kind::Scatter: move_indexed(operation, count); break;
       case Kind::Advance: advance(operation, count); break;

@@ -9,7 +9,7 @@ namespace tape::cpu {
 class TileMachine {
  public:
   static Bytes scratch_bytes(const TileProgram& program) {
-    return program.slots * kTileBytes + aligned_size(program.slots * Bytes{sizeof(std::byte*)});
+    return program.slots * kTileBytes + aligned_size(program.slots * Bytes{sizeof(SlotState)});
   }
 
   /// No tile will have more than `lanes`.
@@ -28,11 +28,21 @@ class TileMachine {
   void run_piece(const Rectangle& rows, std::size_t pass, std::int64_t piece, std::byte* totals) const;
 
  private:
-  std::byte* slot(Slot number) const { return places_[number]; }
+  struct SlotState {
+    /// Its home, or memory that is laid out as the tile is.
+    std::byte* place;
+    /// What a load that repeats last put in the home.
+    const std::byte* source = nullptr;
+    Patch patch = {};
+  };
+
+  std::byte* slot(Slot number) const { return states_[number].place; }
   std::int64_t* integers(Slot number) const { return reinterpret_cast<std::int64_t*>(slot(number)); }
 
   template <typename Visit>
-  void for_each_run(const TileOperation& operation, const Tile& tile, const Visit& visit) const;
+  void for_each_run(const OperandWalk& walk, bool elements, const Tile& tile, const Visit& visit) const;
+  /// Where the operation writes its result.
+  std::byte* place_for(const TileOperation& operation, const Tile& tile, std::int64_t count) const;
   void move_runs(const TileOperation& operation, const Tile& tile, std::int64_t count) const;
   void move_indexed(const TileOperation& operation, std::int64_t count) const;
   void write_offsets(const TileOperation& operation, const Tile& tile) const;
@@ -46,8 +56,7 @@ class TileMachine {
   const TileProgram& program_;
   const RunContext& context_;
   std::byte* homes_;
-  /// By slot: its home, or the memory that a load found to be a tile already.
-  std::byte** places_;
+  SlotState* states_;
   const std::byte* result_ = nullptr;
 };
 

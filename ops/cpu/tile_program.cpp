@@ -11,6 +11,9 @@ namespace {
 
 using Kind = TileOperation::Kind;
 
+/// More slots that are never shared would crowd the first-level cache.
+constexpr int kMostRepeating = 6;
+
 class Translator {
  public:
   Translator(TileProgram& program, const Kernel& kernel, const Block& block, const TileMath& math,
@@ -25,8 +28,16 @@ class Translator {
 
   void translate() {
     for (const Instruction& instruction : kernel_.code) {
+      if (instruction.opcode == Opcode::Store || instruction.opcode == Opcode::Load) {
+        (instruction.opcode == Opcode::Store ? stored_ : loaded_)
+            .insert(kernel_.operands[instruction.immediate].buffer);
+      }
       if (instruction.opcode == Opcode::Store) {
-        stored_.insert(kernel_.operands[instruction.immediate].buffer);
+        stores_[instruction.arguments[0]] = &instruction;
+      }
+      for (const ValueId argument :
+           std::span(instruction.arguments).subspan(is_fused_select(instruction) ? 1 : 0)) {
+        needed_.insert(argument);
       }
     }
     choose_tiles();
@@ -106,7 +117,7 @@ class Translator {
       }
     }
     // A piece computes its row's values for itself, which it cannot if another piece may have changed them.
-    constexpr std::int64_t kLeastTiles = 64;
+    constexpr std::int64_t kLeastTiles = 16;
     constexpr std::int64_t kMostPieces = 64;
     if (!stores_over_row_values()) {
       program_.pieces =
@@ -134,6 +145,29 @@ class Translator {
         instruction.opcode == Opcode::Load && kernel_.operands[instruction.immediate].buffer == result_;
     return analysis_.axes[value] == 0 && !is_result &&
            std::ranges::all_of(instruction.arguments, [&](ValueId argument) { return uniform_[argument]; });
+  }
+
+  bool is_fused_select(const Instruction& select) const {
+    if (select.opcode != Opcode::Select || compute_type(select.type) != DType::F32) {
+      return false;
+    }
+    const Instruction& test = kernel_.code[select.arguments[0]];
+    return math_.select(test.opcode) != nullptr && compute_type(type_of(test.arguments[0])) == DType::F32;
+  }
+
+  /// A value that is stored once, as it is, to a buffer that the kernel leaves alone otherwise.
+  std::optional<std::pair<BufferId, OperandWalk>> destination_of(ValueId value) const {
+    const auto found = stores_.find(value);
+    if (found == stores_.end() || uniform_[value] || (!elements_ && !kernel_.inner.empty())) {
+      return std::nullopt;
+    }
+    const Instruction& store = *found->second;
+    const View& view = kernel_.operands[store.immediate];
+    const bool is_plain = store.arguments.size() == 1 && store.type == compute_type(store.type) &&
+                          block_.buffers[view.buffer].storage != BufferClass::State;
+    return is_plain && stored_.count(view.buffer) == 1 && !loaded_.contains(view.buffer)
+               ? std::optional(std::pair(view.buffer, walk(view)))
+               : std::nullopt;
   }
 
   void write_to(TileOperations& operations, bool elements) {
@@ -198,6 +232,12 @@ class Translator {
         .reads_in_place = !stores && instruction.type == compute_type(instruction.type) &&
                           instruction.type != DType::Bool && !stored_.contains(view.buffer),
         .walk = walk(view)};
+    if (!stores && view.shape.size() == kernel_.rank() && view.buffer != result_) {
+      const bool is_broadcast = count_of(evaluate(view.shape, block_.symbols)) < program_.rows;
+      operation.repeats = is_broadcast && kernel_.inner.empty() && !uniform_[value] &&
+                          !stored_.contains(view.buffer) && repeating_++ < kMostRepeating;
+      operation.destination = operation.repeats ? std::nullopt : destination_of(value);
+    }
     if (view.buffer == result_) {
       operation.kind = Kind::Result;
     }
@@ -225,8 +265,17 @@ class Translator {
       access(value);
       return;
     }
+    if (math_.select(instruction.opcode) != nullptr && !needed_.contains(value)) {
+      return;
+    }
     TileOperation operation{.kind = Kind::Map, .result = value, .constant = {type, instruction.immediate}};
-    std::ranges::transform(instruction.arguments, operation.arguments.begin(),
+    std::vector<ValueId> arguments = instruction.arguments;
+    if (is_fused_select(instruction)) {
+      const Instruction& test = kernel_.code[arguments[0]];
+      arguments = {test.arguments[0], test.arguments[1], arguments[1], arguments[2]};
+      operation.map = math_.select(test.opcode);
+    }
+    std::ranges::transform(arguments, operation.arguments.begin(),
                            [&](ValueId argument) { return slot(argument); });
     if (instruction.opcode == Opcode::Constant) {
       fill(value, operation.constant);
@@ -244,7 +293,10 @@ class Translator {
       operation.kind = Kind::Check;
       emit(std::move(operation), type);
     } else {
-      operation.map = math_.function(instruction.opcode, type_of(instruction.arguments.back()));
+      if (operation.map == nullptr) {
+        operation.map = math_.function(instruction.opcode, type_of(arguments.back()));
+      }
+      operation.destination = destination_of(value);
       emit(std::move(operation), type);
     }
   }
@@ -272,10 +324,16 @@ class Translator {
   const TileMath& math_;
   KernelAnalysis analysis_;
   std::vector<bool> uniform_;
-  std::set<BufferId> stored_;
+  std::multiset<BufferId> stored_;
+  std::multiset<BufferId> loaded_;
+  /// By the value that it stores.
+  std::map<ValueId, const Instruction*> stores_;
+  /// All but comparisons that only fused selects use.
+  std::set<ValueId> needed_;
   std::map<ValueId, Slot> spread_;
   TileOperations* target_ = nullptr;
   bool elements_ = false;
+  int repeating_ = 0;
 };
 
 /// Gives values that are not needed at the same time one slot, which keeps a long kernel in the cache.
@@ -295,9 +353,13 @@ void share_slots(TileProgram& program) {
     const std::size_t start = now + 1;
     for (TileOperation& operation : operations) {
       ++now;
-      for (Slot* slot : {&operation.result, operation.arguments.data(), &operation.arguments[1],
-                         &operation.arguments[2]}) {
-        mention(*slot, repeats && lives[*slot].begin < start ? start + operations.size() : now);
+      const auto in_use = [&](Slot& slot) {
+        mention(slot, repeats && lives[slot].begin < start ? start + operations.size() : now);
+      };
+      in_use(operation.result);
+      std::ranges::for_each(operation.arguments, in_use);
+      if (operation.repeats) {
+        lives[operation.result] = {0, std::numeric_limits<std::size_t>::max()};
       }
     }
   };

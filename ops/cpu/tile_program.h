@@ -35,7 +35,7 @@ struct TileOperation {
   /// Whether it has a lane for each element of the tile, or else for each row.
   bool elements = false;
   Slot result = 0;
-  std::array<Slot, 3> arguments = {};
+  std::array<Slot, 4> arguments = {};
   Bytes lane_width = 0;
 
   TileMath::Map map = nullptr;
@@ -48,6 +48,11 @@ struct TileOperation {
   bool writes_state = false;
   /// Whether a load need not copy elements that lie as a tile does.
   bool reads_in_place = false;
+  /// Whether a load may be the same for many tiles, as a bias is. It then keeps its slot, and is not
+  /// repeated.
+  bool repeats = false;
+  /// Where a store will put the result, if it may go straight there.
+  std::optional<std::pair<BufferId, OperandWalk>> destination = {};
   OperandWalk walk = {};
   std::int64_t extent = 0;
   std::int64_t stride = 0;

@@ -142,6 +142,9 @@ struct OperandWalk {
       visit(Run{0, offset + run->offset, run->patch});
       return;
     }
+    if (rows.pitch == rows.width) {
+      return outer.for_each_run(rows.first, rows.count(), 0, offset, visit);
+    }
     for (std::int64_t line = 0; line < rows.lines; ++line) {
       outer.for_each_run(rows.first + line * rows.pitch, rows.width, line * rows.width, offset, visit);
     }

@@ -7,17 +7,26 @@
 namespace tape {
 
 /// Words 4 * block to 4 * block + 3 of the stream. cuRAND deals blocks out to 65,536 subsequences in turn.
-inline std::array<std::uint32_t, 4> philox_block(std::uint64_t seed, std::uint64_t block) {
-  const auto low = [](std::uint64_t value) { return static_cast<std::uint32_t>(value); };
-  const auto high = [](std::uint64_t value) { return static_cast<std::uint32_t>(value >> 32U); };
-  std::array<std::uint32_t, 4> words = {low(block >> 16U), high(block >> 16U), low(block & 0xffffU), 0};
-  for (std::uint32_t round = 0; round < 10; ++round) {
-    const std::uint64_t first = std::uint64_t{0xd2511f53} * words[0];
-    const std::uint64_t second = std::uint64_t{0xcd9e8d57} * words[2];
-    words = {high(second) ^ words[1] ^ (low(seed) + round * 0x9e3779b9U), low(second),
-             high(first) ^ words[3] ^ (high(seed) + round * 0xbb67ae85U), low(first)};
+///
+/// Wide is a 64-bit integer or a vector of them, and only the low halves of the results count. `multiply`
+/// gives the whole product of a low half and a factor.
+template <typename Wide, typename Multiply>
+std::array<Wide, 4> philox_rounds(std::uint64_t seed, Wide block, const Multiply& multiply) {
+  std::array<Wide, 4> words = {block >> 16U, block >> 48U, block & 0xffffU, Wide{}};
+  for (std::uint64_t round = 0; round < 10; ++round) {
+    const Wide first = multiply(words[0], 0xd2511f53U);
+    const Wide second = multiply(words[2], 0xcd9e8d57U);
+    words = {(second >> 32U) ^ words[1] ^ (seed + round * 0x9e3779b9U), second,
+             (first >> 32U) ^ words[3] ^ ((seed >> 32U) + round * 0xbb67ae85U), first};
   }
   return words;
+}
+
+inline std::array<std::uint32_t, 4> philox_block(std::uint64_t seed, std::uint64_t block) {
+  const auto low = [](std::uint64_t value) { return static_cast<std::uint32_t>(value); };
+  const auto [a, b, c, d] = philox_rounds(
+      seed, block, [&](std::uint64_t word, std::uint64_t factor) { return low(word) * factor; });
+  return {low(a), low(b), low(c), low(d)};
 }
 
 inline std::uint32_t philox_word(std::uint64_t seed, std::uint64_t position) {

@@ -13,11 +13,6 @@ void visit_stored(DType type, const Visit& visit) {
   type == DType::F32 ? visit(float{}) : type == DType::BF16 ? visit(BFloat{}) : visit(Half{});
 }
 
-template <typename Stored>
-const Stored* element(const RightOperand& right, Index step, Index column) {
-  return static_cast<const Stored*>(right.data) + step * right.step_stride + column * right.column_stride;
-}
-
 /// The steps that 16 bytes of a column hold.
 template <typename Stored>
 constexpr Index kQuadSteps = 16 / sizeof(Stored);
@@ -71,14 +66,6 @@ void pack(float* to, Index packed_depth, const RightOperand& from, Index depth, 
       pack_strip(to + column * packed_depth, element<Stored>(from, 0, column), from, depth, columns - column);
     }
   });
-}
-
-StripLines lines_of(const RightOperand& right, Index depth, Bytes width) {
-  if (right.packed_depth != 0) {
-    return {1, 0, depth * kStrip * width};
-  }
-  return right.step_stride == 1 ? StripLines(kStrip, right.column_stride * width, depth * width)
-                                : StripLines(depth, right.step_stride * width, kStrip * width);
 }
 
 /// The columns from `first` on.
@@ -271,63 +258,11 @@ void multiply(const Product& product) {
   });
 }
 
-/// Each word of the strip holds two steps, less the column's zero point.
-template <typename Stored>
-void pack_pairs(std::uint32_t* to, const Stored* from, const RightOperand& layout, const std::int32_t* zeros,
-                Index depth, Index columns) {
-  for (Index column = 0; column < kStrip; column += kLanes) {
-    const Index lanes = std::clamp<Index>(columns - column, 0, kLanes);
-    const bool is_run = lanes == kLanes && layout.column_stride == 1;
-    Ints zero = {};
-    for (Index lane = 0; lane < lanes; ++lane) {
-      zero[lane] = zeros[column + lane];
-    }
-    const auto line = [&](Index step) {
-      const Stored* const start = from + step * layout.step_stride + column * layout.column_stride;
-      Ints values = is_run ? load_integers(start) : zero;
-      for (Index lane = 0; !is_run && lane < lanes; ++lane) {
-        values[lane] = start[lane * layout.column_stride];  // NOLINT(bugprone-signed-char-misuse)
-      }
-      return Words(values - zero);
-    };
-    for (Index step = 0; step < depth; step += 2) {
-      store(to + step / 2 * kStrip + column,
-            (line(step) & 0xffffU) | (step + 1 < depth ? line(step + 1) << 16 : Words{}));
-    }
-  }
-}
-
-template <typename Stored>
-void multiply_bytes(const IntegerProduct& product, const std::int32_t* zeros) {
-  constexpr Index kRun = 2 * kDepthRun;
-  alignas(kCacheLine) std::array<std::uint32_t, kDepthRun * kStrip> strip;
-  const RightOperand& right = product.right;
-  const StripLines lines = lines_of(right, std::min(product.depth, kRun), 1);
-  for (Index step = 0; step < product.depth; step += kRun) {
-    const Index depth = std::min(kRun, product.depth - step);
-    for (Index column = 0; column < product.columns; column += kStrip) {
-      pack_pairs(strip.data(), element<Stored>(right, step, column), right, zeros + column, depth,
-                 product.columns - column);
-      multiply_strip<std::uint32_t>(
-          {product.sums + column, product.pitch, reinterpret_cast<const std::uint32_t*>(product.left + step),
-           product.left_pitch / 2, strip.data(), product.columns - column, (depth + 1) / 2,
-           product.adds || step > 0, element<Stored>(right, step, column + kStrip), lines.all()},
-          product.rows);
-    }
-  }
-}
-
-void multiply_integers(const IntegerProduct& product, const std::int32_t* zeros) {
-  (product.right.type == DType::I8 ? multiply_bytes<std::int8_t> : multiply_bytes<std::uint8_t>)(product,
-                                                                                                 zeros);
-}
-
 }  // namespace
 
 void add_product_loops(VectorLoops& loops) {
   loops.strip = kStrip;
   loops.multiply = multiply;
-  loops.multiply_integers = multiply_integers;
   loops.pack = pack;
 }
 

@@ -33,6 +33,19 @@ class StripLines {
   Index count_ = 0;
 };
 
+inline StripLines lines_of(const RightOperand& right, Index depth, Bytes width) {
+  if (right.packed_depth != 0) {
+    return {1, 0, depth * kStrip * width};
+  }
+  return right.step_stride == 1 ? StripLines(kStrip, right.column_stride * width, depth * width)
+                                : StripLines(depth, right.step_stride * width, kStrip * width);
+}
+
+template <typename Stored>
+const Stored* element(const RightOperand& right, Index step, Index column) {
+  return static_cast<const Stored*>(right.data) + step * right.step_stride + column * right.column_stride;
+}
+
 /// T is float, or a word that holds two int16_t for two steps of the depth.
 template <typename T>
 struct StripProduct {

@@ -55,6 +55,15 @@ struct SweepAxis {
   }
   Taps inside(std::int64_t step) const { return between(step, 0, length); }
 
+  /// The first step in [from, to] at which the tap has reached this position.
+  std::int64_t step_reaching(std::int64_t position, std::int64_t tap, std::int64_t from,
+                             std::int64_t to) const {
+    if (source(from, tap) >= position || source(to, tap) < position) {
+      return source(from, tap) >= position ? from : to;
+    }
+    return (position - source(0, tap) + stride - 1) / stride;
+  }
+
   bool is_identity() const { return taps == 1 && origin == 0 && stride == 1 && steps == length; }
 
   /// The sweeps from a forward one's result back to its source.

@@ -104,17 +104,38 @@ TileMath::Map packet_function(Opcode opcode) {
   }
 }
 
-/// Neighbouring positions share a block of the stream, so the last block is kept.
+/// Where a lane comes from when one half of two vectors of Longs alternate.
+template <int Half>
+constexpr int zipped(int lane) {
+  return Half * TAPE_LANES / 4 + lane / 2 + lane % 2 * TAPE_LANES / 2;
+}
+
+/// Consecutive positions of one stream share blocks, which are then computed side by side.
 void random_bits_tile(void* out, const void* const* arguments, Index count) {
   const auto* seeds = static_cast<const std::uint64_t*>(arguments[0]);
   const auto* positions = static_cast<const std::uint64_t*>(arguments[1]);
-  std::array<std::uint32_t, 4> words{};
+  auto* const result = static_cast<std::uint32_t*>(out);
+  const std::uint64_t seed = seeds[0];
+  const std::uint64_t first = positions[0];
+  std::uint64_t differences = first + count < first ? 1 : 0;
   for (Index lane = 0; lane < count; ++lane) {
-    if (lane == 0 || seeds[lane] != seeds[lane - 1] || positions[lane] / 4 != positions[lane - 1] / 4) {
-      words = philox_block(seeds[lane], positions[lane] / 4);
-    }
-    static_cast<std::uint32_t*>(out)[lane] = words[positions[lane] % 4];
+    differences |= (seeds[lane] ^ seed) | (positions[lane] ^ (first + lane));
   }
+  if (differences != 0) {
+    std::transform(seeds, seeds + count, positions, result, philox_word);
+    return;
+  }
+  std::array<std::uint32_t, kTileLanes + 2 * kLanes> words;
+  Longs blocks = of_lanes<std::uint64_t, kLanes / 2>([&](Index lane) { return first / 4 + lane; });
+  for (Index at = 0; at < static_cast<Index>(first % 4) + count; at += 2 * kLanes, blocks += kLanes / 2) {
+    const auto [a, b, c, d] = philox_rounds(
+        seed, blocks, [](Longs word, std::uint32_t factor) { return multiply_low_halves(word, factor); });
+    const Longs front = (a & 0xffffffffU) | b << 32U;
+    const Longs back = (c & 0xffffffffU) | d << 32U;
+    store(words.data() + at, shuffle<zipped<0>>(front, back));
+    store(words.data() + at + kLanes, shuffle<zipped<1>>(front, back));
+  }
+  std::copy_n(words.begin() + first % 4, count, result);
 }
 
 TileMath::Map function(Opcode opcode, DType type) {
@@ -130,6 +151,21 @@ TileMath::Map function(Opcode opcode, DType type) {
     return scalar::visit_function<Computed<decltype(stored)>, TileMath::Map>(
         opcode, [](auto apply) { return map_of<apply.value>(apply.value); });
   });
+}
+
+template <Opcode Comparison>
+float select_lane(float a, float b, float c, float d) {
+  return scalar::Function<Comparison>::apply(a, b) ? c : d;
+}
+
+TileMath::Map select(Opcode comparison) {
+  constexpr auto kSignature = select_lane<Opcode::Less>;
+  switch (comparison) {
+    case Opcode::Less: return map_of<select_lane<Opcode::Less>>(kSignature);
+    case Opcode::LessEqual: return map_of<select_lane<Opcode::LessEqual>>(kSignature);
+    case Opcode::Equal: return map_of<select_lane<Opcode::Equal>>(kSignature);
+    default: return nullptr;
+  }
 }
 
 // --------------------------------------------------------------------------------------- Conversions
@@ -177,7 +213,7 @@ void move_line(To* __restrict to, Index to_stride, const From* __restrict from, 
 template <typename To, typename From>
 [[gnu::always_inline]] inline void move_run(To* __restrict to, const From* __restrict from, Index count) {
   Index at = 0;
-  if constexpr (std::is_same_v<To, float> && (std::is_same_v<From, float> || std::is_same_v<From, Half>)) {
+  if constexpr (std::is_same_v<To, float> && std::is_same_v<From, Half>) {
     for (; at + kLanes <= count; at += kLanes) {
       store(to + at, load_floats(from + at));
     }
@@ -209,6 +245,9 @@ template <typename To, typename From>
 [[gnu::noinline]] void move_patch(To* to, Strides out, const From* from, Strides in, Index count,
                                   Index lines) {
   if (out.value == 1 && in.value == 1) {
+    if constexpr (std::is_same_v<To, float> && std::is_same_v<From, float>) {
+      return copy_lines(to, out.line, from, in.line, count, lines);
+    }
     for (Index line = 0; line < lines; ++line) {
       move_run(to + line * out.line, from + line * in.line, count);
     }
@@ -351,6 +390,7 @@ const TileMath& tile_math() {
   static constexpr TileMath kMath = {
       EIGEN_MAKESTRING(EIGEN_WORLD_VERSION.EIGEN_MAJOR_VERSION.EIGEN_MINOR_VERSION),
       function,
+      select,
       cast,
       loader,
       storer,

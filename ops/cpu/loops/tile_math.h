@@ -20,6 +20,12 @@ struct Patch {
   std::int64_t lines = 1;
   std::int64_t line_stride = 0;
   std::int64_t lane_pitch = count;
+
+  bool operator==(const Patch&) const = default;
+  /// Whether it is `total` neighbouring elements, as many as a Map may read and write.
+  bool is_tile(std::int64_t total) const {
+    return stride == 1 && count * lines == total && total % 8 == 0 && (lines == 1 || line_stride == count);
+  }
 };
 
 /// Adds left * right to the sums. All are row-major with a pitch of kPlainBlock, and whole tiles of
@@ -41,6 +47,8 @@ struct TileMath {
   const char* eigen_version;
   /// `type` is that of the last argument.
   Map (*function)(Opcode opcode, DType type);
+  /// compare(a, b) ? c : d, in one pass over f32. Null unless the opcode is a comparison.
+  Map (*select)(Opcode comparison);
   Map (*cast)(DType to, DType from);
   Move (*load)(DType type);
   Move (*store)(DType type);

@@ -9,6 +9,7 @@ const VectorLoops& vector_loops() {
   static const VectorLoops kLoops = [] {
     VectorLoops loops{};
     loops.name = TAPE_NAME_OF(TAPE_SET);
+    add_integer_loops(loops);
     add_product_loops(loops);
     add_softmax_loops(loops);
     add_window_loops(loops);

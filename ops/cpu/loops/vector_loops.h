@@ -96,11 +96,14 @@ struct VectorLoops {
   void (*multiply)(const Product& product);
   /// Subtracts each column's zero point from the right.
   void (*multiply_integers)(const IntegerProduct& product, const std::int32_t* zeros);
+  /// Writes one column of bytes, less `zero`, as a row of such a product's left.
+  void (*centre_bytes)(std::int16_t* to, const RightOperand& from, std::int64_t depth, std::int32_t zero);
   /// Writes [strips, packed_depth, strip], from `to` on, for `depth` steps. Spare columns are zero.
   void (*pack)(float* to, std::int64_t packed_depth, const RightOperand& from, std::int64_t depth,
                std::int64_t columns);
 
-  /// Writes elements [first, first + count) of each step's [taps, channels], with zeros for padding.
+  /// Writes elements [first, first + count) of each step's [taps, channels], with zeros for padding. The
+  /// count is at most kDepthRun.
   void (*gather_patches)(float* to, std::int64_t pitch, const SweepSteps& steps, const Pixels& source,
                          std::int64_t first, std::int64_t count);
   void (*reduce_windows)(const Windows& windows);

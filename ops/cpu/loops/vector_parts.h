@@ -6,6 +6,7 @@
 
 namespace tape::cpu::TAPE_SET {
 
+void add_integer_loops(VectorLoops& loops);
 void add_product_loops(VectorLoops& loops);
 void add_softmax_loops(VectorLoops& loops);
 void add_window_loops(VectorLoops& loops);

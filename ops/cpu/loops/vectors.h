@@ -28,6 +28,7 @@ using Vector [[gnu::vector_size(sizeof(T) * Lanes)]] = T;
 using Floats = Vector<float>;
 using Ints = Vector<std::int32_t>;
 using Words = Vector<std::uint32_t>;
+using Longs = Vector<std::uint64_t, kLanes / 2>;
 
 template <Index Lanes = kLanes, typename T>
 [[gnu::always_inline]] inline Vector<T, Lanes> load(const T* from) {
@@ -46,11 +47,29 @@ template <typename T>
   return value - Vector<T>{};
 }
 
+/// Runs are short and many, so a call of memcpy would cost more than the copy.
+template <Index Lanes = kLanes>
+[[gnu::always_inline]] inline void copy_lines(float* to, Index to_pitch, const float* from, Index from_pitch,
+                                              Index count, Index lines) {
+  if (count >= Lanes) {
+    for (Index line = 0; line < lines; ++line, to += to_pitch, from += from_pitch) {
+      for (Index at = 0; at < count - Lanes; at += Lanes) {
+        store(to + at, load<Lanes>(from + at));
+        // This keeps compilers from making a call of the loop.
+        asm volatile("");
+      }
+      store(to + count - Lanes, load<Lanes>(from + count - Lanes));
+    }
+  } else if constexpr (Lanes > 1) {
+    copy_lines<Lanes / 2>(to, to_pitch, from, from_pitch, count, lines);
+  }
+}
+
 /// The vector whose lane i is lane(i).
-template <typename T, typename Lane>
-[[gnu::always_inline]] inline Vector<T> of_lanes(const Lane& lane) {
-  return [&]<std::size_t... Each>(std::index_sequence<Each...>) { return Vector<T>{lane(Each)...}; }
-  (std::make_index_sequence<kLanes>());
+template <typename T, Index Lanes = kLanes, typename Lane>
+[[gnu::always_inline]] inline Vector<T, Lanes> of_lanes(const Lane& lane) {
+  return [&]<std::size_t... Each>(std::index_sequence<Each...>) { return Vector<T, Lanes>{lane(Each)...}; }
+  (std::make_index_sequence<Lanes>());
 }
 
 /// a * b + c, rounded once.
@@ -78,6 +97,15 @@ template <typename T, typename Lane>
 #endif
 }
 
+[[gnu::always_inline]] inline Longs multiply_low_halves(Longs values, std::uint32_t factor) {
+#if defined(__AVX2__) && TAPE_LANES == 8
+  return Longs(_mm256_mul_epu32(__m256i(values), __m256i(broadcast(factor))));
+#else
+  return of_lanes<std::uint64_t, kLanes / 2>(
+      [&](Index lane) { return (values[lane] & 0xffffffffU) * factor; });
+#endif
+}
+
 [[gnu::always_inline]] inline Floats widen_halves(Vector<std::uint16_t> halves) {
 #if defined(__AVX512F__) && TAPE_LANES == 16
   return _mm512_cvtph_ps(__m256i(halves));
@@ -91,9 +119,9 @@ template <typename T, typename Lane>
 }
 
 /// Small integers as 32-bit ones. Compilers make one instruction of this, and several of a vector conversion.
-template <typename T>
-[[gnu::always_inline]] inline Ints load_integers(const T* from) {
-  return of_lanes<std::int32_t>([&](Index lane) { return static_cast<std::int32_t>(from[lane]); });
+template <Index Lanes = kLanes, typename T>
+[[gnu::always_inline]] inline Vector<std::int32_t, Lanes> load_integers(const T* from) {
+  return of_lanes<std::int32_t, Lanes>([&](Index lane) { return static_cast<std::int32_t>(from[lane]); });
 }
 
 [[gnu::always_inline]] inline Floats load_floats(const float* from) { return load(from); }

@@ -4,46 +4,51 @@
 namespace tape::cpu::TAPE_SET {
 namespace {
 
-/// Runs are short and many, so a call of memcpy would cost more than the copy.
-template <Index Lanes = kLanes>
-[[gnu::always_inline]] inline void copy_run(float* to, const float* from, Index count) {
-  if (count >= Lanes) {
-    for (Index at = 0; at < count - Lanes; at += Lanes) {
-      store(to + at, load<Lanes>(from + at));
-    }
-    store(to + count - Lanes, load<Lanes>(from + count - Lanes));
-  } else if constexpr (Lanes > 1) {
-    copy_run<Lanes / 2>(to, from, count);
-  }
-}
-
 const float* pixel_of(const Pixels& source, const Sweep& sweep, Index image, Index y, Index x) {
   return source.data + ((image * sweep.y.length + y) * sweep.x.length + x) * source.pitch;
 }
 
-/// Elements [begin, end) of one row of taps, for `count` steps from `x` on. `row` is the source's.
-void gather_tap_row(float* to, Index pitch, const SweepAxis axis, Index x, Index count, const float* row,
-                    const Pixels source, Index begin, Index end) {
-  const Index channels = source.channels;
-  const bool is_run = axis.dilation * source.pitch == channels;
-  const Index first_tap = begin / channels;
-  for (Index step = x; step < x + count; ++step, to += pitch) {
-    const SweepAxis::Taps taps = axis.inside(step);
-    const Index low = std::max(begin, taps.begin * channels);
-    const Index high = std::min(end, taps.end * channels);
-    if (high - low < end - begin) {
-      std::fill_n(to, end - begin, 0.0F);
-    }
-    if (is_run && low < high) {
-      copy_run(to + (low - begin), row + (axis.source(step, 0) * source.pitch + low), high - low);
-    }
-    for (Index tap = std::max(first_tap, taps.begin); !is_run && tap * channels < high; ++tap) {
-      const Index at = std::max(low, tap * channels);
-      copy_run(to + (at - begin), row + axis.source(step, tap) * source.pitch + (at - tap * channels),
-               std::min(high, (tap + 1) * channels) - at);
+void zero_lines(float* to, Index pitch, Index count, Index lines) {
+  static constexpr std::array<float, kDepthRun> kZeros = {};
+  copy_lines(to, pitch, kZeros.data(), 0, count, lines);
+}
+
+/// Elements [begin, end) of one row of taps, for some steps along a row of the source.
+struct TapRow {
+  Index pitch;
+  const SweepAxis& axis;
+  const float* row;
+  const Pixels& source;
+  Index begin;
+  Index end;
+
+  void gather_each_tap(float* to, Index first, Index last) const {
+    const Index channels = source.channels;
+    for (Index tap = first < last ? begin / channels : end; tap * channels < end; ++tap) {
+      const Index at = std::max(begin, tap * channels);
+      const Index count = std::min(end, (tap + 1) * channels) - at;
+      const Index low = axis.step_reaching(0, tap, first, last);
+      const Index high = axis.step_reaching(axis.length, tap, first, last);
+      float* const part = to + (at - begin);
+      zero_lines(part, pitch, count, low - first);
+      copy_lines(part + (low - first) * pitch, pitch,
+                 row + (axis.source(low, tap) * source.pitch + at - tap * channels),
+                 axis.stride * source.pitch, count, high - low);
+      zero_lines(part + (high - first) * pitch, pitch, count, last - high);
     }
   }
-}
+
+  /// Away from the borders, taps that lie side by side are one run.
+  void gather(float* to, Index first, Index last) const {
+    const bool is_run = axis.dilation * source.pitch == source.channels;
+    const Index low = is_run ? axis.step_reaching(0, 0, first, last) : last;
+    const Index high = axis.step_reaching(axis.length, axis.taps - 1, low, last);
+    gather_each_tap(to, first, low);
+    copy_lines(to + (low - first) * pitch, pitch, row + (axis.source(low, 0) * source.pitch + begin),
+               axis.stride * source.pitch, end - begin, high - low);
+    gather_each_tap(to + (high - first) * pitch, high, last);
+  }
+};
 
 void gather_patches(float* to, Index pitch, const SweepSteps& steps, const Pixels& source, Index first,
                     Index count) {
@@ -56,12 +61,10 @@ void gather_patches(float* to, Index pitch, const SweepSteps& steps, const Pixel
       float* const part = to + done * pitch + (tap * row_length + begin - first);
       const Index row = sweep.y.source(y, tap);
       if (row >= 0 && row < sweep.y.length) {
-        gather_tap_row(part, pitch, sweep.x, x, length, pixel_of(source, sweep, image, row, 0), source, begin,
-                       end);
-        continue;
-      }
-      for (Index step = 0; step < length; ++step) {
-        std::fill_n(part + step * pitch, end - begin, 0.0F);
+        TapRow{pitch, sweep.x, pixel_of(source, sweep, image, row, 0), source, begin, end}.gather(part, x,
+                                                                                                  x + length);
+      } else {
+        zero_lines(part, pitch, end - begin, length);
       }
     }
   });
@@ -117,8 +120,7 @@ template <WindowKind Kind, bool Positions, int Vectors, Index Lanes>
           total = wins != 0 ? value : total;
           places[part] = wins != 0 ? place : places[part];
         } else {
-          const auto chosen =
-              __builtin_convertvector(load<Lanes>(job.chosen + offset + part * Lanes), Places);
+          const Places chosen = load_integers<Lanes>(job.chosen + offset + part * Lanes);
           total += chosen == place ? value : Values{};
         }
       }
@@ -219,12 +221,8 @@ void correlate(float* sums, const SweepSteps& steps, const Pixels& source, const
   steps.for_each_line([&](Index done, Index image, Index y, Index x, Index length) {
     const SweepAxis::Taps rows = sweep.y.inside(y);
     for (Index column = 0; column < sweep.x.taps; ++column) {
-      const auto steps_before = [&](Index limit) {
-        return std::clamp((limit - sweep.x.source(0, column) + sweep.x.stride - 1) / sweep.x.stride, x,
-                          x + length);
-      };
-      const Index begin = steps_before(0);
-      const Index count = steps_before(sweep.x.length) - begin;
+      const Index begin = sweep.x.step_reaching(0, column, x, x + length);
+      const Index count = sweep.x.step_reaching(sweep.x.length, column, x, x + length) - begin;
       for (Index row = rows.begin; row < rows.end && count > 0; ++row) {
         float* const to = sums + (row * sweep.x.taps + column) * channels;
         const float* values =

@@ -135,7 +135,10 @@ class ImplicitGemmRoutine final : public SweepRoutine {
   void sweep(const RunContext& context, const float* source, const float* weights) const override {
     for (std::size_t number = 0; number < sweeps_.size(); ++number) {
       context.run_tasks(blocks_[number].count(), [&](Index task, int thread) {
-        const ProductBlocks::Block block = blocks_[number][task];
+        // The groups take turns, since they share the pixels' cache lines.
+        const Index each = blocks_[number].count() / shape_.groups;
+        const ProductBlocks::Block block =
+            blocks_[number][task % shape_.groups * each + task / shape_.groups];
         run_block(context, scratch_of(context, thread), {sweeps_[number], block.row, block.rows}, block,
                   {source + block.matrix * reads_, shape_.groups * reads_, reads_},
                   weights + start_of(number, block.matrix, block.column));

@@ -72,7 +72,13 @@ class ScatterAddRoutine final : public Routine {
         sums.add(base_->in<Element>(context) + first + column);
       }
       for (std::int64_t rank = starts[place]; rank < starts[place + 1]; ++rank) {
-        sums.add(values_.in<Element>(context) + (batch * count_ + order[rank]) * columns + column);
+        const Element* const values = values_.in<Element>(context) + batch * count_ * columns + column;
+        // The rows lie anywhere, so one that is needed soon is asked for now.
+        const Element* const soon = values + order[std::min(rank + 6, starts[shape_[1]] - 1)] * columns;
+        for (Index at = 0; at < std::min(columns - column, kSummedColumns); at += 64 / sizeof(Element)) {
+          __builtin_prefetch(soon + at);
+        }
+        sums.add(values + order[rank] * columns);
       }
       sums.store(sums_.in<Element>(context) + first + column);
     }

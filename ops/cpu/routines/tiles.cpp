@@ -47,29 +47,37 @@ class TileRoutine final : public Routine {
     for (TileProgram& program : programs) {
       scratch_bytes_ = std::max(scratch_bytes_, TileMachine::scratch_bytes(program));
       is_small_ = is_small_ && program.rows * program.columns * std::ssize(programs) < kTaskElements;
-      starts_.push_back(starts_.back() + regions_.emplace_back(std::move(program)).count());
+      const Index count = regions_.emplace_back(std::move(program)).count();
+      for (Index number = 0; number < count && programs.size() > 1; ++number) {
+        order_.emplace_back(regions_.size() - 1, number);
+      }
     }
+    // The regions of a concatenation share cache lines and pages, so they advance together.
+    std::ranges::stable_sort(order_, {}, [&](const auto& task) {
+      return static_cast<double>(task.second) / static_cast<double>(regions_[task.first].count());
+    });
   }
 
   Bytes workspace(int threads) const override { return scratch_bytes_ * threads; }
 
   void run(const RunContext& context) const override {
     const auto run_task = [&](Index task, int thread) {
-      const Index region = std::ranges::upper_bound(starts_, task) - starts_.begin() - 1;
-      regions_[region].run(context, task - starts_[region], context.scratch + thread * scratch_bytes_);
+      const auto [region, number] = order_.empty() ? std::pair<std::size_t, Index>(0, task) : order_[task];
+      regions_[region].run(context, number, context.scratch + thread * scratch_bytes_);
     };
+    const Index tasks = order_.empty() ? regions_[0].count() : std::ssize(order_);
     if (!is_small_) {
-      return context.run_tasks(starts_.back(), run_task);
+      return context.run_tasks(tasks, run_task);
     }
-    for (Index task = 0; task < starts_.back(); ++task) {
+    for (Index task = 0; task < tasks; ++task) {
       run_task(task, 0);
     }
   }
 
  private:
   std::vector<RowTasks> regions_;
-  /// Each region's first task, and then their count.
-  std::vector<Index> starts_ = {0};
+  /// With several regions: each task's region, and its number there.
+  std::vector<std::pair<std::size_t, Index>> order_;
   Bytes scratch_bytes_ = 0;
   bool is_small_ = true;
 };
@@ -112,6 +120,28 @@ class LongRowRoutine final : public Routine {
   Bytes totals_bytes_;
 };
 
+class RoutineSequence final : public Routine {
+ public:
+  explicit RoutineSequence(std::vector<std::unique_ptr<Routine>> parts) : parts_(std::move(parts)) {}
+
+  Bytes workspace(int threads) const override {
+    Bytes most = 0;
+    for (const auto& part : parts_) {
+      most = std::max(most, part->workspace(threads));
+    }
+    return most;
+  }
+
+  void run(const RunContext& context) const override {
+    for (const auto& part : parts_) {
+      part->run(context);
+    }
+  }
+
+ private:
+  std::vector<std::unique_ptr<Routine>> parts_;
+};
+
 }  // namespace
 
 Proposal propose_tiles(const Request& request) {
@@ -120,12 +150,20 @@ Proposal propose_tiles(const Request& request) {
     return Declined();
   }
   std::vector<TileProgram> programs;
+  std::vector<std::unique_ptr<Routine>> parts;
   for (const Kernel& region :
        request.vectors != nullptr ? regions_of(*kernel, request.block.symbols) : std::vector{*kernel}) {
-    programs.emplace_back(region, request.block, request.math);
+    TileProgram program(region, request.block, request.math);
+    if (program.pieces > 1) {
+      parts.push_back(std::make_unique<LongRowRoutine>(std::move(program)));
+    } else {
+      programs.push_back(std::move(program));
+    }
   }
-  return programs[0].pieces > 1 ? proposed<LongRowRoutine>(std::move(programs[0]))
-                                : proposed<TileRoutine>(std::move(programs));
+  if (!programs.empty()) {
+    parts.push_back(std::make_unique<TileRoutine>(std::move(programs)));
+  }
+  return parts.size() == 1 ? Proposal(std::move(parts[0])) : proposed<RoutineSequence>(std::move(parts));
 }
 
 }  // namespace tape::cpu

@@ -1,12 +1,17 @@
 # Matrix products, norms and losses.
 
-fn MatMul(A, B) {
+fn _factors(A, B) {
   A, B = _aligned([A, B], 2)
   inner = 0 if B.ndim == 1 else -2
   if A.ndim > 0 and B.ndim > 0 and not (_is_fixed(A.shape[-1]) and _is_fixed(B.shape[inner])) {
     size = _equated(A.shape[-1], B.shape[inner])
     A, B = _fit(A, _resized(A.shape, -1, size)), _fit(B, _resized(B.shape, inner, size))
   }
+  return A, B
+}
+
+fn MatMul(A, B) {
+  A, B = _factors(A, B)
   return A @ B
 }
 

@@ -1,4 +1,4 @@
-# Quantized ops. Their products are exact, and are done in f64, so they are no faster than those of floats.
+# Quantized ops. Their products are exact.
 
 # A scale or a zero point for the whole of x, for each index along `axis`, or for each block along it.
 fn _spread_over(x, values, axis, block_size) {
@@ -36,7 +36,11 @@ fn _single(values) { return _scalar(values) if values != none and values.size ==
 # An integer sum wraps.
 fn _wrapped(sums) { return i32(i64(round(sums))) }
 
-fn MatMulInteger(A, B, ZeroA = none, ZeroB = none) { return _wrapped(MatMul(_less_zero(A, _by_row(ZeroA)), _less_zero(B, _single(ZeroB)))) }
+fn MatMulInteger(A, B, ZeroA = none, ZeroB = none) {
+  A, B = _factors(A, B)
+  zeros = [tensor(0 if zero == none else zero, x.dtype) for x, zero in [[A, _by_row(ZeroA)], [B, _single(ZeroB)]]]
+  return _composite("integer_product", [A, B] + zeros)[0]
+}
 
 fn QLinearMatMul(A, ScaleA, ZeroA, B, ScaleB, ZeroB, ScaleY, ZeroY) {
   scale = f32(_by_row(ScaleA)) * f32(_single(ScaleB)) / f32(_by_row(ScaleY))
