@@ -73,7 +73,9 @@ void ThreadPool::take_tasks(int thread) {
   for (std::size_t turn = 0; turn < ranges_.size(); ++turn) {
     Range& range = ranges_[(thread + turn) % ranges_.size()];
     std::int64_t done = 0;
-    for (std::int64_t ticket = 0; range.unclaimed > 0 && (ticket = range.unclaimed--) > 0; ++done) {
+    for (std::int64_t ticket = range.unclaimed > 0 ? range.unclaimed-- : 0; ticket > 0;
+         ticket = range.unclaimed--) {
+      ++done;
       function_(context_, range.end - ticket, thread);
     }
     if (done > 0) {

@@ -131,7 +131,7 @@ void TileMachine::move_runs(const TileOperation& operation, const Tile& tile, In
   });
 }
 
-/// Lanes whose offsets follow each other move together, as the elements of an embedding's row do.
+/// Lanes whose offsets follow each other move together.
 void TileMachine::move_indexed(const TileOperation& operation, Index count) const {
   const bool stores = operation.kind == TileOperation::Kind::Scatter;
   const Index* offsets = integers(operation.arguments[0]);
@@ -146,6 +146,21 @@ void TileMachine::move_indexed(const TileOperation& operation, Index count) cons
     } else if (!stores) {
       std::memset(lane, 0, operation.lane_width);
     }
+  }
+}
+
+void TileMachine::gather_rows(const TileOperation& operation, const Tile& tile) const {
+  for (Index row = 0; row < tile.rows.width; ++row) {
+    std::byte* const lanes = slot(operation.result) + row * tile.columns * operation.lane_width;
+    const Index offset = integers(operation.arguments[0])[row];
+    if (offset < 0) {
+      std::memset(lanes, 0, tile.columns * operation.lane_width);
+      continue;
+    }
+    operation.walk.inner.for_each_run(tile.first_column, tile.columns, 0, offset, [&](const Run& run) {
+      operation.move(lanes + run.lane * operation.lane_width,
+                     context_.buffers[operation.buffer] + run.offset * operation.stored_width, run.patch);
+    });
   }
 }
 
@@ -210,6 +225,7 @@ void TileMachine::run(const TileOperations& operations, const Tile& tile) const 
       case Kind::Result: states_[operation.result].place = const_cast<std::byte*>(result_); break;
       case Kind::Gather:
       case Kind::Scatter: move_indexed(operation, count); break;
+      case Kind::GatherRows: gather_rows(operation, tile); break;
       case Kind::Advance: advance(operation, count); break;
       case Kind::Check: check(operation, count); break;
       case Kind::Spread:

@@ -241,8 +241,13 @@ class Translator {
     if (view.buffer == result_) {
       operation.kind = Kind::Result;
     }
+    const bool elements = elements_;
     if (view.shape.size() > kernel_.rank()) {
-      operation.kind = stores ? Kind::Scatter : Kind::Gather;
+      const auto is_element = [&](ValueId subscript) { return analysis_.is_element(subscript); };
+      const bool by_rows = elements && !stores && !program_.across_rows &&
+                           std::ranges::none_of(instruction.arguments, is_element);
+      elements_ = elements && !by_rows;
+      operation.kind = stores ? Kind::Scatter : by_rows ? Kind::GatherRows : Kind::Gather;
       operation.arguments = {offsets(operation.walk), operation.arguments[0]};
     }
     for (std::size_t axis = kernel_.rank(); axis < view.shape.size(); ++axis) {
@@ -255,6 +260,7 @@ class Translator {
             .stride = value_of(view.strides[axis])},
            DType::I64);
     }
+    elements_ = elements;
     emit(std::move(operation), instruction.type);
   }
 

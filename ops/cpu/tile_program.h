@@ -17,18 +17,19 @@ inline constexpr Bytes kResultWidth = 4;
 
 struct TileOperation {
   enum class Kind : std::uint8_t {
-    Fill,     // every lane is `constant`
-    Map,      // `map` of the arguments
-    Offsets,  // the offsets that `walk` gives, as I64
-    Load,     // through `walk`
-    Result,   // the result that an epilogue is given
-    Store,    // argument 0, through `walk`
-    Gather,   // from the offsets in argument 0; a negative one gives 0
-    Scatter,  // argument 1, to the offsets in argument 0; a negative one is dropped
-    Advance,  // adds argument 0 times `stride` to the offsets in the result, if it is in [0, extent)
-    Check,    // the Check instruction, whose immediate is constant.bits
-    Spread,   // the row values in argument 0, repeated for each element
-    Reduce,   // argument 0, into the totals in the result
+    Fill,        // every lane is `constant`
+    Map,         // `map` of the arguments
+    Offsets,     // the offsets that `walk` gives, as I64
+    Load,        // through `walk`
+    Result,      // the result that an epilogue is given
+    Store,       // argument 0, through `walk`
+    Gather,      // from the offsets in argument 0; a negative one gives 0
+    GatherRows,  // likewise, with an offset for each row, and `walk` along it
+    Scatter,     // argument 1, to the offsets in argument 0; a negative one is dropped
+    Advance,     // adds argument 0 times `stride` to the offsets in the result, if it is in [0, extent)
+    Check,       // the Check instruction, whose immediate is constant.bits
+    Spread,      // the row values in argument 0, repeated for each element
+    Reduce,      // argument 0, into the totals in the result
   };
 
   Kind kind = Kind::Fill;

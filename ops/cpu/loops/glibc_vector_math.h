@@ -9,6 +9,15 @@
 
 namespace tape::cpu::TAPE_SET {
 
+/// A TileMath::Map from a function of vectors.
+template <auto Function, int... Arguments>
+void map_vectors(void* out, const void* const* arguments, Index count) {
+  for (Index lane = 0; lane < count; lane += kLanes) {
+    store(static_cast<float*>(out) + lane,
+          Function(load(static_cast<const float*>(arguments[Arguments]) + lane)...));
+  }
+}
+
 #if defined(__AVX2__) && defined(__GLIBC__) && __GLIBC__ * 100 + __GLIBC_MINOR__ >= 235
 
 // clang-format off
@@ -22,14 +31,6 @@ namespace tape::cpu::TAPE_SET {
 #define TAPE_DECLARE(opcode, name) extern "C" Floats tape_vector_##name(Floats) asm("_ZGVdN8v_" #name);
 TAPE_GLIBC_FUNCTIONS(TAPE_DECLARE)
 extern "C" Floats tape_vector_atan2f(Floats, Floats) asm("_ZGVdN8vv_atan2f");
-
-template <auto Function, int... Arguments>
-void map_vectors(void* out, const void* const* arguments, Index count) {
-  for (Index lane = 0; lane < count; lane += kLanes) {
-    store(static_cast<float*>(out) + lane,
-          Function(load(static_cast<const float*>(arguments[Arguments]) + lane)...));
-  }
-}
 
 inline TileMath::Map glibc_function(Opcode opcode) {
 #define TAPE_GLIBC_CASE(opcode, name) \

@@ -188,6 +188,11 @@ Computed<To> cast_lane(From value) {
 }
 
 TileMath::Map cast(DType to, DType from) {
+#ifdef __F16C__
+  if (to == DType::F16 && compute_type(from) == DType::F32) {
+    return map_vectors<[](Floats values) { return _mm256_cvtph_ps(_mm256_cvtps_ph(values, 0)); }, 0>;
+  }
+#endif
   return visit_dtype(to, [&](auto target) {
     return visit_dtype(from, [](auto source) {
       constexpr auto kCast = &cast_lane<decltype(target), Computed<decltype(source)>>;
@@ -218,6 +223,13 @@ template <typename To, typename From>
       store(to + at, load_floats(from + at));
     }
   }
+#ifdef __F16C__
+  if constexpr (std::is_same_v<To, Half>) {
+    for (; at + kLanes <= count; at += kLanes) {
+      store(&to[at].bits, _mm256_cvtps_ph(load(from + at), 0));
+    }
+  }
+#endif
   for (; at < count; ++at) {
     to[at] = converted<To>(from[at]);
   }

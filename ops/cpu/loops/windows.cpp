@@ -86,6 +86,30 @@ struct Window {
   Index step;
 };
 
+template <WindowKind Kind, Index Lanes>
+[[gnu::always_inline]] inline void take_tap(const Windows& job, Index offset, Index element, Index channel,
+                                            auto& total, auto& winner) {
+  const auto value = load<Lanes>(job.source.data + offset);
+  const auto place = static_cast<std::int32_t>(element) - Vector<std::int32_t, Lanes>{};
+  if constexpr (Kind == WindowKind::Weighted) {
+    const auto weight = load<Lanes>(job.weights + element * job.source.pitch + channel);
+    if constexpr (Lanes == kLanes) {
+      total = multiply_add(value, weight, total);
+    } else {
+      total += value * weight;
+    }
+  } else if constexpr (Kind == WindowKind::Sum) {
+    total += value;
+  } else if constexpr (Kind == WindowKind::Maximum) {
+    const auto wins =
+        ~(value <= total) & (total == total);  // NOLINT(misc-redundant-expression): the first NaN stays.
+    total = wins != 0 ? value : total;
+    winner = wins != 0 ? place : winner;
+  } else {
+    total += load_integers<Lanes>(job.chosen + offset) == place ? value : Vector<float, Lanes>{};
+  }
+}
+
 template <WindowKind Kind, bool Positions, int Vectors, Index Lanes>
 [[gnu::always_inline]] inline void reduce_window(const Windows& job, const Window& window, Index channel) {
   using Values = Vector<float, Lanes>;
@@ -99,30 +123,10 @@ template <WindowKind Kind, bool Positions, int Vectors, Index Lanes>
     Index offset = window.offset + row * window.row_stride + channel;
     Index element = window.element + row * window.element_row_stride;
     for (Index column = 0; column < window.columns; ++column) {
-      const Places place = static_cast<std::int32_t>(element) - Places{};
 #pragma GCC unroll 4
       for (int part = 0; part < Vectors; ++part) {
-        const Values value = load<Lanes>(job.source.data + offset + part * Lanes);
-        Values& total = totals[part];
-        if constexpr (Kind == WindowKind::Weighted) {
-          const Values weight =
-              load<Lanes>(job.weights + element * job.source.pitch + channel + part * Lanes);
-          if constexpr (Lanes == kLanes) {
-            total = multiply_add(value, weight, total);
-          } else {
-            total += value * weight;
-          }
-        } else if constexpr (Kind == WindowKind::Sum) {
-          total += value;
-        } else if constexpr (Kind == WindowKind::Maximum) {
-          // NOLINTNEXTLINE(misc-redundant-expression): the first NaN stays.
-          const Places wins = ~(value <= total) & (total == total);
-          total = wins != 0 ? value : total;
-          places[part] = wins != 0 ? place : places[part];
-        } else {
-          const Places chosen = load_integers<Lanes>(job.chosen + offset + part * Lanes);
-          total += chosen == place ? value : Values{};
-        }
+        take_tap<Kind, Lanes>(job, offset + part * Lanes, element, channel + part * Lanes, totals[part],
+                              places[part]);
       }
       offset += window.column_stride;
       element += window.element_column_stride;

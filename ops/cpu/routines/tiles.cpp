@@ -1,5 +1,6 @@
 // Any kernel, as tile programs. A task is some tiles of rows. Long rows are cut into pieces instead, with a
 // round of tasks for each pass.
+#include "ops/codegen/kernel_analysis.h"
 #include "ops/cpu/kernel_regions.h"
 #include "ops/cpu/tile_machine.h"
 
@@ -8,6 +9,28 @@ namespace {
 
 /// Enough work to pay for waking a thread, and for filling the uniform values.
 constexpr Index kTaskElements = 16 * kTileLanes;
+
+/// A lookup of whole rows, as in an embedding or an upsampling, need find only where each starts. Its last
+/// axis becomes an inner one, which makes the subscripts row values.
+Kernel with_rows_for_lookups(Kernel kernel, const SymbolValues& symbols) {
+  constexpr Index kShortestRow = 8;
+  const auto is_lookup = [](const Instruction& each) {
+    return each.opcode == Opcode::Load && !each.arguments.empty();
+  };
+  if (!kernel.inner.empty() || kernel.outer.empty() || kernel.outer.back().evaluate(symbols) < kShortestRow ||
+      std::ranges::none_of(kernel.code, is_lookup)) {
+    return kernel;
+  }
+  const KernelAnalysis analysis(kernel);
+  const auto varies = [&](ValueId value) { return analysis.varies_along(value, kernel.outer.size() - 1); };
+  if (std::ranges::none_of(kernel.code, [&](const Instruction& each) {
+        return is_lookup(each) && std::ranges::any_of(each.arguments, varies);
+      })) {
+    kernel.inner.push_back(kernel.outer.back());
+    kernel.outer.pop_back();
+  }
+  return kernel;
+}
 
 class RowTasks {
  public:
@@ -153,7 +176,9 @@ Proposal propose_tiles(const Request& request) {
   std::vector<std::unique_ptr<Routine>> parts;
   for (const Kernel& region :
        request.vectors != nullptr ? regions_of(*kernel, request.block.symbols) : std::vector{*kernel}) {
-    TileProgram program(region, request.block, request.math);
+    TileProgram program(
+        request.vectors != nullptr ? with_rows_for_lookups(region, request.block.symbols) : region,
+        request.block, request.math);
     if (program.pieces > 1) {
       parts.push_back(std::make_unique<LongRowRoutine>(std::move(program)));
     } else {

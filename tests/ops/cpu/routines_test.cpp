@@ -68,6 +68,8 @@ const std::vector<RoutineCase>& routine_cases() {
        "x, v"},
       {"norm_of_concat", "tiles", "x: T[2, 900, 20], v: T[2, 900, 70]",
        "var(concat([x, v, x[..., :1]], 2), 1)"},
+      {"lookups", "tiles", "x: T[50, 1100], v: T[9, 33], at: T[70]",
+       "sum(x[i64(at * 25 + 24)] * 2, 0)[:33] + v[i64(at * 4 + 4), ::-1]"},
       {"pad", "tiles", "x: T[9, 20, 33]", "pad(x, [[1, 0], [2, 3], [0, 5]], 7) + arange(38)", "x"},
       {"transpose", "tiles", "x: T[3, 133, 70], v: T[3, 70, 133]", "transpose(x, 1, 2) + v", "x"},
       {"long_rows", "tiles", "x: T[3, 140001]", "softmax(x * 3) * 1e4"},
