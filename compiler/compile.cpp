@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/tensor_files/safetensors.h"
+#include "compiler/graph/effects.h"
 #include "compiler/lowering/lowering.h"
 #include "compiler/passes/ranks.h"
 #include "compiler/quantised/quantize_model.h"
@@ -97,7 +98,9 @@ class TapeBuilder {
     }
     for (const GraphFunction::Output& output : function.outputs) {
       const Node& node = function.graph.nodes[output.node];
-      frame.outputs.push_back(add_buffer({output.name, BufferClass::Output, node.type, node.shape}));
+      if (output.name != kEffectsName) {
+        frame.outputs.push_back(add_buffer({output.name, BufferClass::Output, node.type, node.shape}));
+      }
     }
     add_lowered(function, frame);
   }
@@ -122,8 +125,12 @@ class TapeBuilder {
     for (const GraphFunction::Update& update : function.updates) {
       tape_.buffers[update.variable].storage = BufferClass::State;
     }
+    FunctionBuffers with_effects = frame;
+    if (!function.outputs.empty() && function.outputs.back().name == kEffectsName) {
+      with_effects.outputs.push_back(add_buffer({"", BufferClass::Temporary, DType::I64, {}}));
+    }
     tape_.functions.push_back({function.name, frame.inputs, frame.outputs, function.graph.requirements,
-                               lower(function, frame, tape_.buffers, options_.fuse), function.internal,
+                               lower(function, with_effects, tape_.buffers, options_.fuse), function.internal,
                                function.kernel});
   }
 

@@ -151,9 +151,12 @@ void CsvTable::measure_body(const CsvOptions& options) {
   }
 }
 
+bool CsvTable::has_index() const { return header_.size() > 1 && header_[0].empty(); }
+
 std::vector<std::size_t> CsvTable::all_columns() const {
-  std::vector<std::size_t> columns(width_);
-  std::iota(columns.begin(), columns.end(), 0);
+  const std::size_t first = has_index() ? 1 : 0;
+  std::vector<std::size_t> columns(width_ - first);
+  std::iota(columns.begin(), columns.end(), first);
   return columns;
 }
 
@@ -195,12 +198,19 @@ std::string CsvTable::advice_for(const CsvRows& row, std::string_view cell) cons
 
 Scalar CsvTable::number_at(const CsvRows& row, std::size_t column) const {
   const std::string_view cell = row.cell(column);
-  const std::optional<Scalar> value = numbers_.parse(cell);
-  if (!value) {
-    fail(ErrorCode::BadInput, "{} is {}", place_of(row.number(), column),
-         cell.empty() ? "blank" : fmt::format("{}, which {}", excerpt(cell), advice_for(row, cell)));
+  if (const std::optional<Scalar> value = numbers_.parse(cell)) {
+    return *value;
   }
-  return *value;
+  // A row that stops short may be the end of a file that was cut off.
+  if (column >= row.cells().size()) {
+    fail(ErrorCode::BadInput, "{} is absent: the row has only {} cells", place_of(row.number(), column),
+         row.cells().size());
+  }
+  if (!marks_missing_value(cell)) {
+    fail(ErrorCode::BadInput, "{} is {}, which {}", place_of(row.number(), column), excerpt(cell),
+         advice_for(row, cell));
+  }
+  return Scalar::of(DType::F64, std::numeric_limits<double>::quiet_NaN());
 }
 
 HostTensor CsvTable::numbers(const std::vector<std::size_t>& columns, std::optional<DType> type) const {
@@ -219,8 +229,11 @@ HostTensor CsvTable::numbers(const std::vector<std::size_t>& columns, std::optio
   for_each_row([&](const CsvRows& row) {
     for (const std::size_t column : columns) {
       if (!store(number_at(row, column), next)) {
-        fail(ErrorCode::BadInput, "{} is {}, which does not fit {}", place_of(row.number(), column),
-             excerpt(row.cell(column)), name_of(*type));
+        const std::string_view cell = row.cell(column);
+        fail(ErrorCode::BadInput, "{} is {}, {} {}", place_of(row.number(), column),
+             cell.empty() ? "blank" : excerpt(cell),
+             marks_missing_value(cell) ? "and no value may be missing from" : "which does not fit",
+             name_of(*type));
       }
       next += width;
     }

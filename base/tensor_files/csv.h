@@ -32,6 +32,9 @@ class CsvTable {
   const std::vector<std::string>& header() const { return header_; }
   std::size_t width() const { return width_; }
   std::int64_t height() const { return height_; }
+  /// Whether the first column has no name, as the index that pandas saves has none.
+  bool has_index() const;
+  /// All but such an index.
   std::vector<std::size_t> all_columns() const;
   /// Sentences about the rows that were left out unasked: titles, and empty rows among the data.
   const std::vector<std::string>& notes() const { return notes_; }
@@ -40,8 +43,12 @@ class CsvTable {
   void for_each_row(const std::function<void(const CsvRows&)>& visit) const;
 
   /// The columns as [rows, columns]. Without a `type` they are i64 if every cell is an integer, and otherwise
-  /// f64. A cell that is blank, is no number or does not fit is an error that names its row and column.
+  /// f64. A missing value is NaN. A cell that is no number, or does not fit, is an error that names its row
+  /// and column.
   HostTensor numbers(const std::vector<std::size_t>& columns, std::optional<DType> type = {}) const;
+
+  /// One such cell.
+  Scalar number_at(const CsvRows& row, std::size_t column) const;
 
   /// `row 3, column 2 ("mass")`.
   std::string place_of(std::size_t row_number, std::size_t column) const;
@@ -50,7 +57,6 @@ class CsvTable {
   CsvRows find_body(const CsvOptions& options, std::string_view text, std::size_t first_number);
   void measure_body(const CsvOptions& options);
   void check_width(const CsvRows& row, std::size_t most) const;
-  Scalar number_at(const CsvRows& row, std::size_t column) const;
   std::string advice_for(const CsvRows& row, std::string_view cell) const;
 
   SharedBytes text_;
@@ -70,7 +76,11 @@ using ClassNames = std::map<std::string, std::vector<std::string>>;
 /// That text, if `name` has one for `value`. A negative value is no class, and its text is empty.
 std::optional<std::string> class_name(const ClassNames& classes, const std::string& name, Scalar value);
 
-/// A header, and then one row for each index of the first axis, which the tensors must share.
-void encode_csv(const NamedTensors& tensors, const ByteSink& sink, const ClassNames& classes = {});
+/// A column's name, and its text in each row.
+using TextColumns = std::vector<std::pair<std::string, std::vector<std::string>>>;
+
+/// A header, and then one row for each index of the first axis, which the tensors and `leading` must share.
+void encode_csv(const NamedTensors& tensors, const ByteSink& sink, const ClassNames& classes = {},
+                const TextColumns& leading = {});
 
 }  // namespace tape

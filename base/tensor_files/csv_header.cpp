@@ -21,15 +21,6 @@ std::string in_lower_case(std::string_view cell) {
   return text;
 }
 
-bool marks_missing_value(std::string_view cell) {
-  static constexpr std::array<std::string_view, 10> kMarkers = {"",     "na",  "n/a", "<na>", "null",
-                                                                "none", "nil", "-",   "?",    "."};
-  // A spreadsheet's errors are spelt #N/A, #DIV/0! and #NAME?.
-  const bool is_error =
-      cell.starts_with('#') && (cell.ends_with('!') || cell.ends_with('?') || cell == "#N/A");
-  return is_error || std::ranges::count(kMarkers, in_lower_case(cell)) > 0;
-}
-
 /// A number, or such an attempt at one as 5%, $3 or 12 kg.
 bool is_value(std::string_view cell) {
   const std::size_t first =
@@ -92,13 +83,38 @@ bool counts_like_a_header(const CsvRows& first, const std::vector<ColumnSample>&
          ((are_years || columns.size() > 2) && whole_number(second.cell(columns.front())) != next);
 }
 
+/// pandas saves an array under `,0,1,2`, with the rows numbered from 0 in the first column.
+bool heads_an_index(const CsvRows& first) {
+  CsvRows rows = first.following();
+  bool counts = first.cell(0).empty();
+  for (std::size_t column = 1; column < first.width(); ++column) {
+    counts = counts && first.cell(column) == std::to_string(column - 1);
+  }
+  for (int row = 0; row < 3 && rows.next_filled(); ++row) {
+    counts = counts && rows.cell(0) == std::to_string(row);
+  }
+  return counts;
+}
+
 }  // namespace
+
+bool marks_missing_value(std::string_view cell) {
+  static constexpr std::array<std::string_view, 10> kMarkers = {"",     "na",  "n/a", "<na>", "null",
+                                                                "none", "nil", "-",   "?",    "."};
+  // A spreadsheet's errors are spelt #N/A, #DIV/0! and #NAME?.
+  const bool is_error =
+      cell.starts_with('#') && (cell.ends_with('!') || cell.ends_with('?') || cell == "#N/A");
+  return is_error || std::ranges::count(kMarkers, in_lower_case(cell)) > 0;
+}
 
 FirstRow judge_first_row(const CsvRows& rows) {
   const bool has_number = std::ranges::any_of(rows.cells(), CsvNumbers::could_be_number);
   CsvRows second = rows.following();
   if (!second.next_filled()) {
     return !has_number && std::ranges::any_of(rows.cells(), is_name) ? FirstRow::Header : FirstRow::Data;
+  }
+  if (heads_an_index(rows)) {
+    return FirstRow::Header;
   }
   const std::vector<ColumnSample> below = sample_below(rows);
   bool names_values = false;

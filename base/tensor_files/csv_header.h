@@ -18,4 +18,7 @@ bool is_title(const CsvRows& rows);
 /// Whether that row's first cell calls it a total.
 bool is_total(const CsvRows& rows);
 
+/// Whether the cell is blank, or a mark such as NA, null or #N/A.
+bool marks_missing_value(std::string_view cell);
+
 }  // namespace tape

@@ -6,7 +6,7 @@ namespace {
 
 /// A leading apostrophe keeps a spreadsheet from running the text as a formula.
 std::string text_cell(std::string_view name) {
-  std::string cell = name.find_first_of("=+-@\t\r") == 0 ? "'" : "";
+  std::string cell = name.find_first_of("=+-@\t\r") == 0 && !CsvNumbers::could_be_number(name) ? "'" : "";
   for (const char character : name) {
     cell.append(character == '"' ? 2 : 1, character);
   }
@@ -27,13 +27,17 @@ std::optional<std::string> class_name(const ClassNames& classes, const std::stri
   return value.bits < found->second.size() ? std::optional(found->second[value.bits]) : std::nullopt;
 }
 
-void encode_csv(const NamedTensors& tensors, const ByteSink& sink, const ClassNames& classes) {
+void encode_csv(const NamedTensors& tensors, const ByteSink& sink, const ClassNames& classes,
+                const TextColumns& leading) {
   constexpr std::size_t kPieceBytes = 1U << 20U;
   const auto row_count = [](const HostTensor& tensor) {
     return tensor.shape().empty() ? 1 : tensor.shape()[0];
   };
   const std::int64_t rows = tensors.empty() ? 0 : row_count(tensors.begin()->second);
   std::vector<std::string> cells;
+  for (const auto& column : leading) {
+    cells.push_back(column.first.empty() ? "" : text_cell(column.first));
+  }
   for (const auto& [name, tensor] : tensors) {
     if (row_count(tensor) != rows) {
       fail(ErrorCode::BadInput,
@@ -50,6 +54,9 @@ void encode_csv(const NamedTensors& tensors, const ByteSink& sink, const ClassNa
   std::string text = join(cells, ",") + "\n";
   for (std::int64_t row = 0; row < rows; ++row) {
     cells.clear();
+    for (const auto& column : leading) {
+      cells.push_back(text_cell(column.second.at(row)));
+    }
     for (const auto& entry : tensors) {
       const std::int64_t width = entry.second.count() / rows;
       for (std::int64_t column = 0; column < width; ++column) {

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/tensor_files/numpy.h"
+#include "base/tensor_files/safetensors.h"
 
 namespace tape {
 namespace {
@@ -74,7 +75,7 @@ NamedTensors decode_npz(const SharedBytes& file, const std::function<bool(const 
     const char* stored_name = zip_get_name(archive.get(), index, 0);
     const std::string name = stored_name == nullptr ? "" : stored_name;
     if (name.ends_with(".pkl")) {
-      fail(ErrorCode::BadInput, "this is a PyTorch pickle, which Tape does not load; save it as safetensors");
+      fail(ErrorCode::BadInput, "this is a PyTorch pickle, which Tape does not load; {}", kPickleCure);
     }
     if (!name.ends_with(kSuffix) || name.starts_with("__MACOSX/")) {
       continue;

@@ -106,8 +106,11 @@ fs::path model_file_in(const fs::path& folder) {
   }
   if (files.size() != 1) {
     fail(ErrorCode::BadInput,
-         "the folder '{}' has no model.safetensors or index, and {} other .safetensors files",
-         folder.string(), files.size());
+         "the folder '{}' has no model.safetensors or index, and {} other .safetensors files{}",
+         folder.string(), files.size(),
+         fs::exists(folder / "pytorch_model.bin", error)
+             ? fmt::format("; its pytorch_model.bin is a pickle: {}", kPickleCure)
+             : "");
   }
   return files[0];
 }

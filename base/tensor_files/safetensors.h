@@ -5,6 +5,11 @@
 
 namespace tape {
 
+/// Ends a message about weights that PyTorch has pickled.
+inline constexpr std::string_view kPickleCure =
+    "convert a state dict to safetensors with: python -c \"import torch, safetensors.torch as s; "
+    "s.save_file(torch.load('FILE', 'cpu'), 'model.safetensors')\"";
+
 using Metadata = std::map<std::string, std::string>;
 
 /// In the metadata of a checkpoint, and of a tape that is compiled with one: the columns and classes of its

@@ -92,7 +92,7 @@ std::optional<TensorArchive> decode_binary(const SharedBytes& file) {
     return decode_safetensors(file);
   }
   if (text.size() > 1 && text[0] == '\x80' && text[1] >= 2 && text[1] <= 5) {
-    fail(ErrorCode::BadInput, "this is a Python pickle, which Tape does not load; save it as safetensors");
+    fail(ErrorCode::BadInput, "this is a Python pickle, which Tape does not load; {}", kPickleCure);
   }
   return std::nullopt;
 }
@@ -172,7 +172,8 @@ void check_tensor_output(const std::string& path, std::size_t count) {
   check_writable(path);
 }
 
-void write_tensors(const std::string& path, const TensorArchive& archive, const ClassNames& classes) {
+void write_tensors(const std::string& path, const TensorArchive& archive, const ClassNames& classes,
+                   const TextColumns& leading) {
   check_tensor_output(path, archive.tensors.size());
   const std::string extension = extension_of(path);
   write_file(path, [&](const ByteSink& sink) {
@@ -183,7 +184,7 @@ void write_tensors(const std::string& path, const TensorArchive& archive, const 
     } else if (extension == ".npy") {
       encode_npy(archive.tensors.begin()->second, sink);
     } else {
-      encode_csv(archive.tensors, sink, classes);
+      encode_csv(archive.tensors, sink, classes, leading);
     }
   });
 }

@@ -40,8 +40,9 @@ class TensorFile {
 TensorArchive read_tensors(const std::string& path);
 TensorArchive decode_tensors(const SharedBytes& stored);
 
-/// Writes the format that the extension names: .safetensors, .npz, .npy or .csv.
-void write_tensors(const std::string& path, const TensorArchive& archive, const ClassNames& classes = {});
+/// Writes the format that the extension names: .safetensors, .npz, .npy or .csv. Only the last has text.
+void write_tensors(const std::string& path, const TensorArchive& archive, const ClassNames& classes = {},
+                   const TextColumns& leading = {});
 
 /// Throws now if write_tensors would refuse to put `count` tensors at `path`.
 void check_tensor_output(const std::string& path, std::size_t count);

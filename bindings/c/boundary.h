@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <functional>
 #include <mutex>
 #include <shared_mutex>
 #include <unordered_map>
@@ -57,6 +58,13 @@ void call_back(Function function, Arguments... arguments) {
   const auto leave = [](bool* flag) { *flag = false; };
   const std::unique_ptr<bool, decltype(leave)> inside(&(is_in_callback = true), leave);
   function(arguments...);
+}
+
+inline std::function<void(const std::string&)> printer_from(tape_reporter printer, void* context) {
+  if (printer == nullptr) {
+    return {};
+  }
+  return [=](const std::string& line) { call_back(printer, context, line.c_str()); };
 }
 
 template <typename Pointer>

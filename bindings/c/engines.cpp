@@ -90,6 +90,7 @@ tape_status tape_engine_fork(tape_engine engine, tape_engine* fork) {
       }
     }
     child->names().inherit(host.engine->names());
+    child->set_printer(host.engine->printer());
     child->synchronize();
     *fork = publish(std::move(child), host.monitor, host.time_limit_seconds);
   });
@@ -147,6 +148,11 @@ tape_status tape_engine_cancel(tape_engine engine) {
     }
     *host->cancelled = true;
   });
+}
+
+tape_status tape_engine_set_printer(tape_engine engine, tape_reporter printer, void* context) {
+  return on_engine(__func__, engine,
+                   [&](Host& host) { host.engine->set_printer(printer_from(printer, context)); });
 }
 
 tape_status tape_engine_set_ranks(tape_engine engine, const tape_ranks* ranks) {

@@ -62,6 +62,33 @@ std::vector<const char*> null_terminated(const Strings& strings) {
 
 void append_line(void* lines, const char* line) { static_cast<Strings*>(lines)->emplace_back(line); }
 
+/// Collects what this thread's calls into Tape print while it lives, for when the GIL is held again.
+class Printed {
+ public:
+  Printed() { current = &lines_; }
+  Printed(const Printed&) = delete;
+  Printed& operator=(const Printed&) = delete;
+  ~Printed() { current = nullptr; }
+
+  static void add(void* /*context*/, const char* line) {
+    if (current != nullptr) {
+      current->emplace_back(line);
+    }
+  }
+
+  /// Through Python's print(), so that it follows sys.stdout.
+  void show() const {
+    for (const std::string& line : lines_) {
+      nb::print(
+          nb::steal(PyUnicode_DecodeUTF8(line.data(), static_cast<Py_ssize_t>(line.size()), "replace")));
+    }
+  }
+
+ private:
+  static inline thread_local Strings* current = nullptr;
+  Strings lines_;
+};
+
 /// Each of these two also gives what `partial` left out.
 std::pair<nb::bytes, Strings> compile(const std::string& path, const std::optional<std::string>& text,
                                       const std::string& weights, const std::string& config,
@@ -69,13 +96,18 @@ std::pair<nb::bytes, Strings> compile(const std::string& path, const std::option
                                       const std::string& quantize) {
   std::vector<std::byte> bytes;
   Strings lines;
-  {
+  const Printed printed;
+  try {
     const Released released;
-    bytes = tape::compile(
-        path, {0, text ? text->c_str() : nullptr, tape::detail::or_null(weights),
-               tape::detail::or_null(config), null_terminated(settings).data(),
-               null_terminated(bounds).data(), 0, 0, partial ? 1 : 0, append_line, &lines, quantize.c_str()});
+    bytes = tape::compile(path, {0, text ? text->c_str() : nullptr, tape::detail::or_null(weights),
+                                 tape::detail::or_null(config), null_terminated(settings).data(),
+                                 null_terminated(bounds).data(), 0, 0, partial ? 1 : 0, append_line, &lines,
+                                 quantize.c_str(), Printed::add, nullptr});
+  } catch (const tape::Error&) {
+    printed.show();
+    throw;
   }
+  printed.show();
   return {nb::bytes(bytes.data(), bytes.size()), lines};
 }
 
@@ -100,6 +132,7 @@ void run(tape::Program& program, const std::string& function, std::uintptr_t can
          bool is_interruptible) {
   auto* flag = std::bit_cast<volatile std::uint8_t*>(cancel_flag);
   tape_status status = TAPE_OK;
+  const Printed printed;
   {
     const Released released(flag);
     std::optional<tapevm::CancelOnInterrupt> interrupt;
@@ -111,6 +144,7 @@ void run(tape::Program& program, const std::string& function, std::uintptr_t can
   if (PyErr_CheckSignals() != 0) {
     throw nb::python_error();
   }
+  printed.show();
   tape::check(status);
 }
 
@@ -120,9 +154,9 @@ std::string verify(const std::string& path, const Strings& texts, const Strings&
                    bool tf32, bool partial) {
   const auto text = [&](std::size_t index) { return tape::detail::or_null(texts.at(index)); };
   const std::vector<const char*> constants = null_terminated(settings);
-  const tape_compile_options source{sizeof source,    nullptr, text(4), nullptr,
-                                    constants.data(), nullptr, 0,       0,
-                                    partial ? 1 : 0,  nullptr, nullptr, nullptr};
+  const tape_compile_options source{sizeof source, nullptr, text(4), nullptr,         constants.data(),
+                                    nullptr,       0,       0,       partial ? 1 : 0, nullptr,
+                                    nullptr,       nullptr, nullptr, nullptr};
   return tape::verify_file(
              path, {0, text(0), text(1), text(2), text(3), text(4), null_terminated(dimensions).data(),
                     &source, text(5), text(6), seed, rtol, atol, steps, tf32 ? 1 : 0, partial ? 1 : 0})
@@ -254,6 +288,7 @@ NB_MODULE(_native, module) {
              const Released starting;
              new (self) Engine(
                  device, {0, seed, memory_limit, threads, tf32 ? 1 : 0, 0, nullptr, nullptr, time_limit_ms});
+             self->set_printer(Printed::add);
            })
       .def("fork", &Engine::fork, released)
       .def(

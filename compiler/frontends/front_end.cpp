@@ -9,7 +9,6 @@
 #include "compiler/frontends/tl/exports.h"
 #include "compiler/frontends/tl/settings.h"
 #include "compiler/frontends/tl/training/finishing.h"
-#include "compiler/library/library.h"
 #include "ops/weights.h"
 
 namespace tape::compiler {
@@ -17,7 +16,20 @@ namespace {
 
 namespace fs = std::filesystem;
 
+/// As torch.save writes one: bare, or first in a zip archive.
+bool is_pickle(std::string_view file) {
+  return file.starts_with("\x80\x02") ||
+         (file.starts_with("PK\x03\x04") && file.substr(0, 300).find("/data.pkl") != std::string_view::npos);
+}
+
 Source decoded(const std::string& name, const SharedBytes& file) {
+  if (is_pickle(file.text())) {
+    fail(ErrorCode::BadInput,
+         "{} is a PyTorch pickle, which holds no program that Tape can read; in Python, convert the model "
+         "with "
+         "tapevm.from_torch(model, inputs).save(\"model.tape\"), or export it to ONNX",
+         name);
+  }
   return {name, std::string(with_context(name, [&] {
                               return decode_text(file, "", "save the source as UTF-8");
                             }).text())};
@@ -34,6 +46,7 @@ class FrontEnd {
   Model run(Source source) {
     const std::string name = source.name;
     try {
+      tracer_.printer() = options_.print;
       interpreter_.load_prelude();
       load(std::move(source), true);
       tracer_.name_variables(user_files_);
@@ -65,9 +78,7 @@ class FrontEnd {
  private:
   Scope& load(Source source, bool is_main) {
     std::error_code ignored;
-    const std::string key =
-        source.is_library ? source.name : fs::weakly_canonical(source.name, ignored).string();
-    const bool is_library = source.is_library;
+    const std::string key = fs::weakly_canonical(source.name, ignored).string();
     if (!files_.try_emplace(key, nullptr).second) {
       if (files_[key] == nullptr) {
         fail(ErrorCode::BadInput, "'{}' imports itself", source.name);
@@ -81,9 +92,7 @@ class FrontEnd {
       note_inputs(statements);
     }
     interpreter_.execute(statements, scope);
-    if (!is_library) {
-      user_files_.push_back(&scope);
-    }
+    user_files_.push_back(&scope);
     return *(files_[key] = &scope);
   }
 
@@ -91,6 +100,8 @@ class FrontEnd {
   void note_inputs(const Statements& statements) {
     for (const Statement& statement : statements) {
       if (statement.kind != Statement::Kind::Export) {
+        note_inputs(statement.body);
+        note_inputs(statement.alternative);
         continue;
       }
       for (const Parameter& input : statement.parts[0].definition->parameters) {
@@ -106,9 +117,9 @@ class FrontEnd {
 
   Object import(const Expression& file) {
     const bool by_name = file.kind == Expression::Kind::Name;
-    if (by_name && (file.text == "nn" || file.text == "optim")) {
-      return {Instance{nullptr,
-                       &load({"<" + file.text + ">", std::string(library_source(file.text)), true}, false)}};
+    if (const std::optional<Object> module =
+            by_name ? interpreter_.library_module(file.text) : std::nullopt) {
+      return *module;
     }
     const std::string path =
         (fs::path(file.place.source->name).parent_path() / (by_name ? file.text + ".tl" : file.text))

@@ -76,13 +76,15 @@ fn repeat_interleave(x, repeats, axis) {
   return reshape(broadcast_to(spread, _resized(spread.shape, axis + 1, repeats)), _resized(x.shape, axis, x.shape[axis] * repeats))
 }
 
-# ---------------------------------------------------------------------------------------- Sorting
+# --------------------------------------------------------------------------------------- Reductions
 
 ## Running sums along one axis, or over the flattened tensor.
 fn cumsum(x, axis = none) {
   if axis == none { x, axis = flatten(x), 0 }
   return _composite("prefix_sum", [x], ["axis", axis])[0]
 }
+
+# ----------------------------------------------------------------------------- Sorting and sampling
 
 # The values and their positions, from a composite that sorts along the last axis.
 fn _sorted(op, x, axis, descending, count = none) {

@@ -217,20 +217,69 @@ fn mse_loss(x, target, reduction = "mean") { return _reduced(square(_difference(
 ## The absolute error.
 fn l1_loss(x, target, reduction = "mean") { return _reduced(abs(_difference(x, target)), reduction, x.size) }
 
+## The squared error, halved, where the difference is below `delta`, and a line with the same slope beyond.
+fn huber_loss(x, target, reduction = "mean", delta = 1.0) {
+  assert delta > 0, "delta must be above 0"
+  difference = _difference(x, target)
+  near = where(abs(difference) < delta, difference, 0)
+  return _reduced(where(abs(difference) < delta, 0.5 * near * near, delta * (abs(difference) - 0.5 * delta)), reduction, x.size)
+}
+
+## `huber_loss` with `beta` for its delta, divided by `beta`. At 0 it is `l1_loss`.
+fn smooth_l1_loss(x, target, reduction = "mean", beta = 1.0) {
+  return l1_loss(x, target, reduction) if beta == 0 else huber_loss(x, target, reduction, beta) / beta
+}
+
+## The Kullback-Leibler divergence of `target` from the log-probabilities `x`. As in PyTorch, `"mean"` divides by the number of
+## elements, so the divergence for each row is `reduction = "batchmean"`.
+fn kl_div(x, target, reduction = "mean", log_target = false) {
+  _difference(x, target)
+  logarithm, target = _wide(_float(x)), _wide(_float(target))
+  losses = (exp(target) * (target - logarithm) if log_target
+            else target * log(where(target == 0, 1, target)) - target * logarithm)
+  if reduction == "batchmean" { return _rounded_like(_reduced(losses, "mean", len(x) if x.ndim > 0 else 1), x) }
+  return _rounded_like(_reduced(losses, reduction, x.size), x)
+}
+
 fn _difference(x, target) {
   assert x.shape == target.shape, "the prediction is " + x + " and the target " + target
   return x - target if is_floating_point(x) or is_floating_point(target) else f32(x) - f32(target)
 }
 
+fn _class_weights(weight, classes, dtype) {
+  if weight == none { return none }
+  assert tensor(weight).shape == [classes], "the weight " + weight + " must have a factor for each of " + classes + " classes"
+  return detach(tensor(weight, dtype))
+}
+
+fn _label_weights(weight, labels, counted) { return counted if weight == none else where(counted, index_select(weight, 0, labels), 0) }
+
 ## The loss of a softmax classifier. `target` holds class numbers, or probabilities in the shape of `logits`. Classes
-## lie along `axis`, so use `axis = -1` where they come last.
-fn cross_entropy(logits, target, reduction = "mean", ignore_index = -100, axis = 1) {
+## lie along `axis`, so use `axis = -1` where they come last. `weight` has a factor for each class, and
+## `label_smoothing` mixes that share of the uniform distribution into each target.
+fn cross_entropy(logits, target, reduction = "mean", ignore_index = -100, axis = 1, weight = none, label_smoothing = 0.0) {
   assert is_floating_point(logits), "the logits must be floats, not " + logits
+  assert label_smoothing >= 0 and label_smoothing <= 1, "label_smoothing must lie between 0 and 1"
   rows = _wide(logits if logits.ndim == 1 else moveaxis(logits, axis, -1))
+  weight, classes = _class_weights(weight, rows.shape[-1], rows.dtype), rows.shape[-1]
+  smooths = is_tensor(label_smoothing) or label_smoothing != 0
   if is_floating_point(target) {
     assert target.shape == logits.shape, "the target " + target + " must be integers, or have the shape of " + logits
-    losses = -sum((target if logits.ndim == 1 else moveaxis(target, axis, -1)) * log_softmax(rows), -1)
+    shares = target if logits.ndim == 1 else moveaxis(target, axis, -1)
+    if smooths { shares = _wide(shares) * (1 - label_smoothing) + label_smoothing / classes }
+    losses = -sum((shares if weight == none else shares * weight) * log_softmax(rows), -1)
     return tensor(_reduced(losses, reduction, losses.size), logits.dtype)
+  }
+  if weight != none or smooths {
+    counted = i64(target) != ignore_index
+    labels = where(counted, target, 0)
+    factors = _label_weights(weight, labels, counted)
+    losses = _cross_entropy(rows, labels) * factors
+    if smooths {
+      spread = -mean(log_softmax(rows) if weight == none else log_softmax(rows) * weight, -1)
+      losses = losses * (1 - label_smoothing) + spread * label_smoothing
+    }
+    return tensor(_reduced(where(counted, losses, 0), reduction, sum(factors)), logits.dtype)
   }
   if ignore_index < 0 and target.dtype in [u8, u16, u32] {
     return tensor(_reduced(_cross_entropy(rows, target), reduction, target.size), logits.dtype)
@@ -241,13 +290,14 @@ fn cross_entropy(logits, target, reduction = "mean", ignore_index = -100, axis =
 }
 
 ## The negative log-likelihood of class numbers, given log-probabilities with classes along axis 1.
-fn nll_loss(x, target, reduction = "mean", ignore_index = -100) {
+fn nll_loss(x, target, reduction = "mean", ignore_index = -100, weight = none) {
   axis = minimum(x.ndim - 1, 1)
   assert is_floating_point(x) and target.shape == x.shape[:axis] + x.shape[axis + 1:], (
     "the log-probabilities " + x + " must be floats with one label for each row, not " + target)
   counted = i64(target) != ignore_index
   picked = squeeze(_gather(x, axis, unsqueeze(where(counted, target, 0), axis)), axis)
-  return _reduced(where(counted, -picked, 0), reduction, sum(counted))
+  factors = _label_weights(_class_weights(weight, x.shape[axis], _wide(x).dtype), where(counted, target, 0), counted)
+  return _rounded_like(_reduced(where(counted, -picked if weight == none else -picked * factors, 0), reduction, sum(factors)), x)
 }
 
 fn _probabilities(x, name) {
@@ -257,7 +307,7 @@ fn _probabilities(x, name) {
 
 ## The loss of probabilities against targets. A value outside [0, 1] is an error. As in PyTorch, a logarithm goes no
 ## lower than -100, and yet a prediction that is wholly wrong has a gradient.
-fn binary_cross_entropy(x, target, reduction = "mean") {
+fn binary_cross_entropy(x, target, reduction = "mean", weight = none) {
   _difference(x, target)
   fn forward(p, t) { return (t - 1) * maximum(log1p(-p), -100) - t * maximum(log(p), -100) }
   fn backward(g, losses, p, t) {
@@ -267,15 +317,18 @@ fn binary_cross_entropy(x, target, reduction = "mean") {
     return tensor(of_p, p.dtype), tensor(g * (log1p(-p) - log(p)), t.dtype)
   }
   losses = custom_gradient(forward, backward, _probabilities(x, "prediction"), _probabilities(target, "target"))
-  return _rounded_like(_reduced(losses, reduction, x.size), x)
+  return _rounded_like(_reduced(losses if weight == none else losses * weight, reduction, x.size), x)
 }
 
-## `binary_cross_entropy` of `sigmoid(x)`, computed without overflow.
+## `binary_cross_entropy` of `sigmoid(x)`, computed without overflow. `pos_weight` multiplies the loss of the positive examples,
+## and `weight` all of it. Both broadcast.
 # The large terms cancel first, so that a confident prediction keeps its small loss.
-fn binary_cross_entropy_with_logits(x, target, reduction = "mean") {
+fn binary_cross_entropy_with_logits(x, target, reduction = "mean", weight = none, pos_weight = none) {
   _difference(x, target)
   logits = _wide(_float(x))
-  return _rounded_like(_reduced(_ramp(logits) - logits * target + _above_ramp(logits), reduction, x.size), x)
+  losses = _ramp(logits) - logits * target + _above_ramp(logits)
+  if pos_weight != none { losses += (tensor(pos_weight, logits.dtype) - 1) * target * softplus(-logits) }
+  return _rounded_like(_reduced(losses if weight == none else losses * weight, reduction, x.size), x)
 }
 
 # ------------------------------------------------------------------------------------------ Ranks

@@ -1,37 +1,20 @@
 #include "compiler/library/library.h"
 
-#include <map>
+#include <algorithm>
+#include <string>
+#include <utility>
 
 namespace tape::compiler {
+namespace {
+
+#include "embedded_files.inc"
+
+}  // namespace
 
 std::string_view library_source(std::string_view name) {
-  // clang-format off
-  static const std::map<std::string_view, std::string_view> kFiles = {
-      {"prelude",
-#include "prelude.tl.inc"
-      },
-      {"indexing",
-#include "indexing.tl.inc"
-      },
-      {"selection",
-#include "selection.tl.inc"
-      },
-      {"layers",
-#include "layers.tl.inc"
-      },
-      {"images",
-#include "images.tl.inc"
-      },
-      {"nn",
-#include "nn.tl.inc"
-      },
-      {"optim",
-#include "optim.tl.inc"
-      },
-  };
-  // clang-format on
-  const auto found = kFiles.find(name);
-  return found == kFiles.end() ? "" : found->second;
+  const auto* found = std::ranges::find(kEmbeddedFiles, std::string(name) + ".tl",
+                                        &std::pair<std::string_view, const char*>::first);
+  return found == std::end(kEmbeddedFiles) ? "" : found->second;
 }
 
 }  // namespace tape::compiler

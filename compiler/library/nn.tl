@@ -87,6 +87,12 @@ fn Conv2d(in_channels, out_channels, kernel_size, stride = 1, padding = 0, dilat
                       fn(x, w, b) { return conv2d(x, w, b, stride, padding, dilation, groups) })
 }
 
+## Holds a `weight` and a `bias`, and calls `conv3d`.
+fn Conv3d(in_channels, out_channels, kernel_size, stride = 1, padding = 0, dilation = 1, groups = 1, bias = true, dtype = f32) {
+  return _Convolution([out_channels, in_channels // groups] + _each_axis(kernel_size, 3), out_channels, bias, dtype,
+                      fn(x, w, b) { return conv3d(x, w, b, stride, padding, dilation, groups) })
+}
+
 ## Holds a `weight` and a `bias`, and calls `conv_transpose1d`.
 fn ConvTranspose1d(in_channels, out_channels, kernel_size, stride = 1, padding = 0, output_padding = 0, groups = 1, bias = true,
                    dilation = 1, dtype = f32) {
@@ -101,6 +107,13 @@ fn ConvTranspose2d(in_channels, out_channels, kernel_size, stride = 1, padding =
                       fn(x, w, b) { return conv_transpose2d(x, w, b, stride, padding, output_padding, groups, dilation) })
 }
 
+## Holds a `weight` and a `bias`, and calls `conv_transpose3d`.
+fn ConvTranspose3d(in_channels, out_channels, kernel_size, stride = 1, padding = 0, output_padding = 0, groups = 1, bias = true,
+                   dilation = 1, dtype = f32) {
+  return _Convolution([in_channels, out_channels // groups] + _each_axis(kernel_size, 3), out_channels, bias, dtype,
+                      fn(x, w, b) { return conv_transpose3d(x, w, b, stride, padding, output_padding, groups, dilation) })
+}
+
 ## Holds a `weight`, a `bias` and the running statistics, and calls `batch_norm`. `BatchNorm1d`, `BatchNorm2d` and
 ## `BatchNorm3d` are other names for it.
 module BatchNorm(num_features, eps = 1e-5, momentum = 0.1, affine = true, dtype = f32) {
@@ -110,7 +123,7 @@ module BatchNorm(num_features, eps = 1e-5, momentum = 0.1, affine = true, dtype 
   running_var = buffer(ones(num_features))
   fn forward(x) { return batch_norm(x, running_mean, running_var, weight, bias, is_training(), momentum, eps) }
 }
-BatchNorm1d, BatchNorm2d = BatchNorm, BatchNorm
+BatchNorm1d, BatchNorm2d, BatchNorm3d = [BatchNorm] * 3
 
 ## Holds a `weight` and a `bias`, and calls `group_norm`.
 module GroupNorm(num_groups, num_channels, eps = 1e-5, affine = true, dtype = f32) {
@@ -282,7 +295,9 @@ module KVCache(batch, heads, capacity, size, dtype = f32) {
       "the position must be one integer, or one for each of " + batch + " sequences, not " + start)
     start = i64(start)
     places = reshape((start if start.size == 1 else start[:, none]) + arange(k.shape[2]), start.size, 1, k.shape[2], 1)
-    store(k, v, places)
+    # A run that overfills the cache reports this name.
+    fn KVCache() { store(k, v, places) }
+    KVCache()
     if not is_tensor(position) and position == 0 { return scaled_dot_product_attention(q, k, v, is_causal = true) }
     return scaled_dot_product_attention(q, keys, values, is_causal = true, length = start + k.shape[2])
   }

@@ -8,6 +8,20 @@ fn _float(x) { return x if is_floating_point(x) or not (is_tensor(x) or is_list(
 # A float result gets the type of x, but is never cut down to an integer.
 fn _rounded_like(y, x) { return tensor(y, x.dtype) if is_floating_point(x) else y }
 
+fn _one_of(value, choices, what) { assert value in choices, what + " \"" + value + "\" is not supported; it may be one of " + choices }
+
+# One setting for each of `count` axes.
+fn _each_axis(value, count) {
+  assert not is_list(value) or len(value) == count, "expected one number or " + count + ", found " + value
+  return value if is_list(value) else [value] * count
+}
+
+fn _total(terms) {
+  result = terms[0]
+  for term in terms[1:] { result += term }
+  return result
+}
+
 fn _product(sizes) {
   result = 1
   for size in sizes { result *= size }
@@ -49,6 +63,32 @@ fn arange(start, stop = none, step = 1, dtype = none) {
   return tensor(steps if start == 0 and step == 1 else steps * step + start, dtype)
 }
 
+# Unlike arange, this keeps the form of a size whose sign is not known.
+fn _numbers(count, dtype = i64) {
+  assert count >= 0, "the size " + count + " must not be negative"
+  return tensor(_iota(count), dtype)
+}
+
+## `steps` evenly spaced numbers from `start` to `end`, both included.
+fn linspace(start, end, steps, dtype = f32) {
+  places = _numbers(steps, f64 if dtype == f64 else f32)
+  start, end = tensor(start, places.dtype), tensor(end, places.dtype)
+  step = (end - start) / maximum(steps - 1, 1)
+  # Each half counts from its own end, which makes both ends exact.
+  return tensor(where(2 * places < steps, start + places * step, end - (steps - 1 - places) * step), dtype)
+}
+
+## A list of coordinate grids, one for each vector. The default `indexing` is PyTorch's, and NumPy's is `"xy"`.
+fn meshgrid(*vectors, indexing = "ij") {
+  _one_of(indexing, ["ij", "xy"], "the indexing")
+  vectors = [flatten(tensor(each)) for each in _listed(vectors)]
+  shape = [len(each) for each in vectors]
+  grids = [broadcast_to(_lying_along(each, axis, len(shape)), shape) for axis, each in enumerate(vectors)]
+  return [swapaxes(grid, 0, 1) for grid in grids] if indexing == "xy" and len(grids) > 1 else grids
+}
+
+# ------------------------------------------------------------------------------------- Random draws
+
 ## Uniform draws in (0, 1]. All draws are made in f32, and then cast.
 fn rand(*shape, dtype = f32) { return tensor(_draw(_listed(shape), false), dtype) }
 ## Draws from the standard normal distribution.
@@ -57,6 +97,23 @@ fn randn(*shape, dtype = f32) { return tensor(_draw(_listed(shape), true), dtype
 fn uniform(shape, low = 0.0, high = 1.0, dtype = f32) { return tensor(rand(shape) * (high - low) + low, dtype) }
 ## Draws from a normal distribution.
 fn normal(shape, mean = 0.0, std = 1.0, dtype = f32) { return tensor(randn(shape) * std + mean, dtype) }
+## `rand` with the type and shape of `x`.
+fn rand_like(x) { return rand(x.shape, dtype = x.dtype) }
+## `randn` with the type and shape of `x`.
+fn randn_like(x) { return randn(x.shape, dtype = x.dtype) }
+
+## Uniform integers from `low` up to, but without, `high`. The bounds may be scalar tensors.
+fn randint(low, high, shape, dtype = i64) {
+  span = high - low
+  assert span > 0, "low must be below high"
+  # Each draw gives 16 bits. There are enough that the remainder's bias is under 1e-6, for any range up to 2 ** 44.
+  pieces = 2 if not is_tensor(span) and _bound(span) <= 4096 else 4
+  bits = u64(u32(rand([pieces] + _listed([shape])) * 65536) & 65535)
+  return tensor(i64(fmod(_total([bits[piece] << 16 * piece for piece in range(pieces)]), u64(span))) + low, dtype)
+}
+
+## `randint` with the type and shape of `x`.
+fn randint_like(x, low, high) { return randint(low, high, x.shape, x.dtype) }
 
 # ----------------------------------------------------------------------------------------- Shapes
 
@@ -107,6 +164,59 @@ fn _along(x, axis, start, stop, step = 1) { return _slice(x, axis, start, stop, 
 ## Reverses the elements along one axis.
 fn flip(x, axis) { return _along(x, axis, none, none, -1) }
 
+## Shifts the elements along an axis, or along each of a list of axes. Those that leave at one end come back at the other.
+## With no axis, the flattened tensor is shifted. A shift may be a scalar tensor.
+fn roll(x, shifts, axis = none) {
+  if axis == none { return reshape(roll(flatten(x), shifts, 0), x.shape) }
+  axes = _listed([axis])
+  for along, shift in zip(axes, _each_axis(shifts, len(axes))) {
+    length = x.shape[along]
+    if is_tensor(shift) or not _is_fixed(shift) or not _is_fixed(length) {
+      x = index_select(x, along, (_numbers(length) - shift) % length)
+    } else if length > 0 {
+      x = concat([_along(x, along, -shift % length, none), _along(x, along, none, -shift % length)], along)
+    }
+  }
+  return x
+}
+
+## Repeats the whole tensor. The counts apply to the last axes, and any further counts add axes in front.
+fn tile(x, *counts) {
+  counts = _listed(counts)
+  x = reshape(x, [1] * (len(counts) - x.ndim) + x.shape)
+  for axis, count in enumerate([1] * (x.ndim - len(counts)) + counts) {
+    if count != 1 {
+      spread = unsqueeze(x, axis)
+      x = reshape(broadcast_to(spread, _resized(spread.shape, axis, count)), _resized(x.shape, axis, x.shape[axis] * count))
+    }
+  }
+  return x
+}
+
+_pad_with_value = pad
+fn _padded(x, axis, before, after, value = 0) { return _pad_with_value(x, _resized([(0, 0)] * x.ndim, axis, (before, after)), value) }
+
+# Pads one axis with its own elements.
+fn _extended(x, axis, before, after, mode) {
+  length = x.shape[axis]
+  places = _numbers(before + length + after) - before
+  if mode == "edge" { return index_select(x, axis, clamp(places, 0, length - 1)) }
+  if mode == "wrap" { return index_select(x, axis, places % length) }
+  return index_select(x, axis, length - 1 - abs(places % maximum(2 * length - 2, 1) - (length - 1)))
+}
+
+## Pads as NumPy does: `widths` has a `(before, after)` pair for each axis. The mode is `"constant"`, which pads with `value`,
+## `"edge"`, `"reflect"` or `"wrap"`.
+fn pad(x, widths, value = 0, mode = "constant") {
+  _one_of(mode, ["constant", "edge", "reflect", "wrap"], "the mode")
+  filled = _pad_with_value(x, widths, value)
+  if mode == "constant" { return filled }
+  for axis, (before, after) in enumerate(widths) {
+    if before != 0 or after != 0 { x = _extended(x, axis, before, after, mode) }
+  }
+  return x
+}
+
 ## A list of consecutive parts. `sizes` is the size of each part, or a list of sizes.
 fn split(x, sizes, axis = 0) {
   length = x.shape[axis]
@@ -135,6 +245,30 @@ fn isnan(x) { return not_equal(x, x) }
 fn isinf(x) { return abs(x) == inf }
 ## Whether each element is neither infinite nor NaN.
 fn isfinite(x) { return abs(x) < inf }
+
+## Replaces NaN and the infinities. By default an infinity becomes the largest finite number of its sign.
+fn nan_to_num(x, nan = 0.0, posinf = none, neginf = none) {
+  if not is_floating_point(x) { return x }
+  digits, exponent = (53, 1023) if x.dtype == f64 else (24, 127) if x.dtype == f32 else (11, 15) if x.dtype == f16 else (8, 127)
+  largest = (2 - 2.0 ** (1 - digits)) * 2.0 ** exponent
+  finite = where(x == inf, largest if posinf == none else posinf, where(x == -inf, -largest if neginf == none else neginf, x))
+  return where(isnan(x), nan, finite)
+}
+
+# The quotient alone can round to just below a whole number, which floor() would then miss.
+fn _logarithm(x, base) {
+  x = _float(x)
+  y = log(_wide(x) if is_tensor(x) else x) / log(base)
+  exact = where(isfinite(y) & (base ** round(y) == x), y + detach(round(y) - y), y)
+  return tensor(exact, x.dtype) if is_tensor(x) else exact
+}
+
+## The logarithm to base 2. It is exact at powers of 2.
+fn log2(x) { return _logarithm(x, 2.0) }
+## The logarithm to base 10.
+fn log10(x) { return _logarithm(x, 10.0) }
+## `2 ** x`, as a float.
+fn exp2(x) { return 2.0 ** x }
 
 ## Limits `x` to a range. As in PyTorch, a NaN on either side gives NaN, and `x` has a gradient from one bound to the
 ## other, both included.

@@ -39,11 +39,17 @@ TEST(Csv, WhatIsAmbiguousIsRefusedUntilAFlagSettlesIt) {
   }
 }
 
+TEST(Csv, AMissingValueIsNaNWhereTheTypeHasOne) {
+  EXPECT_EQ(cells_of("a,b\nNA,NA\n1,\n#N/A,null\n", {}), "[nan, nan, 1, nan, nan, nan]");
+  EXPECT_EQ(cells_of("a\n1\n\"\"\n3\n", {}), "[1, nan, 3]");
+  EXPECT_TRUE(fails_with(ErrorCode::BadInput,
+                         {R"(row 2, column 2 ("b") is blank, and no value may be missing from i64)"},
+                         [] { CsvTable(SharedBytes::from("a,b\n1,\n")).numbers({1}, DType::I64); }));
+}
+
 TEST(Csv, NoRowOfDataIsDropped) {
   const std::vector<std::pair<std::string, std::string>> rows = {
-      {"a,b\nNA,NA\n1,2\n", R"(row 2, column 1 ("a") is "NA")"},
       {"a,b\n5%,6%\n0,0\n", R"(row 2, column 1 ("a") is "5%")"},
-      {"a\n1\n\"\"\n3\n", R"(row 3, column 1 ("a") is blank)"},
       {"a\n1\n\n3\n", R"(row 3, column 1 ("a") is blank)"},
       {"NA,NA\n1,2\n", "may be a header or data"},
       {"1,x\n1,2\n", "may be a header or data"}};

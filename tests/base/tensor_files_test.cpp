@@ -101,7 +101,7 @@ TEST(TensorFiles, RefusesWithTheCause) {
       {safetensors(R"({"w":{"dtype":"U8","shape":[1],"data_offsets":[1,2]}})", "12"), "gap"},
       {safetensors(R"({"w":{"dtype":"F8_E8M0","shape":[1],"data_offsets":[0,1]}})", "1"),
        "tensor 'w': its type 'F8_E8M0'"},
-      {"a,b\n1,2\n3,\n", "row 3, column 2 (\"b\") is blank"},
+      {"a,b\n1,2\n3\n", "row 3, column 2 (\"b\") is absent"},
       {"1,2\n3,x\n", "row 2, column 2 is \"x\""},
       {"a,b\n1,2,3\n", "beyond the header"},
       {"1,5;1.234\n", "decimal mark"},

@@ -33,5 +33,11 @@ read -ra flags < <(PKG_CONFIG_PATH=$lib/pkgconfig pkg-config --cflags --libs tap
 cc -std=c99 -pedantic -Wall -Werror examples/predict.c "${flags[@]}" -o plain
 LD_LIBRARY_PATH=$lib predicts ./plain
 
-if [[ -n ${TAPE_DART:-} ]]; then LD_LIBRARY_PATH=$lib predicts "$TAPE_DART" examples/predict.dart; fi
+if [[ -n ${TAPE_DART:-} ]]; then
+  cp -r "$source/bindings/dart" .
+  "$TAPE_DART" pub get --offline --directory dart >/dev/null
+  moved/bin/tape compile dart/test/scale.tl -o scale.tape
+  LD_LIBRARY_PATH=$lib "$TAPE_DART" dart/test/tape_test.dart scale.tape
+  LD_LIBRARY_PATH=$lib predicts "$TAPE_DART" dart/example/predict.dart
+fi
 if [[ -n ${TAPE_PYTHON:-} ]]; then predicts "$TAPE_PYTHON" examples/predict.py; fi

@@ -127,6 +127,89 @@ TEST_P(Control, AutocastKeepsTheWeightsAndTheirGradientsWide) {
             "[768][3][771]");
 }
 
+/// Each program runs twice: with `n` known when compiling, and with it as an input.
+TEST_P(Control, JumpsAndShortCircuitsMeanTheSameWhenCompilingAndInARun) {
+  const std::vector<std::pair<std::string, std::string>> rows = {
+      {"y = 0\nwhile true { y += 1; if y * y > n { break } }", "[3]"},
+      {"y, i = 0, 0\nwhile i < n { i += 1; if i % 2 == 0 { continue }; if i > 5 { break }; y += i }", "[9]"},
+      {"t = 0\nfor i in range(5) { if i * 3 > n { break } elif i == 1 { continue }; t += 10 }\ny = [i, t]",
+       "[3, 20]"},
+      {"y = 0\nfor i in range(3) { for j in range(3) { if i + j + 5 > n { break }; y += 1 }; y += 100 }",
+       "[306]"},
+      {"y = 0\nfor f in [abs, negative, square] { if y + n > 9 { break }; y += f(3) }", "[3]"},
+      {"if n < 3 { y = 1 }\nelif n < 8 { y = 2 } else { y = 3 }", "[2]"},
+      {"y = [n > 1 and n < 9, n > 8 or not n == 7, n > 1 and false, n > 8 or true]",
+       "[true, false, false, true]"},
+      {"x = arange(4)\ny = [n < 4 and x[n] > 0, n > 3 or x[n] > 0, n > 3 and x[n - 4] == 3]",
+       "[false, true, true]"},
+  };
+  for (const auto& [body, expected] : rows) {
+    const std::string known = "export fn f() -> y { n = 7\n" + body + " }";
+    EXPECT_EQ(text_of(run_source(engine(), known).at("y")), expected) << body;
+    const std::string given = "export fn f(n: i64) -> y {\n" + body + " }";
+    EXPECT_EQ(text_of(run_source(engine(), given, {{"n", integer(7)}}).at("y")), expected) << body;
+  }
+}
+
+TEST_P(Control, PrintGivesTheHostEachLineInOrder) {
+  Program program(engine(), compile_source(R"(
+    dim k <= 9
+    s = state(0)
+    export fn f(x: f32[k], n: i64) -> dx {
+      print("{} of", k, [x * 2, s])
+      s += 1
+      i = 0
+      while i < n { if i == 1 { print("one") } else { print(i > 0, i) }; i += 1 }
+      fn step(c, v) { print("item", v); return c * v, [] }
+      dx = grad(scan(step, 1.0, x)[0], x)
+      assert n < 9, "n is too large"
+      print(x[:, none].T, x[x > 9])
+    })"));
+  std::string printed;
+  const auto run = [&](double n) {
+    printed.clear();
+    return text_of(
+        run_poisoned(engine(), program, {{"x", floats({2}, {3, 0.5})}, {"n", integer(n)}}).at("dx"));
+  };
+  EXPECT_EQ(run(1), "[0.5, 3]");
+  engine().set_printer([&](const std::string& line) { printed += line + "|"; });
+  EXPECT_EQ(run(3), "[0.5, 3]");
+  EXPECT_EQ(printed, "{} of 2 [[6, 1], 1]|false 0|one|true 2|item 3|item 0.5|[[3, 0.5]] []|");
+  EXPECT_TRUE(fails_with(ErrorCode::Fault, {"n is too large"}, [&] { run(9); }));
+  EXPECT_TRUE(printed.ends_with("true 8|item 3|item 0.5|")) << printed;
+}
+
+TEST_P(Control, AnAssertionStopsARunBeforeItChangesState) {
+  Program program(engine(), compile_source(R"(
+    s = state(zeros(2))
+    export fn f(x: f32[2]) {
+      assert isfinite(x), "x must be finite"
+      s += x
+      if x[0] > 5 { assert x[1] > 5 and x[1] < 9 }
+    })"));
+  const auto run = [&](double first, double second) {
+    program.run(0, {{"x", floats({2}, {first, second})}});
+  };
+  run(1, 2);
+  EXPECT_TRUE(fails_with(ErrorCode::Fault, {":4:7: assert failed: x must be finite"}, [&] { run(1, NAN); }));
+  EXPECT_TRUE(fails_with(ErrorCode::Fault, {"does not hold"}, [&] { run(6, 9); }));
+  run(6, 6);
+  EXPECT_EQ(stored("s"), "[7, 8]");
+}
+
+TEST_P(Control, LinearAlgebraRunsAsLoops) {
+  const NamedTensors outputs = run_source(engine(), R"(import linalg
+    export fn f(x: f32[12, 12]) -> errors {
+      a = x @ x.T + eye(12)
+      l, (q, r) = linalg.cholesky(a), linalg.qr(x)
+      errors = [norm(a @ linalg.solve(a, x) - x), norm(l @ l.T - a), norm(q @ r - x)]
+    })",
+                                          {{"x", uniform_tensor(DType::F32, {12, 12}, -1, 1, 1)}});
+  // Each has 144 elements, whose errors are some units in the last place of numbers below 10.
+  EXPECT_TRUE(std::ranges::all_of(outputs.at("errors").values(), [](double error) { return error < 2e-5; }))
+      << text_of(outputs.at("errors"));
+}
+
 TAPE_ON_EACH_BACK_END(Control);
 
 }  // namespace

@@ -1,4 +1,6 @@
 #include "compiler/frontends/front_end.h"
+#include "compiler/frontends/tl/builtins.h"
+#include "compiler/library/library.h"
 #include "tests/support/harness.h"
 
 namespace tape::test {
@@ -38,6 +40,71 @@ TEST(Language, TheIntroductoryProgramRuns) {
                  {{"x", HostTensor(DType::F32, {1, 8})}, {"w", HostTensor(DType::F32, {8, 4})}});
   EXPECT_EQ(text_of(outputs.at("p")), "[0.25, 0.25, 0.25, 0.25]");
   EXPECT_EQ(outputs.at("dw").shape(), (Shape{8, 4}));
+}
+
+TEST(Language, TheReferenceDeclaresEachBuiltinAsItIs) {
+  const std::string declared(compiler::library_source("builtins"));
+  std::ptrdiff_t count = 0;
+  for (const compiler::Builtin& builtin : compiler::builtins()) {
+    // The library wraps `pad`, and documents that.
+    if (!builtin.name.starts_with('_') && builtin.name != "pad") {
+      const std::string line = fmt::format("\nfn {}({}) {{}}", builtin.name, builtin.parameters);
+      EXPECT_NE(declared.find(line), std::string::npos) << line;
+      ++count;
+    }
+  }
+  for (std::size_t at = 0; (at = declared.find("\nfn ", at + 1)) != std::string::npos;) {
+    --count;
+  }
+  EXPECT_EQ(count, 0);
+}
+
+TEST(Language, PrintShowsShapesWhileCompiling) {
+  std::string printed;
+  compiler::trace_source("test.tl",
+                         "dim n <= 4\nprint(ones(2), 1 / 2)\nexport fn f(x: f32[n, 3]) { print('x', x.shape, "
+                         "x.dtype); print(x) }",
+                         {.print = [&](const std::string& line) { printed += line + "|"; }});
+  EXPECT_EQ(printed, "f32[2] 0.5|x [n, 3] f32|");
+}
+
+TEST(Language, ASettingNeedsNoQuotes) {
+  const std::vector<std::array<std::string, 3>> rows = {{"'a'", "mean", "'mean'"},
+                                                        {"'a'", "'x y'", "'x y'"},
+                                                        {"none", "mean", "'mean'"},
+                                                        {"none", "dir/a-b.c", "'dir/a-b.c'"},
+                                                        {"none", "-2", "-2"},
+                                                        {"none", ".5", "0.5"},
+                                                        {"none", "f16", "f16"},
+                                                        {"none", "pi/2", "pi / 2"},
+                                                        {"[]", "[sum,b,true,2]", "['sum', 'b', true, 2]"},
+                                                        {"relu", "gelu", "gelu"}};
+  for (const auto& [declared, given, meant] : rows) {
+    const std::string source =
+        fmt::format("const c = {}\nexport fn f() -> y {{ y = c == {} }}", declared, meant);
+    EXPECT_EQ(result_of(source, {.settings = {{"c", given}}}), "[true]") << given;
+  }
+}
+
+TEST(Language, ATopLevelBranchChoosesAmongDeclarations) {
+  const std::string source =
+      "const k = 1\nif k > 1 { export fn f() -> y { y = 5 } } else { import nn; export fn f() -> y { y = 6 } "
+      "}";
+  EXPECT_EQ(result_of(source) + result_of(source, {.settings = {{"k", "2"}}}), "[6][5]");
+}
+
+TEST(Language, AJumpOrAnEffectInTheWrongPlaceIsNamed) {
+  const std::vector<std::pair<std::string, std::string>> rows = {
+      {"export fn f() { break }", "'break' belongs in a loop"},
+      {"for i in [1] { fn g() { continue } }", "'continue' belongs in a loop"},
+      {"assert ones(1) > 0", "belongs in an exported function"},
+      {"export fn f(x: f32[2]) { assert x }", "a condition holds bools"},
+      {"export fn f(x: f32[2]) -> y { y = x > 0 and x < 1 }", "a condition is one bool"},
+      {"export fn f(x: f32) -> y { y = custom_gradient(exp, fn(g, y, x) { print(g); return g }, x) }",
+       "a backward function cannot print"}};
+  for (const auto& row : rows) {
+    EXPECT_TRUE(fails_with(ErrorCode::BadSource, {row.second}, [&] { result_of(row.first); }));
+  }
 }
 
 TEST(Language, StatementsAndExpressions) {

@@ -1,6 +1,7 @@
 """Runs the examples of the README and the manual as they are written, a page in a folder.
 
 A block's first line gives its language. It may also name a file, which the examples of every page can read.
+A block of `output` holds the end of what the block before it prints, apart from notes about the device.
 """
 
 import functools
@@ -48,10 +49,11 @@ def run(command, folder, place=None):
         ["bash", "-c", command],
         cwd=place or folder,
         env=os.environ | variables,
-        capture_output=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
         text=True,
     )
-    assert done.returncode == 0, f"{command}\n{done.stdout}{done.stderr}"
+    assert done.returncode == 0, f"{command}\n{done.stdout}"
     return done.stdout
 
 
@@ -99,7 +101,13 @@ def followed(tmp_path_factory):
     @functools.cache
     def follow(page):
         folder = shutil.copytree(start, tmp_path_factory.mktemp("page") / "reader", symlinks=True)
-        return folder, "".join(run_example(example, folder) for example in examples_of(page))
+        printed = ""
+        for example in examples_of(page):
+            if example.language == "output":
+                assert re.sub(r"(?m)^(device: |note: not using ).*\n", "", printed).endswith(example.text)
+            else:
+                printed += run_example(example, folder)
+        return folder, printed
 
     return follow
 
@@ -130,6 +138,14 @@ def test_a_host_with_ranks_takes_the_step_of_one(followed):
     assert len(moments) == 12
     for name in moments:
         assert np.linalg.norm(together[name] - alone[name]) < 1e-5 * np.linalg.norm(alone[name]), name
+
+
+def test_the_troubleshooting_page_quotes_real_messages():
+    files = [path for top in ["base", "compiler", "ops", "tools", "vm"] for path in (ROOT / top).rglob("*")]
+    code = "".join(path.read_text() for path in files if path.suffix in (".cpp", ".h", ".tl"))
+    code = re.sub(r'"\s+"', "", code)
+    quoted = re.findall(r"^\| `([^`]+)` \|", PAGES["troubleshooting.md"].read_text(), re.MULTILINE)
+    assert quoted and [message for message in quoted if message not in code] == []
 
 
 def anchors_of(page):

@@ -9,6 +9,10 @@ std::vector<OpCase> indexing_cases() {
   return {
       {"embedding", "x: T[5, 24], i: i32[n, 3]", "embedding(i, x)", Floats, 21},
       {"embedding_padding", "x: T[5, 8], i: u8[n]", "embedding(i, x, padding_idx = 2) * x[0]", NoGradient},
+      {"quantiles", "x: T[n, m]", "quantile(x, [0.1, 0.5], 1) + median(x, 1) + sum(roll(diag(x), 2))", Floats,
+       4},
+      {"interpolate", "x: T[2, 3, n, 4]",
+       R"(interpolate(x, [5, 9], mode = "bilinear") + adaptive_avg_pool2d(x, [5, 9]))", Floats, 16},
       {"large_embedding", "x: T[300, 64], i: i64[700]", "x[(i * arange(700)) % 300]", Large, 200},
       {"gather", "x: T[n, 5, 6], i: i64[n, 9, 4]", "gather(x, 1, i)", Floats, 9},
       {"gather_computed", "x: T[6, 10], i: i64[12, 1]", "take_along_axis(tanh(x).T.reshape(12, 5), i)"},

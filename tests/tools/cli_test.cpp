@@ -163,7 +163,7 @@ TEST(Tool, EachMistakeGetsItsCauseAndExitCode) {
       {"run f.tape g", 2, "no function 'g'"},
       {"run f.tape -i x.csv -o out.txt", 2, ".safetensors, .npz, .npy or .csv"},
       {"run cut.tape -i x.csv", 2, "cut.tape: the tape is cut off"},
-      {"run f.tl", 2, "not a tape"},
+      {"run x.csv", 2, "not a tape"},
       {"run bare.tape -i x.csv", 2, "not supplied: w"},
       {"run bare.tape -i x.csv --weights other.npz", 2, "missing: w"},
       {"run f.tape -i x.csv --device gpu", 2, "'gpu' is not a device"},

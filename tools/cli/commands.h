@@ -40,8 +40,11 @@ struct Options {
   Strings settings;
   Strings constants;
   Strings dimensions;
+  /// --dim, where it sets the bounds of a source that is compiled to be run.
+  Strings bounds;
   Strings inputs;
   Strings columns;
+  std::string id_columns;
   CsvOptions csv;
   Strings kernels;
 
@@ -50,6 +53,8 @@ struct Options {
   std::int64_t epochs = 0;
   std::string checkpoint;
   bool resume = false;
+  /// That of the checkpoint, once it has been read.
+  std::optional<std::map<std::string, std::string>> resumed_metadata;
   std::string best;
   std::string log;
   std::string saved_adapter;

@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "base/non_finite.h"
+#include "base/tensor_files/literal.h"
 #include "compiler/frontends/onnx/file/model.h"
 #include "tools/cli/output.h"
 #include "vm/planning/symbols.h"
@@ -28,10 +29,11 @@ HostTensor fitted(const HostTensor& table, const Sizes& wanted) {
   return wanted.empty() && table.count() == 1 ? table.reshaped({}) : table;
 }
 
-/// [NAME=]FILE.
+/// [NAME=]FILE, or NAME=VALUE.
 struct InputArgument {
   std::optional<std::string> name;
   std::string path;
+  bool is_literal = false;
 
   explicit InputArgument(const std::string& text) {
     std::error_code ignored;
@@ -40,9 +42,23 @@ struct InputArgument {
     while (!fs::exists(text.substr(mark + 1), ignored) && text.find('=', mark + 1) != std::string::npos) {
       mark = text.find('=', mark + 1);
     }
-    mark = fs::exists(text.substr(mark + 1), ignored) ? mark : text.find('=');
+    const bool is_file = fs::exists(text.substr(mark + 1), ignored);
+    is_literal = !is_file && mark != std::string::npos && looks_like_literal(text.substr(mark + 1));
+    mark = is_file || is_literal ? mark : text.find('=');
     name = mark == std::string::npos ? std::nullopt : std::optional(text.substr(0, mark));
     path = text.substr(mark + 1);
+  }
+
+  /// A value may leave out leading axes of size 1, of the `rank` that is wanted.
+  TensorFile open(const CsvOptions& options, std::size_t rank) const {
+    if (!is_literal) {
+      return open_input(path, options);
+    }
+    const HostTensor tensor =
+        with_context(fmt::format("-i {}", name_or_stem()), [&] { return parse_literal(path); });
+    Shape shape = tensor.shape();
+    shape.insert(shape.begin(), std::max(rank, shape.size()) - shape.size(), 1);
+    return {"the command line", TensorArchive{{{"", tensor.reshaped(shape)}}}};
   }
 
   /// For a lone tensor.
@@ -97,14 +113,20 @@ class InputBinder {
 
   NamedTensors bind_all(const Strings& arguments) {
     std::vector<TensorFile> unnamed;
+    std::optional<TensorFile> picked_from;
     for (const std::string& text : arguments) {
       const InputArgument argument(text);
       const std::string name = argument.name_or_stem();
       if (argument.name && defaults_.contains(name)) {
         continue;
       }
-      TensorFile file = open_input(argument.path, layout_.csv_options());
+      TensorFile file =
+          argument.open(layout_.csv_options(), is_input(name) ? input_named(name).shape.size() : 0);
+      if (const std::optional<CsvTable>& table = file.table()) {
+        layout_.note_ids(*table);
+      }
       if (bind_columns(argument.name.value_or(""), file)) {
+        picked_from = std::move(file);
         continue;
       }
       if (argument.name || (file.contains("") && is_input(name))) {
@@ -124,19 +146,35 @@ class InputBinder {
       }
       bind(*free, file);
     }
+    if (picked_from && inputs_.size() + 1 == names_.size()) {
+      bind_other_columns(*picked_from);
+    }
     return std::move(inputs_);
   }
 
  private:
   bool is_input(const std::string& name) const { return std::ranges::count(names_, name) > 0; }
 
+  const Buffer& input_named(const std::string& name) const {
+    return tape_.buffers[function_.inputs[std::ranges::find(names_, name) - names_.begin()]];
+  }
+
   void bind(const std::string& name, const TensorFile& file) {
     if (!is_input(name)) {
       fail(ErrorCode::BadInput, "{} has no input '{}'{}", signature_of(tape_, function_), name,
            suggestion(name, names_));
     }
-    const Buffer& input = tape_.buffers[function_.inputs[std::ranges::find(names_, name) - names_.begin()]];
-    add(name, tensor_for(input, file), file);
+    add(name, tensor_for(input_named(name), file), file);
+  }
+
+  /// The one input that is still free takes the columns that no other has.
+  void bind_other_columns(const TensorFile& file) {
+    const std::string& name =
+        *std::ranges::find_if(names_, [&](const std::string& each) { return !inputs_.contains(each); });
+    if (const std::optional<CsvTable>& table = file.table();
+        table && learns_ && layout_.give_other_columns(name, *table)) {
+      bind_columns(name, file);
+    }
   }
 
   void add(const std::string& name, HostTensor tensor, const TensorFile& file) {
@@ -211,15 +249,22 @@ TensorFile open_input(const std::string& path, const CsvOptions& options) {
   return file;
 }
 
-std::string first_row_with_nan(const NamedTensors& inputs, bool or_infinity) {
+std::string first_row_with_nan(const NamedTensors& inputs, bool or_infinity, const std::vector<bool>& among) {
   for (const auto& [name, tensor] : inputs) {
-    const std::vector<bool> rows = rows_with_nan(tensor, or_infinity);
+    std::vector<bool> rows = rows_with_nan(tensor, or_infinity);
+    for (std::size_t row = 0; rows.size() == among.size() && row < rows.size(); ++row) {
+      rows[row] = rows[row] && among[row];
+    }
     if (const auto found = std::ranges::find(rows, true); found != rows.end()) {
       return fmt::format("row {} of '{}' (counting from 1, below any header)", found - rows.begin() + 1,
                          name);
     }
   }
   return "";
+}
+
+HostTensor load_constant(const std::string& name, const std::string& value, const CsvOptions& options) {
+  return InputArgument(name + "=" + value).open(options, 0).read(name);
 }
 
 NamedTensors load_defaults(const Options& options, const Tape& tape) {
@@ -233,7 +278,8 @@ NamedTensors load_defaults(const Options& options, const Tape& tape) {
     if (!by_names && !defaults.contains(argument.name_or_stem())) {
       continue;
     }
-    const TensorFile file = open_input(path, options.csv);
+    const TensorFile file = argument.open(
+        options.csv, argument.is_literal ? defaults.at(argument.name_or_stem())->shape.size() : 0);
     const bool lone = argument.name || file.contains("");
     for (const auto& [name, buffer] : defaults) {
       if (lone ? name == argument.name_or_stem() : file.contains(name)) {

@@ -10,12 +10,17 @@ namespace tape::cli {
 TensorFile open_input(const std::string& path, const CsvOptions& options);
 
 /// "row 3 of 'x' (counting from 1, below any header)", for the first row that has a NaN, or with
-/// `or_infinity` anything that is not finite; or nothing.
-std::string first_row_with_nan(const NamedTensors& inputs, bool or_infinity = false);
+/// `or_infinity` anything that is not finite; or nothing. An input with a row for each of `among` is searched
+/// only in those.
+std::string first_row_with_nan(const NamedTensors& inputs, bool or_infinity = false,
+                               const std::vector<bool>& among = {});
 
-/// Reads each [NAME=]FILE. A table gives the inputs that `layout` covers. A file's named tensors go to the
-/// inputs of those names. A lone tensor without a name goes to the input named like the file, or else to the
-/// first that is free.
+/// The tensor called `name` in a file, or a value that is written out.
+HostTensor load_constant(const std::string& name, const std::string& value, const CsvOptions& options);
+
+/// Reads each [NAME=]FILE or NAME=VALUE. A table gives the inputs that `layout` covers. A file's named
+/// tensors go to the inputs of those names. A lone tensor without a name goes to the input named like the
+/// file, or else to the first that is free.
 NamedTensors load_inputs(const Strings& arguments, const Tape& tape, const Function& function,
                          TableLayout& layout, bool learns = false);
 

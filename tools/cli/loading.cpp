@@ -85,25 +85,56 @@ void replace_defaults(Tape& tape, const Options& options) {
   }
 }
 
+bool names_a_source(const Options& options) {
+  // The compiler says what to do with the last two.
+  return std::ranges::any_of(std::array{".tl", ".onnx", ".pt", ".pth"},
+                             [&](const char* ending) { return options.path.ends_with(ending); });
+}
+
+void refuse_source_flags(const Options& options) {
+  if (!options.settings.empty() || !options.constants.empty() || !options.config.empty() ||
+      !options.quantize.empty() || !options.bounds.empty()) {
+    fail(ErrorCode::BadInput,
+         "--set, --const, --config, --quantize and bounds apply to a source, and {} is not one",
+         options.path);
+  }
+}
+
 Tape load_tape(const Options& options) {
-  Tape tape = read_tape(options.path);
+  Tape tape;
+  if (names_a_source(options)) {
+    const Source source = load_source(options, parse_dimensions(options.bounds, "--dim"));
+    tape = compiler::compile(source.model, source.options);
+  } else {
+    refuse_source_flags(options);
+    tape = read_tape(options.path);
+    if (is_disabled(options, "fusion")) {
+      say("note: fusion is decided when compiling, so --disable fusion does not change a tape");
+    }
+  }
   with_context(options.path, [&] { validate(tape); });
   replace_defaults(tape, options);
-  if (is_disabled(options, "fusion")) {
-    say("note: fusion is decided when compiling, so --disable fusion does not change a tape");
-  }
   return tape;
+}
+
+Weights weights_beside_tape(const Options& options) {
+  return names_a_source(options) ? Weights() : load_weights(options);
 }
 
 Source load_source(const Options& options, const Dimensions& bounds) {
   Weights weights = load_weights(options);
+  if (weights.matching.config.empty()) {
+    weights.matching.config =
+        constants_for_table(options.resumed_metadata.value_or(weights.archive.metadata));
+  }
   // The folder's config goes into the source, where --config and --set may override it.
   compiler::SourceOptions source{.settings = parse_assignments(options.settings, "--set"),
                                  .config = config_text(options.config),
                                  .bounds = bounds,
-                                 .model_config = take_model_config(weights.matching)};
+                                 .model_config = take_model_config(weights.matching),
+                                 .print = say};
   for (const auto& [name, path] : parse_assignments(options.constants, "--const")) {
-    source.constant_inputs.emplace(name, open_input(path, options.csv).read(name));
+    source.constant_inputs.emplace(name, load_constant(name, path, options.csv));
   }
   const SharedBytes file = read_file(options.path);
   if (looks_like_tape(file.bytes)) {

@@ -101,13 +101,14 @@ class CommandLine {
            [this](const std::string& type) { options_.settings.push_back("precision=" + type); },
            "Runs an f32 ONNX model in f16 or bf16; short for --set precision=TYPE")
         ->type_name("TYPE");
-    repeated(app, "--const", options_.constants, "INPUT=FILE", "Replaces an input by a constant");
+    repeated(app, "--const", options_.constants, "INPUT=FILE",
+             "Replaces an input by a constant, from a file or as a value");
   }
 
   void add_call_flags(CLI::App& app) {
     app.add_option("FUNCTION", options_.function, "May be left out if there is only one")->type_name("");
     repeated(app, "-i,--input", options_.inputs, "[NAME=]FILE",
-             "An input: .npy, .npz, safetensors, CSV, IDX or ONNX's .pb");
+             "An input: .npy, .npz, safetensors, CSV, IDX or ONNX's .pb; or a value, as in n=5 or x=[1,2]");
     add_columns(app);
     app.add_option("--timeout", options_.timeout, "Stop after this many seconds")->check(CLI::PositiveNumber);
     add_weights(app);
@@ -170,6 +171,17 @@ class CommandLine {
     repeated(app, "--dim", options_.dimensions, "NAME=N", help);
   }
 
+  void add_bounds(CLI::App& app) {
+    repeated(app, "--dim", options_.bounds, "NAME=N", "Sets the upper bound of a source's dimension");
+  }
+
+  void add_id_columns(CLI::App& app) {
+    app.add_option(
+           "--id", options_.id_columns,
+           "The columns that identify a table's rows. They are no features, and are copied to a CSV output")
+        ->type_name("COLUMNS");
+  }
+
   void add_compiling_commands() {
     CLI::App& compile =
         command("compile", "Compile a .tl source or an ONNX model to a tape", compile_command, "SOURCE");
@@ -192,16 +204,19 @@ class CommandLine {
   }
 
   void add_running_commands() {
-    CLI::App& run = command("run", "Run a function of a tape", run_command);
+    CLI::App& run = command("run", "Run a function of a tape or a source", run_command, "TAPE_OR_SOURCE");
     add_call_flags(run);
+    add_source_flags(run);
+    add_bounds(run);
+    add_id_columns(run);
     run.add_option("-o,--output", options_.output, "Write the outputs as .safetensors, .npz, .npy or .csv")
         ->type_name("FILE");
 
     run.add_option("--batch", options_.batch, "Run on this many rows at a time, and join the results")
         ->check(CLI::Range(1, 1 << 30));
 
-    CLI::App& train =
-        command("train", "Feed shuffled minibatches to train_step, then run evaluate", train_command);
+    CLI::App& train = command("train", "Feed shuffled minibatches to train_step, then run evaluate",
+                              train_command, "TAPE_OR_SOURCE");
     repeated(train, "-i,--input", options_.inputs, "[NAME=]FILE", "Training data, one sample for each row")
         ->required();
     repeated(train, "--eval", options_.evaluation, "[NAME=]FILE", "Data for evaluate, after each epoch");
@@ -236,7 +251,10 @@ class CommandLine {
                     "Write the LoRA adapter alone, in PEFT's format")
         ->type_name("FOLDER");
     add_forcing(train);
+    add_source_flags(train);
+    add_bounds(train);
     add_columns(train);
+    add_id_columns(train);
     add_weights(train);
     add_kernels(train);
   }
@@ -290,7 +308,8 @@ class CommandLine {
     repeated(warm, "--dim", options_.dimensions, "NAME=LOW:HIGH",
              "A dimension's range, or one size (default: its bounds, up to 4096)");
 
-    CLI::App& bench = command("bench", "Time a function", bench_command);
+    CLI::App& bench = command("bench", "Time a function", bench_command, "TAPE_OR_SOURCE");
+    add_source_flags(bench);
     add_call_flags(bench);
     CLI::Option* profile =
         bench.add_flag("--profile", options_.profile, "Give the time of each command and source line");
@@ -302,8 +321,9 @@ class CommandLine {
         ->excludes(profile, add_forcing(bench));
     add_dimensions(bench, "A dimension's size in made-up inputs (default: 64, or 1 for a ring)");
 
-    CLI::App& inspect =
-        command("inspect", "List a tape's functions, tensors, commands and memory", inspect_command);
+    CLI::App& inspect = command("inspect", "List a tape's functions, tensors, commands and memory",
+                                inspect_command, "TAPE_OR_SOURCE");
+    add_source_flags(inspect);
     inspect.add_option("FUNCTION", options_.function, "Only this function")->type_name("");
     inspect.add_flag("--dot", options_.dot, "Draw the commands as a Graphviz graph");
     inspect.add_flag("--kernels", options_.show_kernels,

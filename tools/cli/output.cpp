@@ -6,29 +6,10 @@
 
 #include "base/error.h"
 #include "schema/text_form.h"
+#include "vm/running/printing.h"
 
 namespace tape::cli {
 namespace {
-
-constexpr std::int64_t kMostPrinted = 1000;
-constexpr std::int64_t kEdgeItems = 3;
-
-std::string nested_text(const HostTensor& tensor, const std::function<std::string(Scalar)>& text,
-                        std::size_t axis, std::int64_t position) {
-  const Shape& shape = tensor.shape();
-  if (axis == shape.size()) {
-    return text(tensor.at(position));
-  }
-  std::vector<std::string> items;
-  for (std::int64_t index = 0; index < shape[axis]; ++index) {
-    if (tensor.count() > kMostPrinted && index == kEdgeItems && shape[axis] > 2 * kEdgeItems) {
-      items.emplace_back("...");
-      index = shape[axis] - kEdgeItems;
-    }
-    items.push_back(nested_text(tensor, text, axis + 1, position * shape[axis] + index));
-  }
-  return "[" + join(items, axis + 1 == shape.size() ? ", " : ",\n" + std::string(axis + 1, ' ')) + "]";
-}
 
 Json nested_json(const HostTensor& tensor, std::size_t axis, std::int64_t position) {
   if (axis == tensor.shape().size()) {
@@ -78,7 +59,7 @@ std::string tensor_text(const std::string& name, const HostTensor& tensor, const
     const std::optional<std::string> label = class_name(classes, name, value);
     return !label ? to_string(value) : label->empty() ? "none" : quote(*label);
   };
-  return tensor.count() == 0 ? "[]" : nested_text(tensor, text, 0, 0);
+  return elements_text(tensor, text);
 }
 
 Json tensor_json(const std::string& name, const HostTensor& tensor, const ClassNames& classes) {

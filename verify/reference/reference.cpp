@@ -13,6 +13,7 @@
 #include <xtensor/xstrided_view.hpp>
 #endif
 
+#include "compiler/graph/effects.h"
 #include "ops/definitions/philox.h"
 #include "ops/definitions/signatures.h"
 #include "ops/fault.h"
@@ -116,6 +117,7 @@ class Evaluator {
     for (const GraphFunction::Output& output : function_.outputs) {
       tensors.emplace(output.name, tensor_of(output.node));
     }
+    tensors.erase(kEffectsName);
     for (const GraphFunction::Update& update : function_.updates) {
       tensors.emplace(model_.variables[update.variable].name, tensor_of(update.node));
     }

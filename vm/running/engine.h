@@ -57,6 +57,15 @@ class Engine {
   void set_share(std::optional<Share> share);
   RankPlace rank_place() const;
 
+  /// What is prepared from now on gives `printer` each line that it prints. Without one, printing costs
+  /// nothing but the values.
+  using Printer = std::function<void(const std::string&)>;
+  void set_printer(Printer printer) {
+    printer_ = std::move(printer);
+    ++plans_version_;
+  }
+  const Printer& printer() const { return printer_; }
+
   /// Changes when plans that were prepared before should not be given out again.
   std::uint64_t plans_version() const { return plans_version_; }
 
@@ -89,6 +98,7 @@ class Engine {
   std::shared_ptr<Communicator> communicator_;
   bool device_runs_collectives_ = false;
   std::optional<Share> share_;
+  Printer printer_;
   std::uint64_t plans_version_ = 0;
 };
 

@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "ops/definitions/op_definition.h"
+#include "ops/definitions/composites/print.h"
 #include "vm/running/expansion.h"
 #include "vm/running/host_collective.h"
+#include "vm/running/printing.h"
 
 namespace tape {
 
@@ -16,14 +17,17 @@ class PreparedFunction::Builder {
 
   void build(FunctionId function) {
     Engine& engine = result_.engine_;
-    Expansion expansion = expand(engine, tape_, function, symbols_,
-                                 {[&](const Composite& composite) {
-                                    return engine.device().supports(composite, {tape_.buffers, symbols_, {}});
-                                  },
-                                  [&](LocationId id) { return engine.fault_site(tape_.locations[id]); }});
+    Expansion expansion =
+        expand(engine, tape_, function, symbols_,
+               {[&](const Composite& composite) {
+                  return composite.name == kPrint
+                             ? engine.printer() != nullptr
+                             : engine.device().supports(composite, {tape_.buffers, symbols_, {}});
+                },
+                [&](LocationId id) { return engine.fault_site(tape_.locations[id]); }});
     result_.buffers_ = std::move(expansion.buffers);
     result_.can_fault_ = expansion.can_fault;
-    result_.has_collectives_ = expansion.has_collectives;
+    result_.host_steers_ = expansion.has_collectives;
     user_launches_ = std::move(expansion.user_launches);
     uses_ = std::move(expansion.uses);
     result_.segments_ = segments(std::move(expansion.commands));
@@ -47,8 +51,14 @@ class PreparedFunction::Builder {
     return last_barrier_;
   }
 
+  static bool prints(const Command& command) {
+    const auto* composite = std::get_if<Composite>(&command.operation);
+    return composite != nullptr && composite->name == kPrint;
+  }
+
   bool passes_through_host(const Command& command) const {
-    return is_collective(command.operation) && !result_.engine_.device_runs_collectives();
+    return prints(command) ||
+           (is_collective(command.operation) && !result_.engine_.device_runs_collectives());
   }
 
   Segment straight_run(Commands commands) {
@@ -56,7 +66,9 @@ class PreparedFunction::Builder {
     Block block{result_.buffers_,      symbols_,        std::move(commands),
                 user_launches_.data(), tape_.locations, uses_};
     Engine& engine = result_.engine_;
-    Segment segment{passes_through_host(block.commands[0])
+    result_.host_steers_ = result_.host_steers_ || prints(block.commands[0]);
+    Segment segment{prints(block.commands[0]) ? host_print(block, engine)
+                    : passes_through_host(block.commands[0])
                         ? host_collective(block, engine.device(), engine.communicator())
                         : engine.device().prepare(block),
                     static_cast<std::uint32_t>(steps.size()), std::move(block.commands)};
@@ -193,8 +205,7 @@ std::vector<ControlStep> PreparedFunction::control_steps(const Segments& segment
 
 Rebinding PreparedFunction::bind() {
   joined_.reset();
-  // A library of collectives cannot run inside a device's own branches and loops.
-  if (!has_collectives_ &&
+  if (!host_steers_ &&
       std::ranges::any_of(segments_, [](const Segment& segment) { return !segment.executable; })) {
     bind_runs(true);
     joined_ = engine_.device().join(

@@ -84,7 +84,8 @@ class PreparedFunction {
   std::vector<const WeightPacking*> packings_;
   std::vector<Placement> packed_;
   bool can_fault_ = false;
-  bool has_collectives_ = false;
+  /// Neither a library of collectives nor printing can run inside a device's own branches and loops.
+  bool host_steers_ = false;
 };
 
 struct MemoryNeeds {

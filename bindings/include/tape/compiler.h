@@ -30,6 +30,8 @@ typedef struct {
   tape_reporter report;
   void* report_context;
   const char* quantize; /* as --quantize, with commas between rules: "int4,lm_head.*=none" */
+  tape_reporter print;  /* given the text of each `print` that runs while compiling */
+  void* print_context;
 } tape_compile_options;
 
 /* `options` may be null. */

@@ -36,7 +36,7 @@ enum {
   TAPE_BAD_INPUT, /* a wrong argument, file, name, type or shape */
   TAPE_BAD_SOURCE,
   TAPE_BAD_TAPE,
-  TAPE_FAULT, /* a run met an index out of range */
+  TAPE_FAULT, /* a run met an index out of range, or an assertion that does not hold */
   TAPE_CANCELLED,
   TAPE_OUT_OF_MEMORY,
   TAPE_DEVICE_ERROR, /* the device is missing, or failed */
@@ -121,6 +121,13 @@ tape_status tape_engine_synchronize(tape_engine engine);
 /* Ends the current run, or the next, with TAPE_CANCELLED: at once on the CPU, and at the next turn of a loop
  * on a GPU. State may be partly updated. It does not wait for its turn. */
 tape_status tape_engine_cancel(tape_engine engine);
+
+typedef void (*tape_reporter)(void* context, const char* line);
+
+/* What is prepared from now on gives `printer` the text of each `print` of tensors, while the call that
+ * starts the run is under way. Without a printer, which is how an engine starts, nothing is printed. A fork
+ * inherits it. */
+tape_status tape_engine_set_printer(tape_engine engine, tape_reporter printer, void* context);
 
 typedef struct {
   size_t struct_size; /* sizeof(tape_ranks) */
@@ -207,8 +214,6 @@ tape_status tape_program_load(tape_engine engine, const char* path, const char* 
                               tape_program* program);
 tape_status tape_program_load_bytes(tape_engine engine, const void* data, size_t bytes, const char* weights,
                                     tape_program* program);
-
-typedef void (*tape_reporter)(void* context, const char* line);
 
 typedef struct {
   size_t struct_size; /* sizeof(tape_load_options). In any other field, 0 is the default */

@@ -269,6 +269,9 @@ class Engine : public detail::Owner<tape_engine, tape_engine_dispose> {
   void set_share(std::int64_t first, std::int64_t count, std::int64_t total) {
     check(tape_engine_set_share(handle(), first, count, total));
   }
+  void set_printer(tape_reporter printer, void* context = nullptr) {
+    check(tape_engine_set_printer(handle(), printer, context));
+  }
 
   Program load(const std::string& path, const std::string& weights = "") {
     return Program(

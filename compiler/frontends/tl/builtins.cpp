@@ -140,13 +140,7 @@ Object detached(const Arguments& in) {
 Object asserted(const Arguments& in) {
   const Value x = in.tensor(0);
   const Value broken = cast(map(Opcode::Not, {in.tensor(1)}), DType::I64);
-  std::vector<Location>& locations = in.tracer.model().locations;
-  Location stated = locations[x.graph().location];
-  stated.op += std::string(kRequires) + to_string(in[2]);
-  const LocationId plain = std::exchange(x.graph().location, static_cast<LocationId>(locations.size()));
-  locations.push_back(std::move(stated));
-  const Value checked = checked_index(broken, 1);
-  x.graph().location = plain;
+  const Value checked = checked_with_note(in.tracer, broken, 1, std::string(kRequires) + to_string(in[2]));
   return make_tensor(where(equal(checked, number(checked, 0)), x, number(x, 0)));
 }
 
@@ -236,6 +230,7 @@ Builtins model_functions() {
       {"parameters", "model", [](const Arguments& in) { return make_list(in.tracer.parameters_of(in[0])); }},
       {"grad", "y, x", call_grad},
       {"external", "name, definition, *arguments", call_external},
+      {"print", "*values", call_print},
       {"is_training", "", [](const Arguments& in) { return Object{in.tracer.training()}; }},
   };
 }
@@ -304,6 +299,9 @@ Builtins plain_functions() {
        [](const Arguments& in) {
          return Object{is_float(in[0].is<DType>() ? in[0].to_dtype() : in.tensor(0).type())};
        }},
+      {"_is_fixed", "x",
+       [](const Arguments& in) { return Object{!in[0].is<Size>() || in[0].to_size().is_constant()}; }},
+      {"_bound", "size", [](const Arguments& in) { return Object{Size(in[0].to_size().range().upper)}; }},
       {"_axis", "axis, rank",
        [](const Arguments& in) {
          return Object{Size(checked_axis(in[0].to_integer(), in[1].to_integer()))};

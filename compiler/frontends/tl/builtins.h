@@ -37,6 +37,20 @@ void bind_builtins(Scope& scope);
 /// `definition`. Gradients and the reference always use the definition.
 Object call_external(const Arguments& in);
 
+/// print(*values): now, or in each run if there is a tensor among them or a run decides whether it is
+/// reached.
+Object call_print(const Arguments& in);
+
+/// A run stops unless every element of `condition` is true, whether or not anything uses what follows.
+void assert_at_run_time(Tracer& tracer, Value condition, const std::string& message);
+
+/// checked_index(), with `note` after the op's name in the message of a run that it stops.
+Value checked_with_note(Tracer& tracer, Value index, const Size& limit, const std::string& note);
+
+/// For a function that is cut out of the program, where nothing would keep its effects in order.
+Object call_without_effects(const Arguments& in, const Object& function, const Objects& arguments,
+                            std::string_view what);
+
 /// grad(y, x). For a variable, it is the gradient at the value that y was computed from.
 Object call_grad(const Arguments& in);
 

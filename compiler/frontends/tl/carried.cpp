@@ -172,6 +172,7 @@ Object choose(Tracer& tracer, const Object& condition, const std::function<Objec
               const std::function<Object()>& no) {
   const Values before = tracer.variable_values();
   Object form;
+  ++tracer.open_conditions();
   const Values results = branch(condition_from(tracer, condition), [&] {
     std::pair<Values, Values> leaves;
     const Object first = yes();
@@ -182,6 +183,7 @@ Object choose(Tracer& tracer, const Object& condition, const std::function<Objec
     form = paired(tracer, first, second, leaves);
     return leaves;
   });
+  --tracer.open_conditions();
   tracer.set_variable_values(results);
   std::span<const Value> rest = std::span(results).subspan(before.size());
   return with_replaced_leaves(form, rest, false);
@@ -198,7 +200,7 @@ Object call_with_gradient(const Arguments& in) {
   const Value result = in.tracer.to_value(in.call(in[0], tensors));
   return make_tensor(with_gradient(result, arguments, [&](const Values& incoming) {
     tensors.insert(tensors.begin(), {make_tensor(incoming[0]), make_tensor(result)});
-    const Object returned = in.call(in[1], tensors);
+    const Object returned = call_without_effects(in, in[1], tensors, "a backward function");
     Values gradients;
     for (const Object& each : returned.is<List>() ? returned.to_list() : Objects{returned}) {
       const bool is_zero = each.is<None>() && gradients.size() < arguments.size();

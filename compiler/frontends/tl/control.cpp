@@ -1,9 +1,10 @@
-// The interpreter's branches and loops whose conditions may be known only at run time.
+// The interpreter's branches, loops and assertions, whose conditions may be known only at run time.
 #include <algorithm>
 #include <set>
 
 #include "compiler/frontends/tl/carried.h"
 #include "compiler/frontends/tl/interpreter.h"
+#include "compiler/frontends/tl/operators.h"
 #include "compiler/graph/builder.h"
 #include "compiler/graph/regions.h"
 
@@ -76,7 +77,94 @@ void bind_all(const std::vector<std::string>& names, const Object& objects, Scop
   }
 }
 
+/// Whether evaluating it can neither fault nor have an effect, and takes less time than a branch would.
+bool is_plain(const Expression& expression) {
+  return expression.kind != Expression::Kind::Call && expression.kind != Expression::Kind::Index &&
+         expression.text != "@" && std::ranges::all_of(expression.parts, is_plain);
+}
+
+/// The value of a loop's target, given that a run may have left the loop before `item`. Only a tensor can
+/// stand for that.
+Object target_after(Tracer& tracer, const Object& goes_on, const Object& item, const Object& earlier) {
+  const auto is_leaf = [](const Object& object) { return object.is<Tensor>() || object.is_number(); };
+  if (!is_leaf(item) || !is_leaf(earlier) ||
+      tracer.to_value(item).shape() != tracer.to_value(earlier).shape()) {
+    return {};
+  }
+  return apply_function(tracer, Opcode::Select, {goes_on, item, earlier});
+}
+
 }  // namespace
+
+Object Interpreter::short_circuit(const Expression& expression, Scope& scope) {
+  const bool is_or = expression.text == "or";
+  Object left = evaluate(expression.parts[0], scope);
+  move_to(expression.place, expression.text);
+  if (!left.is<Tensor>()) {
+    return left.to_bool() == is_or ? left : evaluate(expression.parts[1], scope);
+  }
+  const Value first = condition_from(tracer_, left);
+  const std::function<Object()> settled = [&] { return Object{is_or}; };
+  const std::function<Object()> second = [&] {
+    const Object right = evaluate(expression.parts[1], scope);
+    move_to(expression.place, expression.text);
+    return make_tensor(condition_from(tracer_, right));
+  };
+  if (is_plain(expression.parts[1])) {
+    return make_tensor(map(is_or ? Opcode::Or : Opcode::And, {first, tracer_.to_value(second())}));
+  }
+  return choose(tracer_, left, is_or ? settled : second, is_or ? second : settled);
+}
+
+void Interpreter::check(const Statement& assertion, const Expression& condition, Scope& scope) {
+  if (condition.kind == Expression::Kind::Binary && condition.text == "and") {
+    std::ranges::for_each(condition.parts, [&](const Expression& part) { check(assertion, part, scope); });
+    return;
+  }
+  const Object truth = evaluate(condition, scope);
+  move_to(condition.place);
+  if (!truth.is<Tensor>() && truth.to_bool()) {
+    return;
+  }
+  const Expression& given = assertion.parts[1];
+  const std::string message =
+      given.absent() ? "this assertion does not hold" : to_string(evaluate(given, scope));
+  const std::optional<Size> slack = slack_of(truth);
+  if (truth.is<Tensor>() && !slack) {
+    move_to(assertion.place, "assert");
+    assert_at_run_time(tracer_, tracer_.to_value(truth), message);
+  } else {
+    move_to(assertion.place);
+    tracer_.graph().require(slack.value_or(-1), message);
+  }
+}
+
+/// The turns are unrolled. Once a `break` depends on a tensor, each of the later ones is a branch.
+std::optional<Object> Interpreter::loop_over(const Statement& statement, const Object& sequence,
+                                             Scope& scope) {
+  Effects effects;
+  effects.add_target(statement.parts[0]);
+  const std::vector<std::string> targets(effects.names.begin(), effects.names.end());
+  if (!statement.name.empty()) {
+    scope.bind(statement.name, {true});
+  }
+  for (const Object& item : sequence.to_list()) {
+    const Object goes_on = statement.name.empty() ? Object{true} : *scope.find(statement.name);
+    if (!goes_on.is<Tensor>() && !goes_on.to_bool()) {
+      break;
+    }
+    const Object earlier = goes_on.is<Tensor>() ? objects_named(targets, scope) : Object();
+    assign(statement.parts[0], item, scope, true);
+    if (std::optional<Object> returned = execute(statement.body, scope)) {
+      return returned;
+    }
+    for (std::size_t index = 0; goes_on.is<Tensor>() && index < targets.size(); ++index) {
+      scope.bind(targets[index],
+                 target_after(tracer_, goes_on, *scope.find(targets[index]), earlier.to_list()[index]));
+    }
+  }
+  return std::nullopt;
+}
 
 Object Interpreter::conditional(const Expression& expression, Scope& scope) {
   const Object condition = evaluate(expression.parts[0], scope);
@@ -125,6 +213,9 @@ std::optional<Object> Interpreter::branch_at_run_time(const Statement& statement
 
 /// The loop runs now for as long as its condition is known.
 std::optional<Object> Interpreter::loop(const Statement& statement, Scope& scope) {
+  if (!statement.name.empty()) {
+    scope.bind(statement.name, {true});
+  }
   while (true) {
     const Object condition = evaluate(statement.parts[0], scope);
     move_to(statement.place, "while");
@@ -157,7 +248,7 @@ void Interpreter::loop_at_run_time(const Statement& statement, const Object& con
   };
   const auto scatter_out = [&](std::span<const Value> values) {
     tracer_.set_variable_values(values.subspan(1));
-    values = values.subspan(1 + tracer_.model().variables.size());
+    values = values.subspan(1 + tracer_.variable_values().size());
     Object objects = with_leaves(start, values);
     scope = before;
     bind_all(names, objects, scope);
@@ -165,8 +256,10 @@ void Interpreter::loop_at_run_time(const Statement& statement, const Object& con
   };
   scatter_out(while_loop(gathered(condition, {}), [&](const Values& given) {
     const Object entering = scatter_out(given);
+    ++tracer_.open_conditions();
     execute(statement.body, scope);
     const Object again = evaluate(statement.parts[0], scope);
+    --tracer_.open_conditions();
     move_to(statement.place, "while");
     return gathered(again, entering);
   }));

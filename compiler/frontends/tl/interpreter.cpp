@@ -134,6 +134,19 @@ void Interpreter::load_prelude() {
   }
 }
 
+std::optional<Object> Interpreter::library_module(std::string_view name) {
+  const auto* known = std::ranges::find(kLibraryModules, name);
+  if (known == kLibraryModules.end()) {
+    return std::nullopt;
+  }
+  Scope*& scope = modules_[*known];
+  if (scope == nullptr) {
+    scope = &new_scope(&prelude());
+    execute(parse({fmt::format("<{}>", name), std::string(library_source(name)), true}), *scope);
+  }
+  return Object{Instance{nullptr, scope}};
+}
+
 std::optional<Object> Interpreter::execute(std::span<const Statement> statements, Scope& scope) {
   ++depth_;
   std::optional<Object> returned;
@@ -164,25 +177,8 @@ std::optional<Object> Interpreter::execute_first(std::span<const Statement>& sta
                  ? branch_at_run_time(statement, condition, statements, scope)
                  : execute(condition.to_bool() ? statement.body : statement.alternative, scope);
     }
-    case Statement::Kind::For:
-      for (const Object sequence = evaluated(parts[1]); const Object& item : sequence.to_list()) {
-        assign(parts[0], item, scope, true);
-        if (std::optional<Object> returned = execute(statement.body, scope)) {
-          return returned;
-        }
-      }
-      break;
-    case Statement::Kind::Assert: {
-      const Object condition = evaluated(parts[0]);
-      const std::optional<Size> slack = slack_of(condition);
-      if (slack || !condition.to_bool()) {
-        const std::string message =
-            parts[1].absent() ? "this assertion does not hold" : to_string(evaluate(parts[1], scope));
-        move_to(statement.place);
-        tracer_.graph().require(slack.value_or(-1), message);
-      }
-      break;
-    }
+    case Statement::Kind::For: return loop_over(statement, evaluated(parts[1]), scope);
+    case Statement::Kind::Assert: check(statement, parts[0], scope); break;
     default: move_to(statement.place); declare_(statement, scope);
   }
   return std::nullopt;
@@ -292,23 +288,26 @@ Object Interpreter::look_up(const Expression& name, const Scope& scope) {
   if (const Object* object = scope.find(name.text)) {
     return tracer_.snapshot(*object);
   }
+  const bool importable = std::ranges::count(kLibraryModules, name.text) > 0;
+  // An importer's rules have no top level of their own to import in.
+  if (importable && name.place.source->is_library) {
+    return library_module(name.text).value_or(Object());
+  }
   std::vector<std::string> visible;
   for (const Scope* level = &scope; level != nullptr; level = level->parent()) {
     visible.insert(visible.end(), level->names().begin(), level->names().end());
   }
   move_to(name.place);
-  const bool importable = name.text == "nn" || name.text == "optim";
   fail(ErrorCode::BadInput, "'{}' is not defined{}", name.text,
        importable ? "; add `import " + name.text + "`" : suggestion(name.text, visible));
 }
 
 Object Interpreter::binary(const Expression& expression, Scope& scope) {
   const std::string& mark = expression.text;
-  Object left = evaluate(expression.parts[0], scope);
   if (mark == "and" || mark == "or") {
-    move_to(expression.place, mark);
-    return left.to_bool() == (mark == "or") ? left : evaluate(expression.parts[1], scope);
+    return short_circuit(expression, scope);
   }
+  const Object left = evaluate(expression.parts[0], scope);
   const Object right = evaluate(expression.parts[1], scope);
   if ((mark == "//" || mark == "%") && (left.is<Tensor>() || right.is<Tensor>())) {
     return call(*prelude().find(mark == "%" ? "remainder" : "floor_divide"), {{left, right}},

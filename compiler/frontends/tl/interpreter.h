@@ -22,6 +22,9 @@ class Interpreter {
   /// Runs the files of the library that every program sees.
   void load_prelude();
 
+  /// One of the library's modules, which runs when it is first asked for. Nothing if there is no such module.
+  std::optional<Object> library_module(std::string_view name);
+
   /// The builtins and the prelude, which enclose every file.
   Scope& prelude() { return scopes_.front(); }
   /// Scopes, like the syntax that they refer to, last as long as the interpreter.
@@ -54,6 +57,10 @@ class Interpreter {
   /// Takes the first of `statements`, and any others that a branch at run time needs.
   std::optional<Object> execute_first(std::span<const Statement>& statements, Scope& scope);
   std::optional<Object> loop(const Statement& statement, Scope& scope);
+  std::optional<Object> loop_over(const Statement& statement, const Object& sequence, Scope& scope);
+  /// Checks that `condition`, a part of the assertion, holds: now, before each run, or during it.
+  void check(const Statement& assertion, const Expression& condition, Scope& scope);
+  Object short_circuit(const Expression& expression, Scope& scope);
   void loop_at_run_time(const Statement& statement, const Object& condition, Scope& scope);
   std::optional<Object> branch_at_run_time(const Statement& statement, const Object& condition,
                                            std::span<const Statement>& rest, Scope& scope);
@@ -80,6 +87,7 @@ class Interpreter {
   std::deque<Scope> scopes_;
   std::deque<std::pair<Builtin, Definition>> defined_;
   std::map<const Builtin*, const Definition*> signatures_;
+  std::map<std::string_view, Scope*> modules_;
   // These are left as they are when an error is thrown, for report().
   std::vector<Frame> frames_;
   Place place_;

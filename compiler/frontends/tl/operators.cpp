@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/frontends/tl/carried.h"
 #include "compiler/graph/builder.h"
 #include "compiler/passes/autodiff.h"
 #include "ops/definitions/scalar_math.h"
@@ -232,7 +233,8 @@ Object apply_function(Tracer& tracer, Opcode function, const Objects& arguments)
 
 Object apply_unary(Tracer& tracer, std::string_view mark, const Object& operand) {
   if (mark == "not") {
-    return {!operand.to_bool()};
+    return operand.is<Tensor>() ? make_tensor(map(Opcode::Not, {condition_from(tracer, operand)}))
+                                : Object{!operand.to_bool()};
   }
   return mark == "+" ? apart_from(operand, operand)
                      : apply_function(tracer, mark == "-" ? Opcode::Negate : Opcode::Not, {operand});

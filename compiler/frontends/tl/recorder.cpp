@@ -36,16 +36,9 @@ Recorder::Recorder()
       libraries_(interpreter_.new_scope(&interpreter_.prelude())),
       names_(interpreter_.new_scope(&libraries_)) {
   interpreter_.load_prelude();
-  for (const char* name : {"nn", "optim"}) {
-    libraries_.bind(
-        name, {Instance{nullptr, &load_library(name, interpreter_.new_scope(&interpreter_.prelude()))}});
+  for (const char* name : kLibraryModules) {
+    libraries_.bind(name, interpreter_.library_module(name).value_or(Object()));
   }
-}
-
-Scope& Recorder::load_library(const char* name, Scope& scope) {
-  interpreter_.execute(
-      interpreter_.parse({fmt::format("<{}>", name), std::string(library_source(name)), true}), scope);
-  return scope;
 }
 
 Recorder::Id Recorder::add(Object object) {

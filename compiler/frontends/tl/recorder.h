@@ -41,7 +41,6 @@ class Recorder {
   };
 
   GraphFunction& current();
-  Scope& load_library(const char* name, Scope& scope);
 
   Source source_{"<builder>", ""};
   Tracer tracer_;

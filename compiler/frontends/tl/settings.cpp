@@ -75,6 +75,8 @@ bool is_misspelling(std::string_view key, std::string_view name) {
   return shorter == longer;
 }
 
+bool is_function(const Object& object) { return object.is<Closure>() || object.is<const Builtin*>(); }
+
 Object like(const Object& declared, const Object& given) {
   static const std::map<std::string, DType> kLongNames = {
       {"float64", DType::F64}, {"float32", DType::F32}, {"float16", DType::F16}, {"bfloat16", DType::BF16}};
@@ -92,19 +94,56 @@ Object like(const Object& declared, const Object& given) {
       return {*type};
     }
   }
-  if (!declared.is<None>() && declared.value.index() != given.value.index()) {
+  if (!declared.is<None>() && declared.value.index() != given.value.index() &&
+      !(is_function(declared) && is_function(given))) {
     fail(ErrorCode::BadInput, "it is declared as {}, and cannot be set to {}", describe(declared),
          describe(given));
   }
   return given;
 }
 
-Object parsed(const std::string& name, const std::string& text, Interpreter& interpreter) {
+/// Whether the language gives the word a value, as it does to `true`, `pi` and `f16`.
+bool is_constant(std::string_view word, const Scope& prelude) {
+  const Object* known = prelude.find(word);
+  return known != nullptr && !is_function(*known);
+}
+
+/// The items of a list may be bare words too.
+void quote_words(Expression& list, const Scope& prelude) {
+  if (list.kind != Expression::Kind::List) {
+    return;
+  }
+  for (Expression& item : list.parts) {
+    if (item.kind == Expression::Kind::Name && !is_constant(item.text, prelude)) {
+      item.kind = Expression::Kind::String;
+    }
+    quote_words(item, prelude);
+  }
+}
+
+/// Whether the text stands for itself, with no quotes, as the value of a constant that is declared so.
+bool is_bare_text(const std::string& text, const Object& declared, const Scope& prelude) {
+  if (text.size() > 1 && (text[0] == '"' || text[0] == '\'') && text.back() == text[0]) {
+    return false;
+  }
+  const std::string word = text.substr(0, text.find_first_of(" +-*/"));
+  const bool is_value =
+      text.find_first_of("([") != std::string::npos || text.find_first_of("0123456789+-") == 0 ||
+      (text.starts_with('.') && text.find_first_of("0123456789") == 1) || is_constant(word, prelude);
+  return declared.is<std::string>() || declared.is<DType>() || (declared.is<None>() && !is_value);
+}
+
+Object parsed(const std::string& name, const std::string& text, const Object& declared,
+              Interpreter& interpreter) {
   const Statements& statements = interpreter.parse({"--set", fmt::format("{} = {}", name, text)});
   if (statements.size() != 1 || statements[0].kind != Statement::Kind::Assign) {
     fail(ErrorCode::BadInput, "--set {} needs one value", name);
   }
-  return interpreter.evaluate(statements[0].parts[1], interpreter.prelude());
+  Expression value = statements[0].parts[1];
+  if (!declared.is<List>() || std::ranges::none_of(declared.to_list(), is_function)) {
+    quote_words(value, interpreter.prelude());
+  }
+  return interpreter.evaluate(value, interpreter.prelude());
 }
 
 template <typename Given>
@@ -145,8 +184,9 @@ Object Settings::value_of(const std::string& name, const Object& declared, Inter
   constants_.push_back(name);
   Object given = declared;
   if (const auto setting = options_.settings.find(name); setting != options_.settings.end()) {
-    const bool is_text = declared.is<std::string>() || declared.is<DType>();
-    given = is_text ? Object{setting->second} : parsed(name, setting->second, interpreter);
+    const std::string& text = setting->second;
+    given = is_bare_text(text, declared, interpreter.prelude()) ? Object{text}
+                                                                : parsed(name, text, declared, interpreter);
     recorded_[name] = "null";
   } else if (const auto entry = config_.find(name); entry != config_.end()) {
     given = entry->second.value;

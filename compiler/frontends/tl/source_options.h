@@ -1,6 +1,7 @@
 // What a user may set from outside a source or an imported model.
 #pragma once
 
+#include <functional>
 #include <map>
 
 #include "base/host_tensor.h"
@@ -18,6 +19,8 @@ struct SourceOptions {
   NamedTensors constant_inputs = {};
   /// Another such object, from the weights' folder, which `config` overrides and which need not set anything.
   std::string model_config = {};
+  /// Given each line that the source prints while it is compiled.
+  std::function<void(const std::string&)> print = {};
 };
 
 }  // namespace tape::compiler

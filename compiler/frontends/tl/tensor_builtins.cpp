@@ -117,6 +117,26 @@ Object size_of_count(const Arguments& in) {
   return {computed_size(in.tensor(0), symbols_of_function(in.tracer), bound)};
 }
 
+/// With symbolic sizes, the caller must see to it that the elements exist.
+Object strided(const Arguments& in) {
+  const Value x = in.tensor(0);
+  const std::int64_t axis = checked_axis(in[1].to_integer(), x.rank());
+  const Size count = in[3].to_size();
+  const Size start = count == 0 ? 0 : in[2].to_size();
+  Axes steps(x.rank(), 1);
+  steps[axis] = known_at_most(count, 1) ? 1 : in[4].to_integer();
+  const Size last = start + (count - 1) * steps[axis];
+  const Size& length = x.shape()[axis];
+  const bool is_outside =
+      known_at_most(minimum(start, last), -1) || known_at_most(length, maximum(start, last));
+  if (known_at_most(count, -1) || (known_at_most(1, count) && is_outside)) {
+    fail(ErrorCode::BadInput, "axis {} of {} does not have {} elements from {}", axis, describe(x),
+         tape::to_string(count), tape::to_string(start));
+  }
+  return make_tensor(
+      slice(x, with_size(Sizes(x.rank(), 0), axis, start), steps, with_size(x.shape(), axis, count)));
+}
+
 Windows windows_from(const Arguments& in) {
   return {in[1].to_integer(), in[3].to_integer(), in[4].to_integer()};
 }
@@ -171,6 +191,7 @@ std::vector<Builtin> indexing_and_layer_builtins() {
       {"_averaged", "gradients", averaged_list},
       {"einsum", "equation, *operands", contraction},
       {"_slice", "x, axis, start, stop, step", sliced_along},
+      {"_strided", "x, axis, start, count, step", strided},
       {"_composite", "name, inputs, *attributes", composite_call},
   };
 }

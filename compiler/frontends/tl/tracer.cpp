@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "compiler/graph/builder.h"
+#include "compiler/graph/effects.h"
 #include "compiler/passes/autodiff.h"
 #include "compiler/passes/first_value.h"
 
@@ -331,6 +332,7 @@ Values Tracer::variable_values() {
   advance_counter();
   Values values;
   std::ranges::transform(variables_, std::back_inserter(values), &Variable::current);
+  values.push_back(effects());
   return values;
 }
 
@@ -338,6 +340,14 @@ void Tracer::set_variable_values(std::span<const Value> values) {
   for (std::size_t index = 0; index < variables_.size(); ++index) {
     variables_[index].set(values[index]);
   }
+  effects_ = values[variables_.size()];
+}
+
+Value& Tracer::effects() {
+  if (!effects_) {
+    fail(ErrorCode::BadInput, "an assertion about a tensor belongs in an exported function");
+  }
+  return *effects_;
 }
 
 Value Tracer::autocast(Value value) const {
@@ -432,6 +442,7 @@ void Tracer::begin_function(bool training) {
   module_modes_ = top_level_modes_;
   batch_.reset();
   function_words_ = 0;
+  no_effects_ = effects_.emplace(literal(graph_, Scalar::of(DType::I64, 0))).id();
   graph_.requirements.resize(top_level_requirements_);
   for (Variable& variable : variables_) {
     variable.current = variable.at_entry;
@@ -441,6 +452,9 @@ void Tracer::begin_function(bool training) {
 
 GraphFunction Tracer::end_function(GraphFunction function) {
   advance_counter();
+  if (effects().id() != no_effects_) {
+    function.outputs.push_back({kEffectsName, effects().id()});
+  }
   for (std::size_t index = 0; index < variables_.size(); ++index) {
     if (variables_[index].current.id() != variables_[index].at_entry.id()) {
       function.updates.push_back({index, variables_[index].current.id()});

@@ -70,7 +70,16 @@ class Tracer {
   /// Notes an input of the function. The first that has an axis gives the batch.
   void note_input(const Sizes& shape);
 
-  /// The value of each variable, the random stream's too, for a loop or a branch to carry.
+  /// A scalar that is always 0. Each print and assertion takes it and gives a new one, which keeps them in
+  /// order, and the last is a result of the function, which keeps them all.
+  Value& effects();
+  /// How many of the branches and loops that are being traced have conditions that only a run knows.
+  int& open_conditions() { return open_conditions_; }
+  /// Takes what is printed while compiling, if it is set.
+  std::function<void(const std::string&)>& printer() { return printer_; }
+
+  /// The value of each variable, the random stream's too, and then effects(), for a loop or a branch to
+  /// carry.
   Values variable_values();
   void set_variable_values(std::span<const Value> values);
 
@@ -111,6 +120,10 @@ class Tracer {
   std::vector<Variable> variables_;
   std::map<std::tuple<const Source*, std::uint32_t, std::string>, LocationId> locations_;
   std::optional<LocationId> pinned_;
+  std::optional<Value> effects_;
+  NodeId no_effects_ = 0;
+  int open_conditions_ = 0;
+  std::function<void(const std::string&)> printer_;
   bool in_function_ = false;
   Mode mode_;
   std::map<const Scope*, std::optional<bool>> module_modes_;

@@ -7,8 +7,34 @@ import torch
 F, nn = torch.nn.functional, torch.nn
 
 IMAGE, SEQUENCE, HEADS = (2, 4, 7, 6), (5, 3, 4), (2, 4, 5, 8)
+VOLUME = (2, 2, 3, 4, 3)
 INDEX = [[2, 0, 2], [1, 1, 3]]
 MASK = [[True, False, True, False, True]] * 4 + [[False] * 5]
+
+
+class Attention(nn.MultiheadAttention):
+    def forward(self, *inputs):
+        return super().forward(*inputs)[0]
+
+
+class PixelLSTM(nn.Module):
+    """With filters of one pixel, a ConvLSTM is an LSTM at each pixel."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv_ih, self.conv_hh = nn.Conv2d(2, 12, 1), nn.Conv2d(3, 12, 1, bias=False)
+
+    def forward(self, x):
+        tensors = {
+            "weight_ih_l0": self.conv_ih.weight.flatten(1),
+            "weight_hh_l0": self.conv_hh.weight.flatten(1),
+            "bias_ih_l0": self.conv_ih.bias,
+            "bias_hh_l0": torch.zeros_like(self.conv_ih.bias),
+        }
+        pixels = x.movedim(2, -1)
+        y = torch.func.functional_call(nn.LSTM(2, 3).double(), tensors, pixels.flatten(1, 3))[0]
+        return [y.unflatten(1, pixels.shape[1:4]).movedim(-1, 2)]
+
 
 FUNCTIONS = [
     ("x[[1, 0], :, [-1, 2]]", IMAGE, lambda x: x[[1, 0], :, [-1, 2]]),
@@ -56,6 +82,25 @@ FUNCTIONS = [
 ]
 
 LAYERS = [
+    ("Linear(4, 3)", SEQUENCE, lambda: nn.Linear(4, 3), "(x)"),
+    ("LayerNorm([3, 4])", SEQUENCE, lambda: nn.LayerNorm([3, 4]), "(x)"),
+    ("RMSNorm(4)", SEQUENCE, lambda: nn.RMSNorm(4, 1e-6), "(x)"),
+    ("Embedding(2, 4)", SEQUENCE, lambda: nn.Embedding(2, 4), "((x[..., 0] > 0) * 1) * x"),
+    ("Conv3d(2, 4, (2, 3, 2), 2, 1)", VOLUME, lambda: nn.Conv3d(2, 4, (2, 3, 2), 2, 1), "(x)"),
+    (
+        "ConvTranspose3d(2, 4, 2, 2, groups = 2)",
+        VOLUME,
+        lambda: nn.ConvTranspose3d(2, 4, 2, 2, groups=2),
+        "(x)",
+    ),
+    ("BatchNorm(2)", VOLUME, lambda: nn.BatchNorm3d(2), "(x)"),
+    (
+        "MultiheadAttention(4, 2)",
+        SEQUENCE,
+        lambda: Attention(4, 2, batch_first=True),
+        "(x, x[:, 1:] * 2, x[:, 1:])",
+    ),
+    ("ConvLSTM(2, 3, 1)", (3, 2, 2, 2, 4), lambda: PixelLSTM(), "(x)[0]"),
     ("Conv1d(3, 6, 2, 2, 1)", SEQUENCE, lambda: nn.Conv1d(3, 6, 2, 2, 1), "(x)"),
     (
         "Conv2d(4, 6, (2, 3), padding = 'same', dilation = (1, 2), groups = 2)",
@@ -96,6 +141,9 @@ LAYERS = [
 ]
 
 OPTIMIZERS = [
+    ("SGD([w], 0.01, 0.9, 0.1, true)", lambda w: torch.optim.SGD([w], 0.01, 0.9, 0, 0.1, True)),
+    ("Adam([w], 0.1, weight_decay = 0.1)", lambda w: torch.optim.Adam([w], 0.1, weight_decay=0.1)),
+    ("AdamW([w], 0.1)", lambda w: torch.optim.AdamW([w], 0.1)),
     ("Adagrad([w], 0.1, 0.5, 0.1)", lambda w: torch.optim.Adagrad([w], 0.1, 0.5, 0.1)),
     ("RMSprop([w], 0.01)", lambda w: torch.optim.RMSprop([w], 0.01)),
     (
@@ -163,3 +211,55 @@ def test_optimizer(optimizer, make):
         w.grad = (4 * w.detach() ** 3).clamp(-9, 9)
         peer.step()
     torch.testing.assert_close(torch.from_dlpack(engine["w"]), w.detach())
+
+
+@pytest.mark.parametrize(
+    ("schedule", "make"),
+    [
+        ("warmup(4)", lambda optimizer: torch.optim.lr_scheduler.LinearLR(optimizer, 1 / 4, 1, 3)),
+        (
+            "cosine(8, final = 0.1)",
+            lambda optimizer: torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 8, 0.1),
+        ),
+    ],
+)
+def test_schedule(schedule, make):
+    text = f"import optim\nexport fn f() -> y {{ y = optim.{schedule}(arange(8)) }}"
+    factors = tapevm.Engine("cpu").run(tapevm.compile("test.tl", text=text))["y"].numpy()
+    optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], 1)
+    peer = make(optimizer)
+    for factor in factors:
+        assert factor == pytest.approx(peer.get_last_lr()[0], 1e-6)
+        optimizer.step()
+        peer.step()
+
+
+def test_a_cache_gives_what_attention_over_the_whole_sequence_does():
+    x = torch.randn(HEADS)
+    text = """import nn
+    cache, at = nn.KVCache(2, 4, 5, 8), state(0)
+    export fn f(x: f32[2, 4, 1, 8]) -> y { y = cache(x, 2 * x, x * x, at); assign(at, at + 1) }"""
+    engine, tape = tapevm.Engine("cpu"), tapevm.compile("test.tl", text=text)
+    steps = [torch.from_dlpack(engine.run(tape, x=item)["y"]) for item in x.split(1, 2)]
+    torch.testing.assert_close(
+        torch.cat(steps, 2), F.scaled_dot_product_attention(x, 2 * x, x * x, is_causal=True)
+    )
+    with pytest.raises(tapevm.Error, match="holds 5 positions.* a larger capacity"):
+        engine.run(tape, x=x[:, :, :1])
+
+
+def test_a_module_has_pytorchs_parameters_and_prints_as_python_does(capsys):
+    text = """import nn
+    module Net { w, scale, drop, norm = param(ones(2)), buffer(ones(3)), nn.Dropout(0.5), nn.BatchNorm1d(4) }
+    net = Net()
+    print("shapes", [p.shape for p in parameters(net)], 1.5)
+    export fn f(x: i64[2, 1]) { print("x", net.drop(x[:, 0]), len(x)) }"""
+    peer = nn.ModuleDict({"drop": nn.Dropout(0.5), "norm": nn.BatchNorm1d(4)}).eval()
+    peer.w = nn.Parameter(torch.ones(2))
+    peer.register_buffer("scale", torch.ones(3))
+    x = torch.tensor([[3], [4]])
+    tapevm.Engine("cpu").run(tapevm.compile("test.tl", text=text), x=x)
+    ours = capsys.readouterr().out
+    print("shapes", [list(p.shape) for p in peer.parameters()], 1.5)
+    print("x", peer.drop(x[:, 0]).tolist(), len(x))
+    assert ours == capsys.readouterr().out

@@ -151,7 +151,7 @@ ExitCode bench_command(const Options& options) {
   const SymbolValues symbols = choose_symbols(tape, dimensions_of(options), options.ring ? 1 : 64);
   Engine engine(chosen_device(options), options.seed);
   register_kernels(engine, options);
-  const Weights weights = load_weights(options);
+  const Weights weights = weights_beside_tape(options);
   TableLayout layout(weights.archive.metadata, tape, options);
   if (options.force_collectives) {
     engine.set_communicator(std::make_shared<Communicator>());

@@ -15,7 +15,7 @@ void mark_rows_with_nan(NamedTensors& outputs, const NamedTensors& inputs, const
   for (const auto& [name, scores] : outputs) {
     const std::vector<bool> rows = rows_with_nan(scores);
     const std::int64_t count = std::ranges::count(rows, true);
-    const std::string cause = count == 0 ? "" : first_row_with_nan(inputs, true);
+    const std::string cause = count == 0 ? "" : first_row_with_nan(inputs, true, rows);
     if (cause.empty()) {
       continue;
     }
@@ -40,11 +40,12 @@ ExitCode run_command(const Options& options) {
   if (!options.output.empty()) {
     check_tensor_output(options.output, function.outputs.size());
   }
-  const Weights weights = load_weights(options);
+  const Weights weights = weights_beside_tape(options);
   TableLayout layout(weights.archive.metadata, tape, options);
   const NamedTensors inputs = load_inputs(options.inputs, tape, function, layout);
   Engine engine(chosen_device(options), options.seed);
   register_kernels(engine, options);
+  engine.set_printer(say);
   Program program(engine, tape, weights.archive.tensors, {weights.matching});
   if (const Strings& drawn = program.drawn_parameters(); !drawn.empty()) {
     say(
@@ -58,7 +59,7 @@ ExitCode run_command(const Options& options) {
                              : program.run(id, inputs);
   mark_rows_with_nan(outputs, inputs, layout.classes());
   if (!options.output.empty()) {
-    write_tensors(options.output, {outputs}, layout.classes());
+    write_tensors(options.output, {outputs}, layout.classes(), layout.ids_for(outputs));
   }
   Json json = Json::object();
   for (const BufferId output : function.outputs) {

@@ -77,7 +77,7 @@ TensorArchive first_tensors(const Options& options, Tape& tape, const std::optio
                          is_of_adapter);
     return {match_weights(tape, resumed->archive.tensors), resumed->archive.metadata};
   }
-  const Weights weights = load_weights(options);
+  const Weights weights = weights_beside_tape(options);
   note_adapter_prefix(tape, weights.archive.tensors);
   NamedTensors tensors = match_weights(tape, weights.archive.tensors, weights.matching);
   std::ranges::for_each(training_state_of(tape), [&](const std::string& name) { tensors.erase(name); });
@@ -91,9 +91,19 @@ struct DataSets {
   std::string training_cause;
   std::string evaluation_cause;
 
-  DataSets(const Options& options, const Tape& tape, TableLayout& layout, std::uint64_t seed) {
+  /// A source is compiled again if the table gives it constants.
+  DataSets(const Options& options, Tape& tape, TableLayout& layout, std::uint64_t seed) {
+    if (names_a_source(options) && options.weights.empty()) {
+      layout.leave_open(tape, options);
+    }
+    training =
+        load_inputs(options.inputs, tape, tape.functions[tape.function_named("train_step")], layout, true);
+    if (const Strings settings = layout.close(); !settings.empty()) {
+      Options fitted = options;
+      fitted.settings.insert(fitted.settings.end(), settings.begin(), settings.end());
+      tape = load_tape(fitted);
+    }
     const Function& step = tape.functions[tape.function_named("train_step")];
-    training = load_inputs(options.inputs, tape, step, layout, true);
     training_cause = evaluation_cause = cause_in(training, "-i");
     if (options.validation > 0) {
       evaluation = hold_out(training, sampled_inputs(tape, step, training), options.validation, seed);
@@ -132,6 +142,11 @@ class Trainer {
   /// The curves of a run that fails show why.
   ExitCode run() {
     register_kernels(engine_, options_);
+    engine_.set_printer([this](const std::string& line) {
+      if (job_.leads() && !muted_) {
+        say(line);
+      }
+    });
     begin();
     try {
       return train();
@@ -305,7 +320,7 @@ class Trainer {
   void save(const std::string& path) {
     if (job_.leads() && !path.empty()) {
       TensorArchive archive{program_.read_persistent()};
-      layout_.record(archive.metadata);
+      layout_.record(tape_, archive.metadata);
       std::ranges::copy_if(tape_.metadata, std::inserter(archive.metadata, archive.metadata.end()),
                            is_of_adapter);
       write_checkpoint(path, {archive, place_});
@@ -350,7 +365,9 @@ class Trainer {
         problem = is_ruined ? fmt::format("'{}' has a NaN", buffer.name) : problem;
       }
     }
+    muted_ = true;
     const double loss = training_.run_first(engine_, program_).loss().value_or(0);
+    muted_ = false;
     std::ranges::for_each(state,
                           [&](const auto& entry) { engine_.store().write(entry.first, entry.second); });
     if (!std::isfinite(loss) || loss > kMostLossGrowth * std::max(std::abs(first_loss_.value_or(0)), 1.0)) {
@@ -406,6 +423,8 @@ class Trainer {
   Program program_;
   std::optional<TrainingLog> log_;
   std::int64_t own_samples_ = 0;
+  /// While a step runs that will be undone.
+  bool muted_ = false;
   /// That of this run's first step.
   std::optional<double> first_loss_;
   Json history_ = Json::array();
@@ -422,7 +441,9 @@ ExitCode train_command(const Options& options) {
     const std::optional<Checkpoint> resumed = checkpoint_to_resume(options, job);
     const std::unique_ptr<ReservedOutputs> reserved =
         job.leads() ? reserve_outputs(options, resumed ? &resumed->place : nullptr) : nullptr;
-    return Trainer(job.with_own_device(options), job, resumed).run();
+    Options own = job.with_own_device(options);
+    own.resumed_metadata = resumed ? std::optional(resumed->archive.metadata) : std::nullopt;
+    return Trainer(own, job, resumed).run();
   };
   const ExitCode code = job.ranks() > 1 ? with_context(fmt::format("rank {}", job.rank()), train) : train();
   job.finish();

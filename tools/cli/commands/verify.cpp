@@ -107,10 +107,8 @@ void write_files(const std::vector<Verification>& all, const Options& options) {
 
 ExitCode verify_command(const Options& options) {
   Subject subject = Subject::read(options.path, [&] { return load_source(options, {}); });
-  if (!subject.source && !(options.settings.empty() && options.constants.empty() && options.config.empty() &&
-                           options.quantize.empty())) {
-    fail(ErrorCode::BadInput, "--set, --const, --config and --quantize apply to a source, and {} is not one",
-         options.path);
+  if (!subject.source) {
+    refuse_source_flags(options);
   }
   Weights weights = load_weights(options);
   if (subject.source) {

@@ -1,6 +1,5 @@
 # Ops that work element by element, constants and random draws. ../rules.h says how a rule is written.
 
-fn _one_of(value, choices, what) { assert value in choices, what + " \"" + value + "\" is not supported; it may be one of " + choices }
 fn _or(value, otherwise) { return otherwise if value == none else value }
 fn _as(y, x) { return tensor(y, x.dtype) }
 # Integers are exact in f64 for as long as a float function of them can be.

@@ -25,19 +25,7 @@ fn Gemm(A, B, C = none, alpha = 1.0, beta = 1.0, transA = 0, transB = 0) {
 
 fn Einsum(*Operands, equation) { return _as(einsum(equation, Operands), _autocast(Operands[0])) }
 
-# Gaussian elimination, with the largest element of each column as its pivot.
-fn Det(X) {
-  assert X.ndim >= 2 and X.shape[-1] == X.shape[-2], "expected square matrices, found " + X
-  rest, result = _wide(X), ones(X.shape[:-2], dtype = _wide(X).dtype)
-  for size in range(X.shape[-1], 0, -1) {
-    best, rows = argmax(abs(rest[..., :1]), -2, true), _numbers(size)[:, none]
-    top = _gather(rest, -2, best)
-    pivot, others = top[..., :1], where(rows == best, rest[..., :1, :], rest)[..., 1:, :]
-    result *= where(best == 0, pivot, -pivot)[..., 0, 0]
-    rest = others[..., 1:] - others[..., :1] / where(pivot == 0, 1, pivot) * top[..., 1:]
-  }
-  return _as(result, X)
-}
+fn Det(X) { return linalg.det(X) }
 
 # ------------------------------------------------------------------------------------------ Norms
 

@@ -42,15 +42,6 @@ ArgMin = _extreme_position(argmin)
 fn _shifted(x, axis, steps, value) { return _part(_padded(x, axis, steps, 0, value), axis, 0, x.shape[axis]) }
 
 # Each round doubles the run of elements that a product covers.
-fn _cumprod(x, axis) {
-  steps = 1
-  while steps < _bound(x.shape[axis]) {
-    x *= _shifted(x, axis, steps, 1)
-    steps *= 2
-  }
-  return x
-}
-
 fn _running(function, identity) {
   return fn(X, Axis, exclusive = 0, reverse = 0) {
     axis = _number(Axis)
@@ -61,7 +52,7 @@ fn _running(function, identity) {
 }
 
 CumSum = _running(cumsum, 0)
-CumProd = _running(_cumprod, 1)
+CumProd = _running(cumprod, 1)
 
 # Before opset 13, these work on all the axes from `axis` on, as one.
 fn _on_rows(function, x, axis) {

@@ -1,12 +1,5 @@
 # Ops that read between the elements of a tensor.
 
-# The weight of an element that lies `distance` away.
-fn _tap_weight(distance, mode, a) {
-  d = abs(distance)
-  if mode == "linear" { return maximum(1 - d, 0) }
-  return where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, where(d < 2, ((a * d - 5 * a) * d + 8 * a) * d - 4 * a, 0))
-}
-
 # ----------------------------------------------------------------------------------------- Resize
 
 # Where each of `size` results lies among `length` elements. With no `scale`, that is their ratio.
@@ -31,22 +24,6 @@ fn _nearest(positions, rounding) {
   _one_of(rounding, ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"], "nearest_mode")
   if rounding in ["floor", "ceil"] { return floor(positions) if rounding == "floor" else ceil(positions) }
   return ceil(positions - 0.5) if rounding == "round_prefer_floor" else floor(positions + 0.5)
-}
-
-fn _at_edges(x, axis, places) { return index_select(x, axis, clamp(i64(places), 0, x.shape[axis] - 1)) }
-
-# A `stretch` below 1 widens the filter, against aliasing.
-fn _filtered(x, axis, positions, mode, a, stretch, exclude_outside) {
-  first = int(floor((-1 if mode == "linear" else -2) / stretch)) + 1
-  assert first > -4096, "the scale " + stretch + " is too small to filter"
-  places = [floor(positions) + offset for offset in range(first, 2 - first)]
-  weights = [_tap_weight((place - positions) * stretch, mode, a) for place in places]
-  if exclude_outside != 0 { weights = [where((place >= 0) & (place < x.shape[axis]), weight, 0) for place, weight in zip(places, weights)] }
-  if exclude_outside != 0 or stretch != 1 {
-    total = _joined(add, weights)
-    weights = [weight / total for weight in weights]
-  }
-  return _joined(add, [_at_edges(x, axis, place) * _lying_along(weight, axis, x.ndim) for place, weight in zip(places, weights)])
 }
 
 # The size and the scale along each axis.
@@ -98,7 +75,7 @@ fn Resize_11(X, Roi = none, Scales = none, Sizes = none, antialias = 0, axes = n
         y = _at_edges(y, axis, _nearest(positions, rounding))
       } else {
         stretch = 1 if antialias == 0 else minimum(_or(scale, _number(f64(size) / length)), 1.0)
-        y = _filtered(tensor(y, dtype), axis, positions, mode, cubic_coeff_a, stretch, exclude_outside)
+        y = _filtered(tensor(y, dtype), axis, positions, mode, cubic_coeff_a, stretch, exclude_outside != 0)
       }
     }
   }
@@ -115,57 +92,14 @@ fn Upsample(X, Scales = none, mode = "nearest", scales = none) { return Resize_1
 
 # -------------------------------------------------------------------------------- Sampling at points
 
-# The weighted elements around each point. x is [batch, channels, lengths...], and `points` has one [batch, 1, count] of
-# positions for each length. place(position, length) moves an element's position inside; any that stay outside are 0.
-fn _taps(x, points, mode, place) {
-  taps = [(0, 1, true)]
-  for positions, length in zip(points, x.shape[2:]) {
-    spots = [round(positions)] if mode == "nearest" else [floor(positions) + offset for offset in ([0, 1] if mode == "linear" else [-1, 0, 1, 2])]
-    more = []
-    for spot in spots {
-      weight = 1 if mode == "nearest" else _tap_weight(spot - positions, mode, -0.75)
-      moved = place(spot, length)
-      more += [(tap[0] * length + clamp(i64(moved), 0, length - 1), tap[1] * weight, (moved >= 0) & (moved < length) & tap[2]) for tap in taps]
-    }
-    taps = more
-  }
-  rows = reshape(_wide(x), x.shape[:2] + [_product(x.shape[2:])])
-  return [where(inside, _gather(rows, 2, index) * weight, 0) for index, weight, inside in taps]
-}
-
-fn _unmoved(position, length) { return position }
-fn _within(position, length) { return clamp(position, 0, length - 1) }
-
 fn GridSample(X, Grid, align_corners = 0, mode = "linear", padding_mode = "zeros") {
-  mode = "linear" if mode == "bilinear" else "cubic" if mode == "bicubic" else mode
-  _one_of(mode, ["nearest", "linear", "cubic"], "the mode")
-  _one_of(padding_mode, ["zeros", "border", "reflection"], "padding_mode")
-  fn reflected(position, length) {
-    low, span = (0, maximum(length - 1, 1)) if align_corners != 0 else (-0.5, length)
-    return _within(low + span - abs((position - low) % (2 * span) - span), length)
-  }
-  place = _unmoved if padding_mode == "zeros" else _within if padding_mode == "border" else reflected
-  lengths, shape = X.shape[2:], Grid.shape[1:-1]
-  grid = reshape(_wide(_fit(Grid, [len(X)] + shape + [len(lengths)])), len(X), 1, _product(shape), len(lengths))
-  points = []
-  for axis, length in enumerate(lengths) {
-    unit = grid[..., len(lengths) - 1 - axis] + 1
-    positions = unit / 2 * (length - 1) if align_corners != 0 else (unit * length - 1) / 2
-    points += [positions if mode == "cubic" else place(positions, length)]
-  }
-  return _as(reshape(_joined(add, _taps(X, points, mode, place)), X.shape[:2] + shape), X)
+  grid = _fit(Grid, [len(X)] + Grid.shape[1:-1] + [X.ndim - 2])
+  return _as(grid_sample(X, grid, "bi" + mode if mode in ["linear", "cubic"] else mode, padding_mode, align_corners != 0), X)
 }
 
 fn AffineGrid(Theta, Sizes, align_corners = 0) {
-  lengths, theta = _known(Sizes)[2:], _wide(Theta)
-  theta = reshape(_fit(theta, [len(theta), len(lengths), len(lengths) + 1]), [len(theta)] + [1] * len(lengths) + [len(lengths), len(lengths) + 1])
-  grid = theta[..., -1]
-  for axis, length in enumerate(lengths) {
-    steps = _numbers(length, dtype = theta.dtype) * 2
-    steps = steps / maximum(length - 1, 1) - 1 if align_corners != 0 else (steps + 1) / length - 1
-    grid += theta[..., len(lengths) - 1 - axis] * _lying_along(steps, axis + 1, grid.ndim)
-  }
-  return _as(grid, Theta)
+  size = _known(Sizes)
+  return affine_grid(_fit(Theta, [len(Theta), len(size) - 2, len(size) - 1]), size, align_corners != 0)
 }
 
 fn RoiAlign(X, Rois, Batches, mode = "avg", output_height = 1, output_width = 1, sampling_ratio = 0, spatial_scale = 1.0) {

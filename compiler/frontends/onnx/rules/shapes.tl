@@ -6,14 +6,7 @@ fn _axes_of(axes, rank) {
   return axes
 }
 
-# Unlike arange, this keeps the form of a size whose sign is not known.
-fn _numbers(count, dtype = i64) {
-  _require(count, "the size " + count + " must not be negative")
-  return tensor(_iota(count), dtype)
-}
-
 fn _part(x, axis, start, count) { return _strided(x, axis, start, count, 1) }
-fn _padded(x, axis, before, after, value = 0) { return pad(x, _resized([(0, 0)] * x.ndim, axis, (before, after)), value) }
 
 # These two leave out a bound that only an empty dimension could reach.
 fn _lesser(a, b) { return a if _at_most(a, b) else b if _at_most(b, a) else minimum(a, b) }
@@ -84,11 +77,7 @@ fn Expand(X, Sizes) {
 fn Tile(X, Repeats) {
   repeats = _known(Repeats)
   assert len(repeats) == X.ndim, "" + X + " needs one count for each axis, not " + repeats
-  for axis, count in enumerate(repeats) {
-    spread = unsqueeze(X, axis)
-    X = reshape(broadcast_to(spread, _resized(spread.shape, axis, count)), _resized(X.shape, axis, X.shape[axis] * count))
-  }
-  return X
+  return tile(X, repeats)
 }
 
 fn DepthToSpace(X, blocksize, mode = "DCR") {
@@ -175,13 +164,6 @@ fn _concatenated(parts, axis) {
 
 # -------------------------------------------------------------------------------------- Padding
 
-# Where each position of a padded axis takes its element from.
-fn _sources(positions, length, mode) {
-  if mode == "edge" { return clamp(positions, 0, length - 1) }
-  if mode == "wrap" { return positions % length }
-  return length - 1 - abs(positions % maximum(2 * length - 2, 1) - (length - 1))
-}
-
 fn _filled(x, axis, before, after, value) {
   if not is_tensor(value) { return _padded(x, axis, before, after, value) }
   if _settled(value) == [0] { return _padded(x, axis, before, after) }
@@ -202,7 +184,7 @@ fn _pad_axes(x, pads, value, axes, mode) {
       _require(length, "the pads " + pads + " remove more than all of " + x)
       x, before, after = _part(x, axis, first, length), _greater(before, 0), _greater(after, 0)
       if mode == "constant" { x = _filled(x, axis, before, after, value) }
-      else { x = index_select(x, axis, _sources(_numbers(before + length + after) - before, length, mode)) }
+      else { x = _extended(x, axis, before, after, mode) }
     }
   }
   return x

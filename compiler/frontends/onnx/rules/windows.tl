@@ -19,27 +19,9 @@ fn _geometry(lengths, sizes, strides, dilations, pads, auto_pad) {
   return axes
 }
 
-fn _span(size, gap) { return (size - 1) * gap + 1 }
 fn _halves(total, auto_pad) { return (total // 2, total - total // 2) if auto_pad == "SAME_UPPER" else (total - total // 2, total // 2) }
-fn _to_last(x) { return moveaxis(x, 1, -1) }
-fn _from_last(y, bias = none) { return moveaxis(y if bias == none else y + _autocast(bias), -1, 1) }
 
 # ------------------------------------------------------------------------------------ Convolution
-
-fn _convolved(x, weight, axes, group) {
-  if len(axes) == 1 { return _convolved(x[:, none], weight[:, none], [(1, 1, 1, 0, 0)] + axes, group)[:, 0] }
-  if len(axes) > 2 {
-    # The windows along the first axis join the batch, and their elements the channels.
-    size, step, gap, before, after = axes[0]
-    runs = _window(_padded(x, 1, before, after), 1, size, step, gap)
-    images = reshape(runs, [len(x) * runs.shape[1]] + x.shape[2:-1] + [x.shape[-1] * size])
-    y = _convolved(images, flatten(moveaxis(weight, 1, -1), -2), axes[1:], group)
-    return reshape(y, runs.shape[:2] + y.shape[1:])
-  }
-  margins = [minimum(axis[3], axis[4]) if _is_fixed(axis[3]) and _is_fixed(axis[4]) else 0 for axis in axes]
-  x = pad(x, [(0, 0)] + [(axis[3] - margin, axis[4] - margin) for axis, margin in zip(axes, margins)] + [(0, 0)])
-  return _convolve(x, weight, [axis[1] for axis in axes] + margins + [axis[2] for axis in axes] + [group])
-}
 
 fn _check_kernel(weight, kernel_shape) {
   assert kernel_shape in [none, weight.shape[2:]], "the kernel_shape " + kernel_shape + " is not that of " + weight
@@ -51,25 +33,6 @@ fn Conv(X, W, B = none, auto_pad = "NOTSET", dilations = none, group = 1, kernel
   X = X if _is_fixed(X.shape[1]) else _with_channels(X, W.shape[1] * group)
   return _from_last(_convolved(_to_last(_autocast(X)), _to_last(_autocast(W)), axes, group), B)
 }
-
-# The result has the lengths `sizes`, and lacks each axis's padding.
-fn _deconvolved(x, weight, axes, sizes, group) {
-  if len(axes) == 1 { return _deconvolved(x[:, none], weight[:, none], [(1, 1, 1, 0, 0)] + axes, [1] + sizes, group)[:, 0] }
-  if len(axes) > 2 {
-    size, step, gap, before, after = axes[0]
-    images = reshape(x, [len(x) * x.shape[1]] + x.shape[2:])
-    y = _deconvolved(images, flatten(moveaxis(weight, 1, -1), -2), axes[1:], sizes[1:], group)
-    runs = reshape(y, x.shape[:2] + y.shape[1:-1] + [y.shape[-1] // size, size])
-    return _cropped(_fold(runs, 1, (x.shape[1] - 1) * step + _span(size, gap), step, gap), 1, before, sizes[0])
-  }
-  whole = [(length - 1) * axis[1] + _span(axis[0], axis[2]) for length, axis in zip(x.shape[1:3], axes)]
-  y = _convolve(x, weight, [axis[1] for axis in axes] + [0, 0] + [axis[2] for axis in axes] + [group],
-                [len(x)] + whole + [weight.shape[3] * group])
-  return _cropped(_cropped(y, 1, axes[0][3], sizes[0]), 2, axes[1][3], sizes[1])
-}
-
-# `count` elements from `start`, with zeros for those that lie outside.
-fn _cropped(x, axis, start, count) { return _pad_axes(x, [-start, start + count - x.shape[axis]], 0, [axis], "constant") }
 
 fn ConvTranspose(X, W, B = none, auto_pad = "NOTSET", dilations = none, group = 1, kernel_shape = none, output_padding = none,
                  output_shape = none, pads = none, strides = none) {

@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <map>
+#include <utility>
 
+#include "compiler/frontends/tl/syntax/jumps.h"
 #include "compiler/frontends/tl/syntax/lexer.h"
 #include "compiler/frontends/tl/syntax/syntax.h"
 
@@ -41,8 +43,8 @@ class Parser {
   bool at(std::string_view text, std::size_t ahead = 0) const {
     return peek(ahead).kind != Token::Kind::String && peek(ahead).text == text;
   }
-  bool at_statement_end() const {
-    return peek().kind == Token::Kind::LineEnd || peek().kind == Token::Kind::End || at("}");
+  bool at_statement_end(std::size_t ahead = 0) const {
+    return peek(ahead).kind == Token::Kind::LineEnd || peek(ahead).kind == Token::Kind::End || at("}", ahead);
   }
 
   bool accept(std::string_view text) {
@@ -275,26 +277,38 @@ class Parser {
         add_parameter(result.results);
       }
     }
+    const int outer_loops = std::exchange(loops_, 0);
     result.body = block();
+    loops_ = outer_loops;
     return {Kind::Function, place, "", {}, std::make_shared<const Definition>(std::move(result))};
   }
 
-  Statements block() {
+  Statements block(bool top_level = false) {
     expect("{");
-    Statements body = statements(false);
+    Statements body = statements(top_level);
     expect("}");
     return body;
   }
 
-  Statement branch(const Place& place) {
+  Statement branch(const Place& place, bool top_level) {
     check_depth(++nesting_);
-    Statement statement{Statement::Kind::If, place, {expression()}, "", block()};
-    next_ += at("\n") && at("else", 1) ? 1 : 0;
-    if (accept("else")) {
-      statement.alternative = at("if") ? Statements{branch(take().place)} : block();
+    Statement statement{Statement::Kind::If, place, {expression()}, "", block(top_level)};
+    next_ += at("\n") && (at("else", 1) || (at("elif", 1) && !at("=", 2))) ? 1 : 0;
+    if (at("elif")) {
+      statement.alternative = {branch(take().place, top_level)};
+    } else if (accept("else")) {
+      statement.alternative = at("if") ? Statements{branch(take().place, top_level)} : block(top_level);
     }
     --nesting_;
     return statement;
+  }
+
+  Statement loop(Statement head) {
+    ++loops_;
+    head.body = block();
+    --loops_;
+    replace_jumps(head);
+    return head;
   }
 
   Statement dimension(const Place& place) {
@@ -382,12 +396,18 @@ class Parser {
     if (accept("for")) {
       Expression target = targets();
       expect("in");
-      return {Statement::Kind::For, place, {std::move(target), expression()}, "", block()};
+      return loop({Statement::Kind::For, place, {std::move(target), expression()}});
     }
     if (accept("while")) {
-      return {Statement::Kind::While, place, {expression()}, "", block()};
+      return loop({Statement::Kind::While, place, {expression()}});
     }
-    return accept("if") ? branch(place) : assignment(place);
+    if ((at("break") || at("continue")) && at_statement_end(1)) {
+      if (loops_ == 0) {
+        fail_at(place, fmt::format("'{}' belongs in a loop", peek().text));
+      }
+      return {take().text == "break" ? Statement::Kind::Break : Statement::Kind::Continue, place};
+    }
+    return accept("if") ? branch(place, top_level) : assignment(place);
   }
 
   Statements statements(bool top_level) {
@@ -410,6 +430,8 @@ class Parser {
   std::vector<Token> tokens_;
   std::size_t next_ = 0;
   int nesting_ = 0;
+  /// Those of the innermost function that are open.
+  int loops_ = 0;
 };
 
 }  // namespace

@@ -46,13 +46,15 @@ struct Statement {
     Assign,    // target, value
     Return,    // value or Absent
     If,        // condition; body, alternative
-    While,     // condition; body
+    While,     // condition; body. In this and the next, `name` is the flag that ends the loop, if it has one
     For,       // target, sequence; body
-    Assert,    // condition, message or Absent
-    Import,    // name, String or Name of the file, or a List of one expression that gives its path
-    Const,     // name, default value
-    Dim,       // name, lower bound or Absent, upper bound
-    Export,    // Function
+    Break,     // this and the next last only until their loop has been parsed
+    Continue,
+    Assert,  // condition, message or Absent
+    Import,  // name, String or Name of the file, or a List of one expression that gives its path
+    Const,   // name, default value
+    Dim,     // name, lower bound or Absent, upper bound
+    Export,  // Function
   };
 
   Kind kind = Kind::Evaluate;
