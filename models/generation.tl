@@ -1,4 +1,4 @@
-# Decoding for a causal language model, one sequence at a time. gpt2.tl and llama.tl use it.
+# Decoding for a causal language model, one sequence at a time. gpt2.tl, llama.tl and gemma.tl use it.
 
 import nn
 
@@ -6,7 +6,7 @@ import nn
 const cache_mib = none
 
 # `forward(tokens, positions, attention)` gives hidden states, and `head` turns those into logits. The model calls
-# `attention(layer, q, k, v)` in each layer.
+# `attention(layer, q, k, v)` in each layer, perhaps with a `scale`, a `window` or a `softcap`.
 module Decoder(forward, head, layers, heads, capacity, size, dtype) {
   token_bytes = 2 * layers * heads * size * (2 if dtype in [f16, bf16] else 8 if dtype == f64 else 4)
   slots = capacity if cache_mib == none else int(cache_mib * 2 ** 20) // token_bytes
@@ -16,13 +16,17 @@ module Decoder(forward, head, layers, heads, capacity, size, dtype) {
 
   # The logits for every token, with no cache.
   fn logits(tokens, dropout_p = 0.0) {
-    fn attention(layer, q, k, v) { return scaled_dot_product_attention(q, k, v, none, dropout_p, is_causal = true) }
+    fn attention(layer, q, k, v, scale = none, window = none, softcap = none) {
+      return scaled_dot_product_attention(q, k, v, none, dropout_p, true, scale, window = window, softcap = softcap)
+    }
     return head(forward(tokens, arange(tokens.shape[1]), attention))
   }
 
   # Puts `tokens` in the cache from `start` on, and gives the logits for the token after them.
   fn extend(tokens, start) {
-    fn attention(layer, q, k, v) { return caches[layer](q, k, v, start) }
+    fn attention(layer, q, k, v, scale = none, window = none, softcap = none) {
+      return caches[layer](q, k, v, start, scale, window, softcap)
+    }
     position = start + len(tokens)
     return head(forward(tokens[none], start + arange(len(tokens)), attention)[0, -1])
   }

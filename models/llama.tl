@@ -1,8 +1,11 @@
-# Llama, with the constants and weights of transformers' models. The defaults are those of SmolLM2-135M.
-#   tape compile llama.tl --weights FOLDER -o llama.tape
+# Llama, Mistral, Qwen2, Qwen3 and Phi-3, with the constants and weights of transformers' models.
+# The defaults are those of SmolLM2-135M.
+#   tape compile llama.tl --weights FOLDER_OR_GGUF -o llama.tape
 
 import nn
 import generation
+import rope
+import transformer
 
 const precision = f32
 const vocab_size = 49152
@@ -11,65 +14,55 @@ const intermediate_size = 1536
 const num_hidden_layers = 30
 const num_attention_heads = 9
 const model_type = none
-# A config that leaves these three out means transformers' defaults.
+assert model_type in [none, "llama", "mistral", "qwen2", "qwen3", "phi3"], "the config is for a " + model_type + " model"
+# A config that leaves these four out means transformers' defaults.
 const num_key_value_heads = 3 if model_type == none else num_attention_heads
 const tie_word_embeddings = model_type == none
 const rope_theta = 100000.0 if model_type == none else 10000.0
-const head_dim = hidden_size // num_attention_heads
+const rms_norm_eps = 1e-5 if model_type in [none, "phi3"] else 1e-6
+const head_dim = 128 if model_type == "qwen3" else hidden_size // num_attention_heads
 const max_position_embeddings = 8192
-const rms_norm_eps = 1e-5
 const attention_bias = false
 const mlp_bias = false
 const eos_token_id = none
 const capacity = minimum(max_position_embeddings, 2048)     # the tokens that the cache holds
 
 const hidden_act = "silu"
+assert hidden_act == "silu", "hidden_act cannot be " + hidden_act
+
 const rope_scaling = none           # transformers 4
 const rope_parameters = none        # transformers 5
-rope = rope_scaling if rope_parameters == none else rope_parameters
-rope_type = get(rope, "rope_type", get(rope, "type", "default"))
-assert model_type in [none, "llama"], "the config is for a " + model_type + " model"
-assert hidden_act == "silu", "hidden_act cannot be " + hidden_act
-assert rope_type in ["default", "linear", "llama3"], "the rope_type cannot be " + rope_type
-assert get(rope, "partial_rotary_factor", 1) == 1, "partial_rotary_factor must be 1"
+const original_max_position_embeddings = none
+const partial_rotary_factor = 1.0
+rotation, longest = rope.rotation(rope_scaling if rope_parameters == none else rope_parameters, head_dim, rope_theta, capacity,
+                                  max_position_embeddings, original_max_position_embeddings, partial_rotary_factor)
+
+const sliding_window = none
+const use_sliding_window = false    # these three are Qwen's
+const max_window_layers = 28
+const layer_types = none
+
+fn window_of(layer) {
+  if not (model_type in ["qwen2", "qwen3"]) { return none if model_type == "llama" else sliding_window }
+  slides = layer >= max_window_layers if layer_types == none else layer_types[layer] == "sliding_attention"
+  return sliding_window if use_sliding_window and slides else none
+}
 
 dim batch <= 1024
-dim 1 <= length <= max_position_embeddings
-
-frequencies = rotary_frequencies(head_dim, get(rope, "rope_theta", rope_theta))
-if rope_type == "linear" { frequencies /= rope.factor }
-if rope_type == "llama3" {
-  # Pairs that turn slowly are stretched, those that turn fast are kept, and those between are blended.
-  turns = frequencies * (rope.original_max_position_embeddings / (2 * pi))
-  kept = clamp((turns - rope.low_freq_factor) / (rope.high_freq_factor - rope.low_freq_factor), 0, 1)
-  frequencies *= kept + (1 - kept) / rope.factor
-}
+dim 1 <= length <= longest
 
 fn Linear(inputs, outputs, bias) { return nn.Linear(inputs, outputs, bias, precision) }
-fn Norm() { return nn.RMSNorm(hidden_size, rms_norm_eps, precision) }
-
-module Attention(layer) {
-  q_proj = Linear(hidden_size, num_attention_heads * head_dim, attention_bias)
-  k_proj = Linear(hidden_size, num_key_value_heads * head_dim, attention_bias)
-  v_proj = Linear(hidden_size, num_key_value_heads * head_dim, attention_bias)
-  o_proj = Linear(num_attention_heads * head_dim, hidden_size, attention_bias)
-
-  fn forward(x, positions, attention) {
-    q = rotary(split_heads(q_proj(x), num_attention_heads), positions, frequencies)
-    k = rotary(split_heads(k_proj(x), num_key_value_heads), positions, frequencies)
-    return o_proj(merge_heads(attention(layer, q, k, split_heads(v_proj(x), num_key_value_heads))))
-  }
-}
-
-module Mlp {
-  gate_proj = Linear(hidden_size, intermediate_size, mlp_bias)
-  up_proj = Linear(hidden_size, intermediate_size, mlp_bias)
-  down_proj = Linear(intermediate_size, hidden_size, mlp_bias)
-  fn forward(x) { return down_proj(silu(gate_proj(x)) * up_proj(x)) }
-}
+fn Norm(size = hidden_size) { return nn.RMSNorm(size, rms_norm_eps, precision) }
 
 module Layer(layer) {
-  input_layernorm, self_attn, post_attention_layernorm, mlp = Norm(), Attention(layer), Norm(), Mlp()
+  window, fused = window_of(layer), model_type == "phi3"
+  fn attend(attention, q, k, v) { return attention(layer, q, k, v) if window == none else attention(layer, q, k, v, window = window) }
+  input_layernorm = Norm()
+  self_attn = transformer.Attention(Linear, hidden_size, [num_attention_heads] + [num_key_value_heads] * 2, head_dim, rotation, attend,
+                                    attention_bias or model_type == "qwen2", attention_bias and model_type != "qwen2",
+                                    Norm if model_type == "qwen3" else none, fused)
+  post_attention_layernorm, mlp = Norm(), transformer.GatedMlp(Linear, hidden_size, intermediate_size, silu, mlp_bias, fused)
+
   fn forward(x, positions, attention) {
     x += self_attn(input_layernorm(x), positions, attention)
     return x + mlp(post_attention_layernorm(x))

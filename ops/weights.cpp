@@ -48,8 +48,8 @@ HostTensor converted_for(const Buffer& buffer, const HostTensor& tensor) {
   return stored ? tensor : quantize(tensor, wanted);
 }
 
-/// The first part of the file's names, such as "model.", under which most of the parameters lie. There is
-/// none unless it finds more than the bare names do, and than any other.
+/// The first one or two parts of the file's names, such as "model.", under which most of the parameters lie.
+/// There is none unless it finds more than the bare names do, and than any other.
 std::string wrapper_of(std::span<const Buffer> buffers, const NamedTensors& weights) {
   std::map<std::string, std::int64_t> counts;
   for (const Buffer& buffer : buffers) {
@@ -58,7 +58,7 @@ std::string wrapper_of(std::span<const Buffer> buffers, const NamedTensors& weig
   std::map<std::string, std::int64_t> votes = {{"", 0}};
   for (const auto& entry : weights) {
     const std::size_t end = entry.first.find('.') + 1;
-    for (const std::size_t length : {std::size_t{0}, end}) {
+    for (const std::size_t length : std::set{std::size_t{0}, end, entry.first.find('.', end) + 1}) {
       const auto known = counts.find(entry.first.substr(length));
       votes[entry.first.substr(0, length)] += known == counts.end() ? 0 : known->second;
     }
@@ -126,6 +126,8 @@ class Leftovers {
            std::ranges::any_of(kMarks,
                                [&](std::string_view mark) { return name.find(mark) != std::string::npos; });
   }
+
+  bool has_parameter(const std::string& name) const { return parameters_.contains(name); }
 
   /// The outermost part of `name` that the tape lacks, such as a whole layer.
   std::string unknown_part(std::string_view name) const {
@@ -231,7 +233,13 @@ class WeightMatcher {
     for (const std::string& stored : unused_names()) {
       const std::size_t start = stored.starts_with(wrapper_) ? wrapper_.size() : 0;
       const std::string_view name = std::string_view(stored).substr(start);
-      parts.at(leftovers.changes_the_model(name) ? 1 : 0)
+      // AutoGPTQ saves zeros for a layer that has no bias.
+      const bool adds_nothing =
+          name.ends_with(".bias") &&
+          std::ranges::all_of(weights_.at(stored).bytes(),
+                              [](std::byte each) { return each == std::byte{0}; }) &&
+          leftovers.has_parameter(std::string(name.substr(0, name.size() - 4)) + "weight");
+      parts.at(leftovers.changes_the_model(name) && !adds_nothing ? 1 : 0)
           .insert(stored.substr(0, start) + leftovers.unknown_part(name));
     }
     ignored.assign(parts[0].begin(), parts[0].end());
@@ -263,10 +271,8 @@ Lines config_problems(const Tape& tape, const std::string& text) {
     if (value.is_null() || only_trains) {
       continue;
     }
-    if (recorded == tape.metadata.end() && key == "quantization_config") {
-      problems.emplace_back("its config has a quantization_config, and the tape takes plain floats");
-    } else if (recorded != tape.metadata.end() && recorded->second != "null" &&
-               nlohmann::json::parse(recorded->second, nullptr, false) != value) {
+    if (recorded != tape.metadata.end() && recorded->second != "null" &&
+        nlohmann::json::parse(recorded->second, nullptr, false) != value) {
       problems.push_back(
           fmt::format("they are of a model with {} = {}, and the tape has {}; compile it with these weights",
                       key, value.dump(), recorded->second));

@@ -28,10 +28,10 @@ struct WeightMatching {
 std::string take_model_config(WeightMatching& matching);
 
 /// The tensors of `weights` that a constant or state is named for, converted to its type or encoding. The
-/// names may all lie under one more module, as they do in a model that was saved with its head. Unless
-/// `weights` is empty, one error lists each parameter that is missing, misshapen or stored as integers, and
-/// each leftover that shows a deeper, quantised or adapted model. Other leftovers, such as a task head or
-/// optimizer state, are ignored. An adapter that PEFT saved is applied, as ops/adapters.h says.
+/// names may all lie under one or two more modules, as they do in a model that was saved with its head.
+/// Unless `weights` is empty, one error lists each parameter that is missing, misshapen or stored as
+/// integers, and each leftover that shows a deeper, quantised or adapted model. Other leftovers, such as a
+/// task head or optimizer state, are ignored. An adapter that PEFT saved is applied, as ops/adapters.h says.
 NamedTensors match_weights(const Tape& tape, const NamedTensors& weights,
                            const WeightMatching& matching = {});
 

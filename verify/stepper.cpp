@@ -284,6 +284,9 @@ class Stepper {
     result.rounding = options_.measures_rounding ? rounding_in(command, alone, arguments, actual) : 0;
     note_non_finite(command, alone, arguments, actual);
     run_.commands.push_back(std::move(result));
+    if (options_.observes) {
+      options_.observes(command, run_.values);
+    }
   }
 
   const Tape& tape_;

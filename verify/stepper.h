@@ -27,6 +27,8 @@ struct StepperOptions {
   /// Whether to keep what this command writes to this buffer.
   std::function<bool(const Location&, BufferId)> keeps = {};
   bool measures_rounding = false;
+  /// Called after each command, with the device's values.
+  std::function<void(const Command&, const BufferValues&)> observes = {};
 };
 
 struct SteppedRun {

@@ -21,6 +21,9 @@ Subject Subject::read(const std::string& path, const std::function<Source()>& tr
     subject = {std::move(call->tape), {}, call->function, std::move(call->tensors)};
   } else {
     auto& [model, options] = subject.source.emplace(trace());
+    if (!options.quantize.empty()) {
+      subject.in_floats = compiler::compile(model, {.fuse = options.fuse});
+    }
     // The reference must compute with the same packed weights.
     model = compiler::quantize_model(std::move(model), std::exchange(options.quantize, {}), options.weights);
     subject.tape = compiler::compile(model, options);

@@ -11,6 +11,8 @@ struct Subject {
   /// These two are a recorded call's.
   std::string function = {};
   NamedTensors tensors = {};
+  /// If the source was to be quantised: its tape without that and without the given weights.
+  std::optional<Tape> in_floats = {};
 
   /// `trace` is called if the file is a source. The tape is validated.
   static Subject read(const std::string& path, const std::function<Source()>& trace);

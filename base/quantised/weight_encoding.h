@@ -50,7 +50,7 @@ struct WeightEncoding {
   std::int64_t columns = 0;
   /// Of a code: 4, 5, 6 or 8.
   int bits = 4;
-  /// Whether a code is an f8e4m3, and not an unsigned integer.
+  /// Whether a code is an f8e4m3, and not an unsigned integer. It must not be a NaN.
   bool float_codes = false;
   /// The columns that share a scale, a zero point and a minimum. A multiple of 16; the last may be short.
   std::int64_t group = 32;

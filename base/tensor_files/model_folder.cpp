@@ -7,6 +7,9 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/json.h"
+#include "base/quantised/gguf_model.h"
+#include "base/quantised/quantized_checkpoint.h"
+#include "base/quantised/weight_encoding.h"
 
 namespace tape {
 namespace {
@@ -73,10 +76,27 @@ void add_sentence_modules(const std::filesystem::path& folder, const json& modul
   }
 }
 
+/// Null unless the folder's weights are quantised. AutoGPTQ once kept this in a file of its own.
+json quantization_config(const std::filesystem::path& folder) {
+  json config = object_at(folder / "config.json").value("quantization_config", json());
+  if (config.is_null() && json_at(folder / "quantize_config.json")) {
+    config = object_at(folder / "quantize_config.json");
+    config.emplace("quant_method", "gptq");
+  }
+  if (!config.is_null()) {
+    with_context(folder.string(), [&] { check_quantization_config(config); });
+  }
+  return config;
+}
+
 json folder_config(const std::filesystem::path& folder) {
   json config = object_at(folder / "config.json");
   if (json_at(folder / kAdapterConfigFile)) {
     config[kAdapterConfigKey] = object_at(folder / kAdapterConfigFile);
+  }
+  // read_weights() has applied it, and the packed matrices say the rest.
+  if (!quantization_config(folder).is_null()) {
+    config.erase("quantization_config");
   }
   if (const json stops = object_at(folder / "generation_config.json").value("eos_token_id", json());
       !stops.is_null()) {
@@ -103,20 +123,43 @@ bool has_own_head(const NamedTensors& tensors) {
   if (head == tensors.end() || embedding == tensors.end()) {
     return false;
   }
-  const HostTensor converted = head->second.converted(embedding->second.type());
+  const bool is_packed = encoding_of(head->second) || encoding_of(embedding->second);
+  const HostTensor converted = is_packed ? head->second : head->second.converted(embedding->second.type());
   return SharedBytes{nullptr, converted.bytes()}.text() !=
          SharedBytes{nullptr, embedding->second.bytes()}.text();
 }
 
 }  // namespace
 
+bool is_gguf_file(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::is_regular_file(path, ignored) && looks_like_gguf(read_file(path).bytes);
+}
+
+TensorArchive read_weights(const std::string& path) {
+  if (is_gguf_file(path)) {
+    const Gguf gguf = read_gguf(path);
+    return {with_context(path, [&] { return gguf_weights(gguf); })};
+  }
+  TensorArchive archive = read_safetensors(path);
+  if (const json config = quantization_config(path); !config.is_null()) {
+    archive.tensors =
+        with_context(path, [&] { return pack_quantized_checkpoint(std::move(archive.tensors), config); });
+  }
+  return archive;
+}
+
 std::string model_config(const std::string& path, const NamedTensors& tensors) {
   std::error_code ignored;
   json config = std::filesystem::is_directory(path, ignored) ? folder_config(path) : json::object();
+  if (is_gguf_file(path)) {
+    const Gguf gguf = read_gguf(path);
+    config = with_context(path, [&] { return gguf_config(gguf); });
+  }
   if (has_own_head(tensors)) {
     config["tie_word_embeddings"] = false;
   }
-  return config.empty() ? "" : config.dump();
+  return config.empty() ? "" : config.dump(-1, ' ', false, json::error_handler_t::replace);
 }
 
 }  // namespace tape

@@ -6,7 +6,9 @@
 #include <filesystem>
 
 #include "base/error.h"
+#include "base/quantised/gguf_file.h"
 #include "base/tensor_files/csv.h"
+#include "base/tensor_files/model_folder.h"
 #include "base/tensor_files/numpy.h"
 
 namespace tape {
@@ -91,6 +93,9 @@ std::optional<TensorArchive> decode_binary(const SharedBytes& file) {
   if (looks_like_safetensors(file.bytes)) {
     return decode_safetensors(file);
   }
+  if (looks_like_gguf(file.bytes)) {
+    fail(ErrorCode::BadInput, "a GGUF model must be a plain file, and not gzipped or piped");
+  }
   if (text.size() > 1 && text[0] == '\x80' && text[1] >= 2 && text[1] <= 5) {
     fail(ErrorCode::BadInput, "this is a Python pickle, which Tape does not load; {}", kPickleCure);
   }
@@ -101,8 +106,8 @@ std::optional<TensorArchive> decode_binary(const SharedBytes& file) {
 
 TensorFile::TensorFile(const std::string& path, const CsvOptions& options) {
   std::error_code error;
-  if (std::filesystem::is_directory(path, error) || path.ends_with(".index.json")) {
-    *this = TensorFile(path, read_safetensors(path));
+  if (std::filesystem::is_directory(path, error) || path.ends_with(".index.json") || is_gguf_file(path)) {
+    *this = TensorFile(path, read_weights(path));
   } else {
     *this = TensorFile(path, read_file(path), options);
   }

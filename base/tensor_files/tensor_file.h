@@ -6,8 +6,8 @@
 
 namespace tape {
 
-/// A .npy, .npz, safetensors, IDX or CSV file, gzipped or not, told apart by content; or a model folder.
-/// Arrays are inflated and cells parsed only when they are asked for.
+/// A .npy, .npz, safetensors, IDX or CSV file, gzipped or not, told apart by content; or a GGUF file or a
+/// model folder. Arrays are inflated and cells parsed only when they are asked for.
 class TensorFile {
  public:
   explicit TensorFile(const std::string& path, const CsvOptions& options = {});

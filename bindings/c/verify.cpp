@@ -2,6 +2,7 @@
 
 #include "bindings/c/sources.h"
 #include "ops/selection/devices.h"
+#include "verify/quantised/cost.h"
 #include "verify/report.h"
 #include "verify/subject.h"
 
@@ -10,7 +11,9 @@ using namespace tape::api;
 
 namespace {
 
-std::vector<Verification> verify_all(const char* path, const tape_verify_options& options) {
+/// `cost` is set for a source that is to be quantised.
+std::vector<Verification> verify_all(const char* path, const tape_verify_options& options,
+                                     std::optional<QuantizationCost>& cost) {
   const Subject subject = Subject::read(path, [&] { return source_from(path, options.source); });
   Engine device(open_device(options.device == nullptr ? "auto" : options.device, {.tf32 = options.tf32 != 0}),
                 options.seed);
@@ -33,6 +36,12 @@ std::vector<Verification> verify_all(const char* path, const tape_verify_options
   for (const FunctionId id : subject.functions(options.function == nullptr ? "" : options.function,
                                                request.inputs.empty() && request.expected.empty())) {
     all.push_back(verify(subject.tape, subject.completed(request, id), device, cpu));
+    if (subject.in_floats && !cost) {
+      const NamedTensors& weights =
+          request.weights.empty() ? subject.source->options.weights : request.weights;
+      cost =
+          quantization_cost(subject.tape, *subject.in_floats, weights, subject.completed(request, id), cpu);
+    }
   }
   require_findings(all);
   return all;
@@ -46,7 +55,8 @@ tape_status tape_verify(const char* path, const tape_verify_options* options, in
   return guarded([&] {
     required(passed, "passed");
     const tape_verify_options chosen = options_from(options);
-    const std::vector<Verification> all = verify_all(required(path, "path"), chosen);
+    std::optional<QuantizationCost> cost;
+    const std::vector<Verification> all = verify_all(required(path, "path"), chosen, cost);
     if (chosen.html_report != nullptr) {
       write_file(chosen.html_report, report_html(all));
     }
@@ -55,7 +65,11 @@ tape_status tape_verify(const char* path, const tape_verify_options* options, in
     if (chosen.reproducer != nullptr && failed != all.end()) {
       write_call(chosen.reproducer, *failed->reproducer);
     }
-    const std::string json = report_json(all).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+    nlohmann::ordered_json report = report_json(all);
+    if (cost) {
+      report["quantization"] = cost_json(*cost);
+    }
+    const std::string json = report.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
     if (writer != nullptr && writer(context, json.data(), json.size()) != 0) {
       fail(ErrorCode::Cancelled, "the writer stopped the call");
     }

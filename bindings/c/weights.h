@@ -8,9 +8,9 @@
 
 namespace tape::api {
 
-/// A safetensors file or a model folder, which is not empty; or nothing for null.
+/// A safetensors file, a GGUF file or a model folder, which is not empty; or nothing for null.
 inline TensorArchive archive_from(const char* path) {
-  TensorArchive archive = path == nullptr ? TensorArchive() : read_safetensors(path);
+  TensorArchive archive = path == nullptr ? TensorArchive() : read_weights(path);
   if (path != nullptr && archive.tensors.empty()) {
     fail(ErrorCode::BadInput, "{} holds no tensors", path);
   }

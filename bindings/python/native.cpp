@@ -148,7 +148,7 @@ void run(tape::Program& program, const std::string& function, std::uintptr_t can
   tape::check(status);
 }
 
-/// `texts` are the device, function, inputs, expected, weights, HTML report and reproducer.
+/// `texts` are the device, function, inputs, expected, weights, HTML report, reproducer and quantisation.
 std::string verify(const std::string& path, const Strings& texts, const Strings& dimensions,
                    const Strings& settings, std::uint64_t seed, double rtol, double atol, int steps,
                    bool tf32, bool partial) {

@@ -63,6 +63,9 @@ class AttentionAsProducts {
     const Value products = shape_[1] == 1 ? sum(unsqueeze(queries_, 3) * unsqueeze(keys_, 2), {-1})
                                           : matmul(queries_, transpose(keys_));
     Value scores = reshape(products, {shape_[0], shape_[2], shape_[1], slots_}) * scale_;
+    if (settings_.softcap > 0) {
+      scores = map(Opcode::Tanh, {scores * (1 / settings_.softcap)}) * settings_.softcap;
+    }
     scores = settings_.bias ? scores + widened(inputs_[*settings_.bias]) : scores;
     if (settings_.causal || settings_.lengths) {
       Graph& graph = scores.graph();
@@ -118,7 +121,7 @@ class AttentionAsProducts {
 
 Values decompose_attention(const Node& node, const Values& inputs) {
   const AttentionAsProducts products(node, inputs);
-  return node.name == kAttention ? products.forward() : products.gradients();
+  return node.name == kAttentionGradient ? products.gradients() : products.forward();
 }
 
 /// Each query must see at least one key, and no more keys than there are.
@@ -178,6 +181,7 @@ std::vector<CompositeRules> attention_rules() {
            .gradient = attention_gradient,
            .build = build_attention,
            .narrowing = Narrowing::Always},
+          {.name = kCappedAttention, .decompose = decompose_attention, .build = build_attention},
           {.name = kAttentionGradient, .decompose = decompose_attention}};
 }
 

@@ -134,14 +134,15 @@ fn _visible(queries, keys, is_causal, length, window) {
 }
 
 # The tensors are [batch, positions, heads, size]. Dropout draws 32 bits for each query, from which the op makes its mask.
-fn _attend(q, k, v, scale, causal, bias, lengths, window = none, dropout_p = 0) {
+fn _attend(q, k, v, scale, causal, bias, lengths, window = none, dropout_p = 0, softcap = none) {
   noise = none
   if dropout_p > 0 {
     halves = u32(rand(2, len(q), q.shape[2], q.shape[1]) * 65536)
     noise = (halves[0] << 16) + halves[1]
   }
-  return _composite("attention", [q, k, v, bias, lengths, noise], ["scale", scale], ["causal", causal], ["has_bias", bias != none],
-                    ["has_lengths", lengths != none], ["window", window], ["dropout", dropout_p if dropout_p > 0 else none])[0]
+  return _composite("attention" if softcap == none else "capped_attention", [q, k, v, bias, lengths, noise], ["scale", scale],
+                    ["causal", causal], ["has_bias", bias != none], ["has_lengths", lengths != none], ["window", window],
+                    ["dropout", dropout_p if dropout_p > 0 else none], ["softcap", softcap])[0]
 }
 
 # Keys or values, with zeros for those that the bias hides from every query of the heads that share them.
@@ -154,9 +155,10 @@ fn _without_hidden(x, bias) {
 ## Attention over `[..., heads, positions, size]`. Keys and values may have fewer heads than queries. A bool mask is
 ## true where a key is visible, and a float mask is added to the scores. A query that sees no key gives 0. `length`
 ## counts the valid keys of a cache, for all sequences or for each: what lies past it never matters, and a causal mask
-## ends at the last valid key. With a `window`, a causal query sees only that many keys, its own among them.
+## ends at the last valid key. With a `window`, a causal query sees only that many keys, its own among them. A
+## `softcap` turns a score s into `softcap * tanh(s / softcap)`, before the mask.
 fn scaled_dot_product_attention(query, key, value, attn_mask = none, dropout_p = 0.0, is_causal = false, scale = none,
-                                enable_gqa = true, length = none, window = none) {
+                                enable_gqa = true, length = none, window = none, softcap = none) {
   assert dropout_p >= 0 and dropout_p <= 1, "the dropout probability is " + dropout_p
   assert window == none or (is_causal and window >= 1), "a window needs is_causal, and a size of 1 or more"
   assert query.ndim >= 2 and key.ndim == query.ndim and value.ndim == query.ndim, (
@@ -177,7 +179,7 @@ fn scaled_dot_product_attention(query, key, value, attn_mask = none, dropout_p =
     bias, is_causal, length, window = where(open, bias, 0), false, none, none
   }
   q, k, v = [swapaxes(x, 1, 2) for x in [q, k, v]]
-  y = swapaxes(_attend(q, k, v, scale, is_causal, bias, length, window, dropout_p if dropout_p < 1 else 0), 1, 2)
+  y = swapaxes(_attend(q, k, v, scale, is_causal, bias, length, window, dropout_p if dropout_p < 1 else 0, softcap), 1, 2)
   if dropout_p == 1 { y = y * 0 }
   return reshape(y if open == none else where(open, y, 0), query.shape[:-1] + [v.shape[-1]])
 }

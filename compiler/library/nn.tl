@@ -278,7 +278,7 @@ module TransformerDecoderLayer(d_model, nhead, dim_feedforward = 2048, dropout =
 
 ## Keys and values for causal attention, `[batch, heads, capacity, size]`, which are written in place. A call stores `k`
 ## and `v` from `position` on, and attends to them and to all that lies before. There is one position for the whole
-## batch, or one for each sequence.
+## batch, or one for each sequence. `scale`, `window` and `softcap` are as in `scaled_dot_product_attention`.
 module KVCache(batch, heads, capacity, size, dtype = f32) {
   keys, values = [state(zeros(batch, heads, capacity, size, dtype = dtype)) for each in range(2)]
 
@@ -287,7 +287,7 @@ module KVCache(batch, heads, capacity, size, dtype = f32) {
 
   # Stores k and v from `position` on, and attends to them and to all that lies before. There is one position for the whole
   # batch, or one for each sequence.
-  fn forward(q, k, v, position) {
+  fn forward(q, k, v, position, scale = none, window = none, softcap = none) {
     assert k.shape == v.shape and k.ndim == 4 and k.shape == [batch, heads, k.shape[2], size], (
       "the keys " + k + " and values " + v + " do not suit the cache " + keys)
     start = tensor(position)
@@ -298,8 +298,8 @@ module KVCache(batch, heads, capacity, size, dtype = f32) {
     # A run that overfills the cache reports this name.
     fn KVCache() { store(k, v, places) }
     KVCache()
-    if not is_tensor(position) and position == 0 { return scaled_dot_product_attention(q, k, v, is_causal = true) }
-    return scaled_dot_product_attention(q, keys, values, is_causal = true, length = start + k.shape[2])
+    fn attend(k, v, length) { return scaled_dot_product_attention(q, k, v, none, 0.0, true, scale, true, length, window, softcap) }
+    return attend(k, v, none) if not is_tensor(position) and position == 0 else attend(keys, values, start + k.shape[2])
   }
 }
 

@@ -14,12 +14,13 @@ namespace tape::compiler {
 namespace {
 
 struct QuantizationRule {
-  /// Empty for a rule that takes every weight.
+  /// Empty for a rule that takes every weight but an adapter's, which are few and small.
   std::string pattern;
   std::optional<QuantizationScheme> scheme;
 
   bool matches(const std::string& name) const {
-    return pattern.empty() || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+    return pattern.empty() ? name.find("lora_") == std::string::npos
+                           : fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
   }
 };
 

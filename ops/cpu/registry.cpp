@@ -12,6 +12,7 @@ namespace tape::cpu {
   X("gemm", propose_gemm) \
   X("plain-gemm", propose_plain_gemm) \
   X("integer-gemm", propose_integer_gemm) \
+  X("quantized-gemm", propose_quantized_gemm) \
   X("depthwise", propose_depthwise) \
   X("implicit-gemm", propose_implicit_gemm) \
   X("weight-gradient", propose_weight_gradient) \

@@ -2,6 +2,10 @@
 // not.
 #include <cstdlib>
 
+#include "base/json.h"
+#include "base/quantised/gguf_model.h"
+#include "base/quantised/packing.h"
+#include "base/quantised/quantized_checkpoint.h"
 #include "base/tensor_files/tensor_file.h"
 #include "compiler/compile.h"
 #include "compiler/frontends/front_end.h"
@@ -42,6 +46,27 @@ compiler::Model imported(const std::string& file) {
   return options.bounds.empty() ? model : trace();
 }
 
+void decode_packed(const NamedTensors& tensors) {
+  for (const auto& [name, tensor] : tensors) {
+    if (const std::optional<WeightEncoding> encoding = encoding_of(tensor)) {
+      dequantize(tensor, *encoding);
+    }
+  }
+}
+
+/// A GGUF file, or a safetensors file whose metadata has the folder's quantization_config.
+void read_quantized(const SharedBytes& file) {
+  if (looks_like_gguf(file.bytes)) {
+    const Gguf gguf = parse_gguf(file);
+    decode_packed(gguf_weights(gguf));
+    gguf_config(gguf);
+    return;
+  }
+  TensorArchive archive = decode_safetensors(file);
+  decode_packed(pack_quantized_checkpoint(
+      archive.tensors, parse_json(SharedBytes::from(archive.metadata["quantization_config"]))));
+}
+
 void read_with(std::string_view parser, const std::string& file) {
   if (parser == "tape") {
     run_if_valid(decode_tape(SharedBytes::from(file)));
@@ -51,6 +76,8 @@ void read_with(std::string_view parser, const std::string& file) {
     compiler::compile(compiler::trace_source("fuzz.tl", file));
   } else if (parser == "onnx") {
     run_if_valid(compiler::compile(imported(file)));
+  } else if (parser == "quantized") {
+    read_quantized(SharedBytes::from(file));
   } else {
     decode_tensors(SharedBytes::from(file));
   }

@@ -9,7 +9,7 @@ namespace {
 
 constexpr const char* kSmall =
     R"({"vocab_size": 50, "n_positions": 600, "n_embd": 32, "n_layer": 2, "n_head": 2, "hidden_size": 32,
-  "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2, "capacity": 600,
+  "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2, "capacity": 600, "head_dim": 8,
   "size": 32, "num_classes": 5, "channels": 4, "hidden": 16, "symbols": 20, "generated_length": 5, "max_grad_norm": 1})";
 
 compiler::Model small_model(const std::string& file,
@@ -65,7 +65,7 @@ std::vector<std::pair<std::string, std::string>> model_settings() {
   for (const char* file : {"gpt2_train", "mlp", "cnn", "char_lstm", "tabular"}) {
     all.insert(all.end(), {{file, ""}, {file, "compute"}});
   }
-  all.emplace_back("markov", "");
+  all.insert(all.end(), {{"markov", ""}, {"gemma", "precision"}});
   return all;
 }
 
@@ -164,7 +164,7 @@ TEST(ModelTapes, ASettingThatCannotBeHonouredIsRefused) {
   const std::vector<std::array<const char*, 3>> rows = {
       {"gpt2.tl", R"({"activation_function": "relu"})", "cannot be relu"},
       {"gpt2.tl", R"({"model_type": "bert"})", "for a bert model"},
-      {"llama.tl", R"({"rope_scaling": {"type": "yarn", "factor": 2}})", "cannot be yarn"},
+      {"llama.tl", R"({"rope_scaling": {"type": "su", "factor": 2}})", "cannot be su"},
       {"llama.tl", R"({"rope_parameters": {"rope_type": "dynamic"}})", "cannot be dynamic"},
       {"bert.tl", R"({"position_embedding_type": "relative_key"})", "relative_key"},
       {"resnet.tl", R"({"architecture": "resnet50d"})", "not resnet50d"}};

@@ -112,6 +112,8 @@ std::vector<OpCase> attention_cases() {
        "scaled_dot_product_attention(x, y, y * y, is_causal = true, length = 170 * i + 3)", Large, 700},
       {"windowed_attention", heads + ", i: i64",
        "scaled_dot_product_attention(x, y, z, is_causal = true, length = i + n, window = 3)", Floats, 16},
+      {"capped_attention", heads + ", i: i64",
+       "scaled_dot_product_attention(x, y, z, is_causal = true, length = i + n, softcap = 0.5)", Floats, 16},
       {"paged_attention", "x: T[n, 6, 24], y: T[2, 80, 24], z: T[2, 80, 20], i: i32[5, m], j: i64[2, n]",
        "paged_attention(x, y, z, i, j[0], 47 * j[1], 16)", Types::NoGradient, 200},
       {"windowed_paged_attention", "x: T[n, 2, 16], y: T[2, 35, 16], i: u8[5, 30], j: i64[2, n]",

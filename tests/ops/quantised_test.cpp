@@ -13,11 +13,11 @@ namespace {
 
 /// Between them they have each field, ragged tiles, ragged groups and ragged words.
 const std::vector<std::string> kEncodings = {
-    "int4 70x100 group=64 scales=bf16",
-    "int6 64x256 group=256 scales=f16 subgroup=16",
-    "fp8 130x45 group=64 scales=f32",
-    "int4 64x96 group=32 scales=f16 zero-points reordered",
+    "int4 70x100 group=64 scales=bf16 zero-points reordered",
     "int5 3x512 group=256 scales=f16 subgroup=32 minimums",
+    "fp8 130x45 group=64 scales=f32",
+    "int6 64x256 group=256 scales=f16 subgroup=16",
+    "int4 64x96 group=32 scales=f16",
     "int8 128x64 group=32 scales=f16",
     "int8 65x48 group=16 scales=f32 zero-points",
     "int4 64x64 group=32 scales=f16 minimums",
@@ -128,8 +128,9 @@ class Quantised : public BackEndTest {
     }
   }
 
-  std::span<const std::string> encodings() {
-    return std::span(kEncodings).first(takes_a_sample(engine().device()) ? 5 : kEncodings.size());
+  /// All of them, or on a software GPU only the first `sample`.
+  std::span<const std::string> encodings(std::size_t sample) {
+    return std::span(kEncodings).first(takes_a_sample(engine().device()) ? sample : kEncodings.size());
   }
 };
 
@@ -142,7 +143,7 @@ TEST(QuantisedOnHost, DecodingFollowsTheFields) {
 }
 
 TEST_P(Quantised, ProductsOfFewAndManyRows) {
-  for (const std::string& text : encodings()) {
+  for (const std::string& text : encodings(3)) {
     const KnownMatrix matrix = known_matrix(text);
     std::vector<NamedTensors> inputs;
     for (const std::int64_t rows :
@@ -154,8 +155,7 @@ TEST_P(Quantised, ProductsOfFewAndManyRows) {
 }
 
 TEST_P(Quantised, GradientsGathersAndLoopsReadThePackedWords) {
-  for (const std::string& text : encodings().subspan(takes_a_sample(engine().device()) ? 3 : 0,
-                                                     1 + (takes_a_sample(engine().device()) ? 0 : 8))) {
+  for (const std::string& text : encodings(1)) {
     const KnownMatrix matrix = known_matrix(text);
     expect_as_floats(
         matrix,
@@ -213,6 +213,28 @@ TEST_P(Quantised, Float8AndBitCastsAgreeWithTheHost) {
 }
 
 TAPE_ON_EACH_BACK_END(Quantised);
+
+TEST(QuantisedOnCpu, ARowHasTheSameBitsAmongAnyRowsAndThreads) {
+  for (const std::string& text : kEncodings) {
+    const KnownMatrix matrix = known_matrix(text);
+    const Tape tape = compile_source(
+        source_with(matrix.encoding, "export fn f(x: f32[n, columns]) -> y { y = linear(x, w) }"),
+        {.weights = {{"stored", matrix.packed}}});
+    const HostTensor x = uniform_tensor(DType::F32, {61, matrix.encoding.columns}, -1, 1, 1);
+    const auto last_rows = [](const HostTensor& all, std::int64_t rows) {
+      return HostTensor(DType::F32, {rows, all.shape()[1]},
+                        {nullptr, all.bytes().last(4 * rows * all.shape()[1])});
+    };
+    Engine one(open_back_end("cpu", {.threads = 1}));
+    Engine three(open_back_end("cpu", {.threads = 3}));
+    const HostTensor whole = Program(three, tape).run(0, {{"x", x}}).at("y");
+    Program program(one, tape);
+    for (const std::int64_t rows : {1, 2, 4, 5}) {
+      EXPECT_TRUE(same_bits(program.run(0, {{"x", last_rows(x, rows)}}).at("y"), last_rows(whole, rows)))
+          << text << " " << rows;
+    }
+  }
+}
 
 TEST(QuantisedOnHost, Float8HasTheValuesOfTheStandard) {
   const auto rounded = [](DType type, double value) { return to_string(Scalar::of(type, value)); };

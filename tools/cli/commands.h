@@ -62,6 +62,7 @@ struct Options {
   std::optional<double> learning_rate;
 
   std::string expected;
+  std::string against;
   std::optional<double> rtol;
   std::optional<double> atol;
 

@@ -24,13 +24,13 @@ bool is_disabled(const Options& options, std::string_view feature) {
   return std::ranges::count(options.disabled, feature) > 0;
 }
 
-/// --config is JSON text, a file of it or a model folder.
+/// --config is JSON text, a file of it, a model folder or a GGUF file.
 std::string config_text(const std::string& config) {
   std::error_code ignored;
   if (config.empty() || config.find_first_not_of(" \t\r\n") == config.find('{')) {
     return config;
   }
-  const std::string text = std::filesystem::is_directory(config, ignored)
+  const std::string text = std::filesystem::is_directory(config, ignored) || is_gguf_file(config)
                                ? model_config(config)
                                : std::string(read_file(config).text());
   if (text.empty()) {

@@ -277,6 +277,10 @@ class CommandLine {
         .add_option("--steps", options_.steps,
                     "Calls in a row (default: 3 if the function writes state, else 1)")
         ->check(CLI::Range(1, 1 << 20));
+    verify
+        .add_option("--against", options_.against,
+                    "The model in floats: reports what quantising cost, weight by weight")
+        ->type_name("TAPE_OR_SOURCE");
     verify.add_option("--report", options_.report, "Write an HTML report")->type_name("FILE");
     verify
         .add_option("--reproducer", options_.reproducer,

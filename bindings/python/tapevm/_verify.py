@@ -33,6 +33,7 @@ def verify(
     partial: bool = False,
     dimensions: Mapping[str, int] | None = None,
     settings: Mapping[str, object] | None = None,
+    quantize: str = "",
     seed: int = 0,
     rtol: float = 0,
     atol: float = 0,
@@ -54,7 +55,7 @@ def verify(
         texts = [device, function, *arrays, *(os.fspath(path) for path in (weights, html_report, reproducer))]
         report = _native.verify(
             os.fspath(subject),
-            texts,
+            [*texts, quantize],
             assignments(dimensions),
             assignments(settings),
             seed,

@@ -219,7 +219,8 @@ void Settings::check_all_used() const {
     }
   }
   if (config_.contains("quantization_config") && !recorded_.contains("quantization_config")) {
-    fail(ErrorCode::BadInput, "the config has a quantization_config, and the source takes plain floats");
+    fail(ErrorCode::BadInput,
+         "the config has a quantization_config, which only a folder of weights can apply");
   }
 }
 

@@ -11,6 +11,7 @@ const VectorLoops& vector_loops() {
     loops.name = TAPE_NAME_OF(TAPE_SET);
     add_integer_loops(loops);
     add_product_loops(loops);
+    add_quantized_loops(loops);
     add_softmax_loops(loops);
     add_window_loops(loops);
     return loops;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/dtype.h"
+#include "ops/cpu/loops/quantized_tile.h"
 #include "ops/cpu/loops/sweep.h"
 
 namespace tape::cpu {
@@ -101,6 +102,11 @@ struct VectorLoops {
   /// Writes [strips, packed_depth, strip], from `to` on, for `depth` steps. Spare columns are zero.
   void (*pack)(float* to, std::int64_t packed_depth, const RightOperand& from, std::int64_t depth,
                std::int64_t columns);
+
+  void (*multiply_tile)(const TileProduct& product);
+  /// Writes the elements of some steps of a packed tile, as [columns, kTileRows].
+  void (*decode_tile)(float* to, const TileLayout& layout, const std::uint32_t* tile, std::int64_t first_step,
+                      std::int64_t end_step);
 
   /// Writes elements [first, first + count) of each step's [taps, channels], with zeros for padding. The
   /// count is at most kDepthRun.

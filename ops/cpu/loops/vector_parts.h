@@ -8,6 +8,7 @@ namespace tape::cpu::TAPE_SET {
 
 void add_integer_loops(VectorLoops& loops);
 void add_product_loops(VectorLoops& loops);
+void add_quantized_loops(VectorLoops& loops);
 void add_softmax_loops(VectorLoops& loops);
 void add_window_loops(VectorLoops& loops);
 

@@ -51,7 +51,7 @@ OpResults attention_gradient_results(const TensorTypes& inputs, const Attributes
 
 double attention_flops(const Composite& composite, const SymbolValues& symbols) {
   const double products =
-      (composite.name == kAttention ? 2 : 5) * (AttentionSettings::of(composite).causal ? 0.5 : 1);
+      (composite.name == kAttentionGradient ? 5 : 2) * (AttentionSettings::of(composite).causal ? 0.5 : 1);
   return 2 * products * static_cast<double>(product_of(composite.inputs[0].shape).evaluate(symbols)) *
          static_cast<double>(composite.inputs[1].shape[1].evaluate(symbols));
 }
@@ -68,6 +68,10 @@ AttentionSettings AttentionSettings::of(const Attributes& attributes) {
   }
   settings.window = attributes.has("window") ? attributes.integer("window") : 0;
   settings.dropout = attributes.has("dropout") ? attributes.real("dropout") : 0;
+  settings.softcap = attributes.has("softcap") ? attributes.real("softcap") : 0;
+  if (attributes.has("softcap") && (settings.softcap <= 0 || !std::isfinite(settings.softcap))) {
+    fail(ErrorCode::BadInput, "a softcap must be a positive number, not {}", settings.softcap);
+  }
   if (settings.window < 0 || (settings.window > 0 && !settings.causal)) {
     fail(ErrorCode::BadInput, "a window needs a causal mask, and a size of 1 or more");
   }
@@ -90,6 +94,9 @@ Attributes AttentionSettings::attributes() const {
   if (window > 0) {
     all.set("window", Size(window));
   }
+  if (softcap > 0) {
+    all.set("softcap", softcap);
+  }
   return noise ? all.set("dropout", dropout) : all;
 }
 
@@ -106,7 +113,15 @@ void check_attention_shapes(const Sizes& queries, const Sizes& keys, const Sizes
 std::vector<OpDefinition> attention_definitions() {
   const std::vector<std::string_view> attributes = {"scale",       "causal", "has_bias",
                                                     "has_lengths", "window", "dropout"};
-  return {{.name = kAttention,
+  std::vector<std::string_view> with_cap = attributes;
+  with_cap.emplace_back("softcap");
+  return {{.name = kCappedAttention,
+           .attributes = with_cap,
+           .results = attention_results,
+           .optional_results = 1,
+           .layout = InputLayout::DenseRows,
+           .flops = attention_flops},
+          {.name = kAttention,
            .attributes = attributes,
            .results = attention_results,
            .optional_results = 1,

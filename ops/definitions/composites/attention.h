@@ -23,6 +23,10 @@ inline constexpr std::string_view kAttention = "attention";
 /// (attention's inputs, result, logsumexp, the result's gradient) -> (the queries', keys' and values')
 inline constexpr std::string_view kAttentionGradient = "attention_gradient";
 
+/// As attention, but a scaled score s becomes softcap * tanh(s / softcap) before the bias is added. It has a
+/// name of its own, so that no kernel of plain attention takes it.
+inline constexpr std::string_view kCappedAttention = "capped_attention";
+
 inline bool is_attention(std::string_view name) { return name == kAttention || name == kAttentionGradient; }
 
 /// Two rounds of `bits = (bits ^ bits >> shift) * factor`, with the constants of Chris Wellons's lowbias32.
@@ -38,6 +42,7 @@ struct AttentionSettings {
   /// Each is 0 if there is none.
   std::int64_t window = 0;
   double dropout = 0;
+  double softcap = 0;
   /// Where the optional inputs are.
   std::optional<std::size_t> bias = {};
   std::optional<std::size_t> lengths = {};

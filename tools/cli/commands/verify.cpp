@@ -3,6 +3,7 @@
 
 #include "tools/cli/loading.h"
 #include "tools/cli/output.h"
+#include "verify/quantised/cost.h"
 #include "verify/report.h"
 #include "verify/ring_check.h"
 #include "verify/subject.h"
@@ -60,6 +61,39 @@ void print_summary(const std::vector<Verification>& all) {
             : fmt::format("no fault in {}, but {}\n", checked, instability_text(*unstable)));
 }
 
+void print_cost(const QuantizationCost& cost) {
+  std::vector<Strings> rows = {{"weight", "encoding", "its error", "its product's"}};
+  for (const WeightCost& weight : cost.weights) {
+    rows.push_back({weight.name, weight.encoding, fmt::format("{:.1e}", weight.weight_error),
+                    weight.product_error ? fmt::format("{:.1e}", *weight.product_error) : ""});
+  }
+  print(fmt::format("what quantising cost in {}, as relative L2 against the floats\n{}", cost.function,
+                    aligned_table(rows, "  ")));
+  for (const OutputCost& output : cost.outputs) {
+    print(output.is_float ? fmt::format("  output {}: {:.1e}\n", output.name, output.error)
+                          : fmt::format("  output {}: {:.1f}% of its elements differ\n", output.name,
+                                        100 * output.error));
+  }
+}
+
+/// Against --against, or else the source without --quantize. A tape that holds its weights keeps them.
+std::optional<QuantizationCost> cost_of(const Subject& subject, const VerifyRequest& request, Options options,
+                                        Engine& cpu) {
+  if (options.against.empty()) {
+    return subject.in_floats ? std::optional(quantization_cost(subject.tape, *subject.in_floats,
+                                                               request.weights, request, cpu))
+                             : std::nullopt;
+  }
+  options.path = options.against;
+  options.quantize.clear();
+  const Subject floats = Subject::read(options.path, [&] { return load_source(options, {}); });
+  const bool holds_weights = std::ranges::any_of(floats.tape.buffers, [](const Buffer& buffer) {
+    return buffer.parameter && buffer.fill.kind == FillKind::Data;
+  });
+  return quantization_cost(subject.tape, floats.tape, holds_weights ? NamedTensors() : request.weights,
+                           request, cpu);
+}
+
 /// Each of --select is a buffer's label, an op, a line or a FILE:LINE.
 bool is_selected(const Strings& selected, const Location& location, BufferId id) {
   const std::string place = fmt::format("/{}:{}", location.file, location.line);
@@ -107,7 +141,7 @@ void write_files(const std::vector<Verification>& all, const Options& options) {
 
 ExitCode verify_command(const Options& options) {
   Subject subject = Subject::read(options.path, [&] { return load_source(options, {}); });
-  if (!subject.source) {
+  if (!subject.source && options.against.empty()) {
     refuse_source_flags(options);
   }
   Weights weights = load_weights(options);
@@ -137,6 +171,7 @@ ExitCode verify_command(const Options& options) {
   const Deadline device_deadline(device, options.timeout);
   const Deadline cpu_deadline(cpu, options.timeout);
   std::vector<Verification> all;
+  std::optional<QuantizationCost> cost;
   for (const FunctionId id :
        subject.functions(options.function, options.inputs.empty() && options.expected.empty())) {
     request.inputs = load_inputs(options.inputs, subject.tape, subject.tape.functions[id], layout);
@@ -144,11 +179,21 @@ ExitCode verify_command(const Options& options) {
         (options.ring ? verify_ring : verify)(subject.tape, subject.completed(request, id), device, cpu));
     all.back().stepped.values.clear();
     request.matching.report = {};
+    if (all.size() == 1) {
+      cost = cost_of(subject, subject.completed(request, id), options, cpu);
+    }
   }
   require_findings(all);
   if (options.json) {
-    print_json(report_json(all));
+    Json report = report_json(all);
+    if (cost) {
+      report["quantization"] = cost_json(*cost);
+    }
+    print_json(report);
   } else {
+    if (cost) {
+      print_cost(*cost);
+    }
     print_summary(all);
   }
   write_files(all, options);

@@ -31,8 +31,9 @@ class Query {
       const double bias =
           settings.bias ? std::bit_cast<double>(row_at(inputs[*settings.bias], batch_, head_, position_)[key])
                         : 0;
-      shares_.push_back(scale_ * dot_cells(own(inputs[0]), of_key(inputs[1], key), inputs[0].shape[3]) +
-                        bias);
+      const double score = scale_ * dot_cells(own(inputs[0]), of_key(inputs[1], key), inputs[0].shape[3]);
+      shares_.push_back(
+          (settings.softcap > 0 ? settings.softcap * std::tanh(score / settings.softcap) : score) + bias);
       top = std::max(top, shares_.back());
     }
     double total = 0;
@@ -108,7 +109,7 @@ void attend(const CompositeCall& call) {
   const Shape queries(call.inputs[0].shape.begin(), call.inputs[0].shape.end() - 1);
   for (std::int64_t index = 0; index < count_of(queries); ++index) {
     const Query query(call.node, call.inputs, position_of(index, queries));
-    if (call.node.name == kAttention) {
+    if (call.node.name != kAttentionGradient) {
       query.forward(call.results);
     } else {
       query.backward(call.results);
@@ -119,7 +120,7 @@ void attend(const CompositeCall& call) {
 }  // namespace
 
 std::vector<CompositeReference> attention_references() {
-  return {{kAttention, attend}, {kAttentionGradient, attend}};
+  return {{kAttention, attend}, {kCappedAttention, attend}, {kAttentionGradient, attend}};
 }
 
 }  // namespace tape::compiler
