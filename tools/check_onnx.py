@@ -127,21 +127,21 @@ def export(case: Case, path: Path, dynamo: bool) -> None:
     )
 
 
-def largest_error(path: Path, make_inputs: Callable[[int, int], Inputs], device: str) -> float:
+def largest_error(path: Path, runs: list[Inputs], device: str) -> float:
     """Relative to the largest magnitude in each output."""
     tape, given, got = (path.with_suffix(suffix) for suffix in (".tape", ".in.npz", ".out.npz"))
     subprocess.run([TAPE, "compile", path, "-o", tape, "--json"], check=True, stdout=subprocess.DEVNULL)
     session = onnxruntime.InferenceSession(path)
     errors = []
-    for batch, length in ((1, 5), (3, 23)):
-        inputs = {name: value.numpy() for name, value in make_inputs(batch, length).items()}
+    for inputs in runs:
         np.savez(given, **inputs)
         subprocess.run([TAPE, "run", tape, "-i", given, "-o", got, "--device", device], check=True)
         for output, expected in zip(session.get_outputs(), session.run(None, inputs), strict=True):
             actual = np.load(got)[output.name]
             assert actual.shape == expected.shape, (output.name, actual.shape, expected.shape)
-            errors.append(np.abs(actual - expected).max() / np.abs(expected).max())
-    return float(np.max(errors))
+            if not np.array_equal(actual, expected):
+                errors.append(np.abs(actual - expected).max() / np.abs(expected).max())
+    return float(np.max(errors, initial=0))
 
 
 def main() -> int:
@@ -160,7 +160,8 @@ def main() -> int:
             elif not path.exists():
                 export(CASES[name], path, exporter == "dynamo")
             inputs = tokens if name == "minilm" else CASES[name].inputs
-            errors[path.stem] = largest_error(path, inputs, options.device)
+            runs = [{key: x.numpy() for key, x in inputs(*size).items()} for size in ((1, 5), (3, 23))]
+            errors[path.stem] = largest_error(path, runs, options.device)
             print(f"{path.stem}: largest relative error {errors[path.stem]:.1e}", flush=True)
     return 0 if all(error <= TOLERANCE for error in errors.values()) else 1
 

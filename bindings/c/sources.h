@@ -33,6 +33,7 @@ inline Source source_from(const char* path, const tape_compile_options* options)
       .settings = parse_assignments(strings_from(chosen.settings), "a setting"),
       .config = chosen.config == nullptr ? "" : chosen.config,
       .bounds = parse_dimensions(strings_from(chosen.bounds), "a bound"),
+      .constant_inputs = archive_from(chosen.constants).tensors,
       .model_config = take_model_config(compiling.matching),
       .print = printer_from(chosen.print, chosen.print_context)};
   return {chosen.text == nullptr ? compiler::trace_file(path, source)

@@ -93,7 +93,7 @@ class Printed {
 std::pair<nb::bytes, Strings> compile(const std::string& path, const std::optional<std::string>& text,
                                       const std::string& weights, const std::string& config,
                                       const Strings& settings, const Strings& bounds, bool partial,
-                                      const std::string& quantize) {
+                                      const std::string& quantize, const std::string& constants) {
   std::vector<std::byte> bytes;
   Strings lines;
   const Printed printed;
@@ -102,7 +102,7 @@ std::pair<nb::bytes, Strings> compile(const std::string& path, const std::option
     bytes = tape::compile(path, {0, text ? text->c_str() : nullptr, tape::detail::or_null(weights),
                                  tape::detail::or_null(config), null_terminated(settings).data(),
                                  null_terminated(bounds).data(), 0, 0, partial ? 1 : 0, append_line, &lines,
-                                 quantize.c_str(), Printed::add, nullptr});
+                                 quantize.c_str(), Printed::add, nullptr, tape::detail::or_null(constants)});
   } catch (const tape::Error&) {
     printed.show();
     throw;
@@ -154,9 +154,12 @@ std::string verify(const std::string& path, const Strings& texts, const Strings&
                    bool tf32, bool partial) {
   const auto text = [&](std::size_t index) { return tape::detail::or_null(texts.at(index)); };
   const std::vector<const char*> constants = null_terminated(settings);
-  const tape_compile_options source{sizeof source, nullptr, text(4), nullptr,         constants.data(),
-                                    nullptr,       0,       0,       partial ? 1 : 0, nullptr,
-                                    nullptr,       nullptr, nullptr, nullptr};
+  tape_compile_options source{};
+  source.struct_size = sizeof source;
+  source.weights = text(4);
+  source.settings = constants.data();
+  source.partial = partial ? 1 : 0;
+  source.quantize = text(7);
   return tape::verify_file(
              path, {0, text(0), text(1), text(2), text(3), text(4), null_terminated(dimensions).data(),
                     &source, text(5), text(6), seed, rtol, atol, steps, tf32 ? 1 : 0, partial ? 1 : 0})
@@ -253,7 +256,7 @@ NB_MODULE(_native, module) {
   const nb::exception<tape::Error> error(module, "Error", PyExc_RuntimeError);
   module.def("version", tape_version)
       .def("compile", compile, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg(), nb::arg())
+           nb::arg(), nb::arg(), nb::arg())
       .def("end_calls", tapevm::end_calls)
       .def("verify", verify, released)
       .def("devices", devices, released);

@@ -1,6 +1,9 @@
 #include "ops/definitions/composites/sort.h"
 
+#include <bit>
+
 #include "compiler/composites/rules.h"
+#include "compiler/graph/regions.h"
 #include "compiler/graph/searching.h"
 
 namespace tape::compiler {
@@ -8,6 +11,9 @@ namespace {
 
 /// Up to this length, comparing every element with every other costs less than a further launch.
 constexpr std::int64_t kRankedRun = 64;
+/// Past this bound on a symbolic length, the rounds are a loop, which compiles once and ends at the real
+/// length.
+constexpr std::int64_t kMostUnrolled = 1024;
 
 Value masked(Value integers, std::int64_t mask) { return both(integers, dimension(integers.graph(), mask)); }
 
@@ -28,17 +34,30 @@ Value merge_sorted(Value x, bool descending) {
                                                                 less(neighbours, unsqueeze(own, -1))));
   Value places = block + without_last(sum(ahead, {-1}));
   Value order = scatter({}, broadcast_to(own, x.shape()), places, -1);
-  for (std::int64_t width = kRankedRun; width < std::min(most, std::int64_t{1} << 56U); width *= 2) {
+  // Merges runs of `run` elements, which is at most `longest`.
+  const auto merge = [&](Value run, std::int64_t longest) {
     keys = scatter({}, keys, places, -1);
-    const Value run = dimension(x.graph(), width);
-    const Value partner = map(Opcode::Xor, {masked(own, -width), run});
+    const Value partner = map(Opcode::Xor, {both(own, -run), run});
     const Value passed =
-        leading_count(keys, partner, map(Opcode::Minimum, {length - partner, run}), width,
+        leading_count(keys, partner, map(Opcode::Minimum, {length - partner, run}), longest,
                       [&](Value other) { return goes_first(other, keys, less(partner, own)); });
-    places = masked(own, ~width) + passed;
+    places = both(own, negated(run)) + passed;
     order = scatter({}, order, places, -1);
+  };
+  const std::int64_t longest = std::min(most, std::int64_t{1} << 56U);
+  if (x.shape().back().is_constant() || most <= kMostUnrolled) {
+    for (std::int64_t width = kRankedRun; width < longest; width *= 2) {
+      merge(dimension(x.graph(), width), width);
+    }
+    return order;
   }
-  return order;
+  const Value first = dimension(x.graph(), kRankedRun);
+  places = broadcast_to(places, x.shape());
+  return while_loop({less(first, length), first, keys, places, order}, [&](const Values& before) {
+    std::tie(keys, places, order) = std::tie(before[2], before[3], before[4]);
+    merge(before[1], static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(longest))));
+    return Values{less(before[1] * 2, length), before[1] * 2, keys, places, order};
+  })[4];
 }
 
 Values decompose_sort(const Node& node, const Values& inputs) {

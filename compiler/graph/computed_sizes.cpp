@@ -51,11 +51,13 @@ Value as_count(Value count) {
 
 }  // namespace
 
+bool is_computed(const Symbol& symbol) {
+  return symbol.name.size() > 1 && symbol.name.size() < 10 && symbol.name.starts_with('?') &&
+         symbol.name.find_first_not_of("0123456789", 1) == std::string::npos;
+}
+
 Size new_size(std::vector<Symbol>& symbols, std::int64_t bound) {
-  const auto last = std::find_if(symbols.rbegin(), symbols.rend(), [](const Symbol& each) {
-    return each.name.size() > 1 && each.name.size() < 10 && each.name.starts_with('?') &&
-           each.name.find_first_not_of("0123456789", 1) == std::string::npos;
-  });
+  const auto last = std::find_if(symbols.rbegin(), symbols.rend(), is_computed);
   const int number = last == symbols.rend() ? 1 : std::stoi(last->name.substr(1)) + 1;
   symbols.push_back({fmt::format("?{}", number), 0, std::clamp<std::int64_t>(bound, 0, kMaxComputedSize)});
   return Size::symbol(static_cast<SymbolId>(symbols.size() - 1), symbols.back());

@@ -11,6 +11,8 @@ inline constexpr std::int64_t kMaxComputedSize = std::int64_t{1} << 30;
 /// A symbol from 0 to `bound`, which nothing binds yet.
 Size new_size(std::vector<Symbol>& symbols, std::int64_t bound = kMaxComputedSize);
 
+bool is_computed(const Symbol& symbol);
+
 /// The node that sets `symbol` to `count`, an integer tensor of one element.
 Value bind(const Size& symbol, Value count);
 

@@ -40,7 +40,10 @@ Division divide(const Affine& index, const Size& divisor, const Size& quotient_e
     const std::optional<Size> multiple = exact_quotient(coefficient, divisor);
     (multiple ? result.quotient : result.remainder).terms[coordinate] = multiple.value_or(coefficient);
   }
-  if (known_within(result.remainder, divisor)) {
+  // An axis of 0 or 1 elements must keep a coordinate, or a view of an empty tensor would have an element.
+  const bool loses_an_empty_axis = result.quotient.terms.empty() && !result.remainder.terms.empty() &&
+                                   quotient_extent.range().lower == 0 && quotient_extent.range().upper == 1;
+  if (known_within(result.remainder, divisor) && !loses_an_empty_axis) {
     return result;
   }
   return divider(index, divisor, quotient_extent, helpful_split(result.remainder, divisor));

@@ -23,6 +23,7 @@ namespace tape::cpu {
   X("sort", propose_sort) \
   X("threshold", propose_threshold) \
   X("scatter-add", propose_scatter_add) \
+  X("box-suppression", propose_box_suppression) \
   X("tiles", propose_tiles)
 // clang-format on
 

@@ -83,6 +83,19 @@ TEST_P(ComputedSizes, ARunThatFailsChangesNoState) {
   EXPECT_EQ(text_of(engine().store().read("runs")), "[1]");
 }
 
+TEST_P(ComputedSizes, AMaskOfOneElementMaySelectNothing) {
+  Program program(
+      engine(),
+      compile_source("dim 1 <= n <= 9\nexport fn f(x: f32[1, 2, n], m: bool[1]) -> (y) { y = x[m] }"));
+  const auto result = [&](double truth) {
+    return shown(
+        program.run(0, {{"x", floats({1, 2, 1}, {3, 4})}, {"m", HostTensor::of(DType::Bool, {1}, {truth})}})
+            .at("y"));
+  };
+  EXPECT_EQ(result(0), "[0, 2, 1][]");
+  EXPECT_EQ(result(1), "[1, 2, 1][3, 4]");
+}
+
 TAPE_ON_EACH_BACK_END(ComputedSizes);
 
 constexpr const char* kSelecting = "export fn f(x: f32[4]) -> (y) { y = exp(x)[x > 0] }";

@@ -32,6 +32,7 @@ typedef struct {
   const char* quantize; /* as --quantize, with commas between rules: "int4,lm_head.*=none" */
   tape_reporter print;  /* given the text of each `print` that runs while compiling */
   void* print_context;
+  const char* constants; /* as --const: a safetensors file, whose tensors replace the inputs of their names */
 } tape_compile_options;
 
 /* `options` may be null. */

@@ -62,6 +62,7 @@ def compile(
     bounds: list[str],
     partial: bool,
     quantize: str,
+    constants: str,
     /,
 ) -> tuple[bytes, list[str]]: ...
 def end_calls() -> None: ...

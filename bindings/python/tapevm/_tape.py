@@ -69,15 +69,17 @@ def compile(
     settings: Mapping[str, object] | None = None,
     bounds: Mapping[str, int] | None = None,
     quantize: str = "",
+    constants: Weights = "",
 ) -> Tape:
     """Compiles the .tl file or ONNX model at `path`, or `text` as if it were there.
 
     Each of `settings` must name a `const`, and each of `bounds` a `dim`. A folder of `weights` sets constants
     too, and the keys of `config` override it. `weights` may also be a state dict, and `config` a JSON file or
     a folder with a config.json. With `partial`, weights that do not match give a warning.
-    `quantize` is as the tool's flag, with commas between rules: "int4,lm_head.*=none".
+    `quantize` is as the tool's flag, with commas between rules: "int4,lm_head.*=none". `constants` has arrays
+    that replace the inputs of their names, as `--const` does.
     """
-    with path_of(weights) as stored:
+    with path_of(weights) as stored, path_of(constants or "") as fixed:
         compiled, left_out = _native.compile(
             os.fspath(path),
             text,
@@ -87,6 +89,7 @@ def compile(
             assignments(bounds),
             partial,
             quantize,
+            fixed,
         )
     report_left_out(left_out)
     return Tape(compiled)

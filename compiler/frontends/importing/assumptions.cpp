@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "compiler/graph/builder.h"
+#include "compiler/graph/computed_sizes.h"
 
 namespace tape::compiler {
 namespace {
@@ -33,9 +33,32 @@ Size with_symbols(const Size& size, const std::function<Size(SymbolId, const Sym
 
 Size with_no_empty_dimension(const Size& size) {
   return with_symbols(size, [](SymbolId id, const Symbol& symbol) {
-    return Size::symbol(
-        id, {symbol.name, std::max<std::int64_t>(symbol.lower, 1), std::max<std::int64_t>(symbol.upper, 1)});
+    const std::int64_t least = is_computed(symbol) ? 0 : 1;
+    return Size::symbol(id, {symbol.name, std::max(symbol.lower, least), std::max(symbol.upper, least)});
   });
+}
+
+/// What is learnt about these cannot be carried to another trace, which has others.
+bool has_computed_size(const Size& size) {
+  bool found = false;
+  with_symbols(size, [&](SymbolId id, const Symbol& symbol) {
+    found = found || is_computed(symbol);
+    return Size::symbol(id, symbol);
+  });
+  return found;
+}
+
+SymbolSet symbols_in(const std::set<Size>& sizes) {
+  SymbolSet symbols;
+  add_symbols(Sizes(sizes.begin(), sizes.end()), symbols);
+  return symbols;
+}
+
+/// `value` with `size` elements along an axis that has as many, or one.
+Value stretched(Value value, std::int64_t axis, const Size& size) {
+  Graph& graph = value.graph();
+  const Value last = dimension(graph, value.shape()[axis] - 1);
+  return gather(value, map(Opcode::Minimum, {iota_along(graph, size, axis, value.rank()), last}), axis);
 }
 
 std::size_t parts_of(const Size& size) {
@@ -150,7 +173,11 @@ Size Equations::equate(Graph& graph, const Size& left, const Size& right) {
         fmt::format("the sizes {} and {} must be equal", to_string(left), to_string(right));
     graph.require(left - right, message);
     graph.require(right - left, message);
-    differences_.push_back(left - right);
+    if (!has_computed_size(left - right)) {
+      differences_.push_back(left - right);
+      note_yielding(left, right);
+      note_yielding(right, left);
+    }
   }
   return parts_of(right) < parts_of(left) ? right : left;
 }
@@ -192,30 +219,109 @@ Value Equations::reshape(Value value, Sizes shape) {
   return compiler::reshape(value, shape);
 }
 
+std::set<Size> Equations::sources_of(const Size& size) const {
+  if (sources_.contains(size)) {
+    return sources_.at(size);
+  }
+  return yielding_ && size.as_symbol() && size.range().lower <= 1 ? std::set{size} : std::set<Size>();
+}
+
+void Equations::note_yielding(const Size& wide, const Size& narrow) {
+  const SymbolSet others = symbols_in(sources_of(narrow));
+  if (!sources_.contains(wide) || others.empty()) {
+    return;
+  }
+  for (const SymbolId id : symbols_in(sources_.at(wide))) {
+    if (!others.contains(id)) {
+      (*yielding_)[id].insert(others);
+    }
+  }
+}
+
+/// The largest, unless one is 0.
+Size Equations::joined(std::set<Size> sources) {
+  for (const Size& source : std::set(sources)) {
+    const auto known = yielding_->find(*source.as_symbol());
+    const SymbolSet all = symbols_in(sources);
+    if (known != yielding_->end() && std::ranges::any_of(known->second, [&](const SymbolSet& others) {
+          return std::ranges::includes(all, others);
+        })) {
+      sources.erase(source);
+    }
+  }
+  Size largest = 0;
+  Size least = 1;
+  for (const Size& source : sources) {
+    largest = maximum(largest, source);
+    least = minimum(least, source);
+  }
+  return sources.size() == 1 ? *sources.begin() : sources_.try_emplace(largest * least, sources).first->first;
+}
+
+/// Only a lone dimension stretches, and only to a size that is not made from it.
+Size Equations::broadcast(Graph& graph, const Size& left, const Size& right) {
+  std::set<Size> sources = sources_of(left);
+  const std::set<Size> others = sources_of(right);
+  if (!sources.empty() && !others.empty()) {
+    sources.insert(others.begin(), others.end());
+    return joined(std::move(sources));
+  }
+  const bool are_related =
+      symbols_in({left, right}).size() < symbols_in({left}).size() + symbols_in({right}).size();
+  if (are_related || sources.size() + others.size() == 0) {
+    return equate(graph, left, right);
+  }
+  return sources.empty() ? left : right;
+}
+
 Values Equations::align(Values values, std::int64_t spared) {
-  std::vector<Sizes> shapes;
-  std::ranges::transform(values, std::back_inserter(shapes), &Value::shape);
+  Graph& graph = values.at(0).graph();
+  const Values given = values;
   for (std::int64_t back = spared + 1; back <= static_cast<std::int64_t>(kMaxRank); ++back) {
-    std::vector<Size*> sizes;
-    for (Sizes& shape : shapes) {
-      if (back <= std::ssize(shape) && shape.end()[-back] != 1) {
-        sizes.push_back(&shape.end()[-back]);
+    std::vector<Value*> wide;
+    for (Value& value : values) {
+      if (back <= value.rank() && value.shape().end()[-back] != 1) {
+        wide.push_back(&value);
       }
     }
-    if (std::ranges::all_of(sizes, [&](const Size* size) { return *size == *sizes[0]; })) {
+    const auto size_of = [&](const Value* value) { return value->shape().end()[-back]; };
+    if (std::ranges::all_of(wide, [&](const Value* value) { return size_of(value) == size_of(wide[0]); })) {
       continue;
     }
-    with_context("cannot broadcast " + join(values, " with ", describe), [&] {
+    with_context("cannot broadcast " + join(given, " with ", describe), [&] {
       Size common = 1;
-      for (Size* size : sizes) {
-        *size = !size->is_constant() && known_at_most(*size, 1) ? equate(values[0].graph(), *size, 1) : *size;
-        common = common == 1 || *size == 1 ? common * *size : equate(values[0].graph(), common, *size);
+      for (Value* value : wide) {
+        if (const Size size = size_of(value);
+            !size.is_constant() && known_at_most(size, 1) && sources_of(size).empty()) {
+          *value = relabelled(*value, with_size(value->shape(), -back, equate(graph, size, 1)));
+        }
+        const Size size = size_of(value);
+        common = common == 1 || size == 1 ? common * size
+                 : common == size         ? size
+                                          : broadcast(graph, common, size);
       }
-      std::ranges::for_each(sizes, [&](Size* size) { *size = *size == 1 ? 1 : common; });
+      for (Value* value : wide) {
+        *value = size_of(value) == 1 ? *value : widened_to(*value, value->rank() - back, common);
+      }
     });
   }
-  std::ranges::transform(values, shapes, values.begin(), relabelled);
   return values;
+}
+
+Value Equations::widened_to(Value value, std::int64_t axis, const Size& size) {
+  const Size own = value.shape()[axis];
+  Graph& graph = value.graph();
+  const bool are_equated = std::ranges::count(graph.requirements, own - size, &Requirement::size) > 0 &&
+                           std::ranges::count(graph.requirements, size - own, &Requirement::size) > 0;
+  if (own == size || are_equated || sources_of(own).empty()) {
+    equate(graph, own, size);
+    return relabelled(value, with_size(value.shape(), axis, size));
+  }
+  const std::string message = fmt::format("the size {} must be 1 or {}", to_string(own), to_string(size));
+  const Size misfit = (own - 1) * (own - size);
+  graph.require(misfit, message);
+  graph.require(-misfit, message);
+  return stretched(value, axis, size);
 }
 
 std::map<SymbolId, std::int64_t> Equations::limits() const {

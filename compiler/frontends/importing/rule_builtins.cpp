@@ -2,10 +2,14 @@
 
 #include <algorithm>
 
+#include "compiler/frontends/importing/control_builtins.h"
+#include "compiler/frontends/importing/shape_elements.h"
 #include "compiler/graph/builder.h"
 
 namespace tape::compiler {
 namespace {
+
+constexpr std::int64_t kMostElementsListed = 1024;
 
 /// A flat list of numbers, or none if one of them is a size with a fraction.
 Object listed(const KnownTensor& known) {
@@ -37,15 +41,25 @@ Object listed(const KnownTensor& known) {
     }
   }
   if (!inputs.empty() && !draws) {
-    fail(ErrorCode::BadInput, "a shape depends on the value of the input{} '{}'; fix {} with {}",
+    fail(ErrorCode::BadInput,
+         "a rank, an axis or a setting depends on the value of the input{} '{}'; fix {} with {}",
          inputs.size() > 1 ? "s" : "", join(inputs, "', '"), inputs.size() > 1 ? "them" : "it",
          join(inputs, " ", [](const std::string& name) { return "--const " + name + "=FILE"; }));
   }
-  fail(ErrorCode::BadInput, "a shape depends on a tensor {} that {}", describe(value),
+  fail(ErrorCode::BadInput, "a rank, an axis or a setting depends on a tensor {} that {}", describe(value),
        varies || draws
            ? "changes as the model runs"
            : "cannot be worked out when compiling; if it comes from a dynamic dimension, fix that with "
              "--set NAME=N");
+}
+
+Object list_if_known(ShapeKnowledge& knowledge, Value value) {
+  const std::optional<KnownTensor>& known = knowledge.values.of(value);
+  Object list = known ? listed(*known) : Object();
+  if (known && !list.is<None>()) {
+    knowledge.shaping_variables.insert(known->variables.begin(), known->variables.end());
+  }
+  return list;
 }
 
 /// Attributes, which are lists already, and none pass through.
@@ -53,13 +67,30 @@ Object known_list(ShapeKnowledge& knowledge, const Arguments& in) {
   if (!in[0].is<Tensor>()) {
     return in[0];
   }
-  const std::optional<KnownTensor>& known = knowledge.values.of(in.tensor(0));
-  Object list = known ? listed(*known) : Object();
+  Object list = list_if_known(knowledge, in.tensor(0));
   if (list.is<None>()) {
     fail_unknown(knowledge, in.tensor(0));
   }
-  knowledge.shaping_variables.insert(known->variables.begin(), known->variables.end());
   return list;
+}
+
+Object element_list(ShapeKnowledge& knowledge, const Arguments& in) {
+  if (!in[0].is<Tensor>()) {
+    return in[0];
+  }
+  const Value value = in.tensor(0);
+  if (!is_static(value.shape()) || value.node().count().constant() > kMostElementsListed) {
+    fail(ErrorCode::BadInput, "expected a short list of a fixed length, found {}", describe(value));
+  }
+  if (Object list = list_if_known(knowledge, value); !list.is<None>()) {
+    return list;
+  }
+  Objects items;
+  for (const Value scalar : scalars_of(value, knowledge.values)) {
+    const Object list = list_if_known(knowledge, scalar);
+    items.push_back(list.is<None>() ? make_tensor(scalar) : list.to_list()[0]);
+  }
+  return make_list(std::move(items));
 }
 
 Object settled_list(ShapeKnowledge& knowledge, const Arguments& in) {
@@ -78,25 +109,37 @@ Object aligned_list(ShapeKnowledge& knowledge, const Arguments& in) {
   return make_list(std::move(items));
 }
 
-/// Calls a function only for the form of its results, and forgets what it assumed.
-Object rehearsed(Equations& equations, const Arguments& in) {
-  const Equations before = equations;
-  const std::size_t requirements = in.tracer.graph().requirements.size();
-  Object results = in.call(in[0], {in[1]});
-  in.tracer.graph().requirements.resize(requirements);
-  equations = before;
-  return results;
+/// With symbolic sizes, the rule must see to it that the elements exist.
+Object strided(const Arguments& in) {
+  const Value x = in.tensor(0);
+  const std::int64_t axis = checked_axis(in[1].to_integer(), x.rank());
+  const Size count = in[3].to_size();
+  const Size start = count == 0 ? 0 : in[2].to_size();
+  Axes steps(x.rank(), 1);
+  steps[axis] = known_at_most(count, 1) ? 1 : in[4].to_integer();
+  const Size last = start + (count - 1) * steps[axis];
+  const Size& length = x.shape()[axis];
+  const bool is_outside =
+      known_at_most(minimum(start, last), -1) || known_at_most(length, maximum(start, last));
+  if (known_at_most(count, -1) || (known_at_most(1, count) && is_outside)) {
+    fail(ErrorCode::BadInput, "axis {} of {} does not have {} elements from {}", axis, describe(x),
+         tape::to_string(count), tape::to_string(start));
+  }
+  return make_tensor(
+      slice(x, with_size(Sizes(x.rank(), 0), axis, start), steps, with_size(x.shape(), axis, count)));
 }
 
 }  // namespace
 
 std::vector<Builtin> rule_builtins(ShapeKnowledge& knowledge) {
   Equations& equations = knowledge.equations;
-  return {
+  std::vector<Builtin> all = {
       // A tensor's elements as a flat list. If a run may change them, the first throws and the second gives
       // none.
       {"_known", "x", std::bind_front(known_list, std::ref(knowledge))},
       {"_settled", "x", std::bind_front(settled_list, std::ref(knowledge))},
+      // The same list, with a scalar tensor for each element that only a run knows.
+      {"_elements", "x", std::bind_front(element_list, std::ref(knowledge))},
       {"_aligned", "tensors, spared = 0", std::bind_front(aligned_list, std::ref(knowledge))},
       {"_fit", "x, shape",
        [&equations](const Arguments& in) {
@@ -125,10 +168,12 @@ std::vector<Builtin> rule_builtins(ShapeKnowledge& knowledge) {
          return make_tensor(x.node().op == Op::Reshape ? x.input() : x);
        }},
       {"_typical", "size", [](const Arguments& in) { return Object{Size(typical_value(in[0].to_size()))}; }},
-      {"_rehearsed", "function, argument", std::bind_front(rehearsed, std::ref(equations))},
+      {"_strided", "x, axis, start, count, step", strided},
       {"_checked", "indices, limit",
        [](const Arguments& in) { return make_tensor(checked_index(in.tensor(0), in[1].to_size())); }},
   };
+  std::ranges::move(control_builtins(equations), std::back_inserter(all));
+  return all;
 }
 
 }  // namespace tape::compiler

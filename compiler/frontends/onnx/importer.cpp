@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/quantised/weight_encoding.h"
 #include "compiler/frontends/importing/patterns.h"
 #include "compiler/frontends/onnx/support.h"
 #include "compiler/graph/builder.h"
@@ -55,6 +56,9 @@ bool Importer::is_weight(const std::string& name, const HostTensor& tensor) {
 
 Tensor Importer::declare(const std::string& name, const HostTensor& tensor, Tracer::Declaration::Role role) {
   Tensor variable = tracer_.declare(tensor, {role, {}, name});
+  if (const std::optional<WeightEncoding> encoding = encoding_of(tensor)) {
+    tracer_.model().variables.back().encoding = to_string(*encoding);
+  }
   knowledge_.values.add_variable(*variable.variable, tensor);
   return variable;
 }
@@ -157,11 +161,18 @@ Objects Importer::call(const onnx::Function& function, const Objects& inputs, Na
 
 Objects Importer::call(const Closure& rule, Objects inputs, const Named& attributes, std::size_t outputs) {
   const std::vector<Parameter>& parameters = rule.definition->parameters;
+  // Exporters write empty names for optional inputs that are newer than a rule.
   const auto most = static_cast<std::size_t>(std::ranges::count_if(parameters, Rules::is_input));
+  while (inputs.size() > most && inputs.back().is<None>()) {
+    inputs.pop_back();
+  }
   if (inputs.size() > most && std::ranges::none_of(parameters, &Parameter::variadic)) {
     fail(ErrorCode::BadInput, "it has {} inputs, and takes at most {} in this opset", inputs.size(), most);
   }
-  Interpreter::Passed passed{std::move(inputs), {attributes.begin(), attributes.end()}};
+  Interpreter::Passed passed{std::move(inputs), {}};
+  for (const auto& [name, value] : attributes) {
+    passed.named.emplace_back(Rules::parameter_for(name), value);
+  }
   if (std::ranges::count(parameters, "outputs", &Parameter::name) > 0) {
     passed.named.emplace_back("outputs", Object{Size(static_cast<std::int64_t>(outputs))});
   }

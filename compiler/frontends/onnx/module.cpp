@@ -4,6 +4,7 @@
 
 #include "compiler/frontends/onnx/entry_points.h"
 #include "compiler/frontends/onnx/importer.h"
+#include "compiler/frontends/onnx/packed_weights.h"
 #include "compiler/graph/builder.h"
 
 namespace tape::compiler {
@@ -70,7 +71,7 @@ class ImportedModule {
   ImportedModule(Interpreter& interpreter, Tracer& tracer, const std::string& path, const SharedBytes& file)
       : source_{path, ""},
         definition_{std::filesystem::path(path).filename().string(), {&source_}, true},
-        model_(onnx::decode_model(file, path)),
+        model_(with_packed_weights(onnx::decode_model(file, path))),
         importer_(interpreter, tracer, model_, definition_.name),
         fields_(interpreter.new_scope(&interpreter.new_scope(nullptr))) {
     using Role = Tracer::Declaration::Role;

@@ -2,10 +2,12 @@
 #include <algorithm>
 #include <charconv>
 #include <filesystem>
+#include <utility>
 
 #include "compiler/frontends/importing/narrowing.h"
 #include "compiler/frontends/onnx/entry_points.h"
 #include "compiler/frontends/onnx/importer.h"
+#include "compiler/frontends/onnx/packed_weights.h"
 #include "compiler/graph/builder.h"
 
 namespace tape::compiler {
@@ -43,6 +45,7 @@ class ProgramImport {
       Interpreter interpreter(tracer, {});
       interpreter.load_prelude();
       Importer importer(interpreter, tracer, model_, file_);
+      importer.knowledge().equations.allow_stretching(yielding_);
       if (numbers_.empty()) {
         find_dimensions();
       }
@@ -115,7 +118,9 @@ class ProgramImport {
       shaping_.insert(variable_names_.at(variable));
     }
     const bool solved = knowledge.equations.solve(solved_);
-    return solved || tighten(knowledge.equations.limits()) || !knowledge.shaping_variables.empty();
+    const bool yields =
+        std::exchange(yielding_, knowledge.equations.yielding()) != knowledge.equations.yielding();
+    return solved || tighten(knowledge.equations.limits()) || yields || !knowledge.shaping_variables.empty();
   }
 
   bool tighten(const std::map<SymbolId, std::int64_t>& limits) {
@@ -245,6 +250,7 @@ class ProgramImport {
   std::vector<Symbol> symbols_;
   std::map<std::string, SymbolId> numbers_;
   Substitutions solved_;
+  Yielding yielding_;
   /// The initializers whose values give shapes, and the one that each variable of the last trace stands for.
   std::set<std::string> shaping_;
   std::vector<std::string> variable_names_;
@@ -269,7 +275,7 @@ bool looks_like_onnx(const std::string& path, const SharedBytes& file) {
 Model trace_onnx(const std::string& path, const SharedBytes& file, const SourceOptions& options) {
   return with_context(path, [&] {
     const DType precision = precision_of(options);
-    const onnx::Model source = onnx::decode_model(file, path);
+    const onnx::Model source = with_packed_weights(onnx::decode_model(file, path));
     Model model = ProgramImport(source, path, options).run();
     if (precision != DType::F32) {
       narrow_model(model, precision);

@@ -7,8 +7,10 @@
 namespace tape::compiler {
 namespace {
 
+using RuleFiles = std::initializer_list<std::pair<const char*, const char*>>;
+
 // clang-format off
-const std::initializer_list<std::pair<const char*, const char*>> kRuleFiles = {
+const RuleFiles kRuleFiles = {
     {"attention",
 #include "attention.tl.inc"
     },
@@ -36,6 +38,9 @@ const std::initializer_list<std::pair<const char*, const char*>> kRuleFiles = {
     {"resampling",
 #include "resampling.tl.inc"
     },
+    {"selection",
+#include "selection.tl.inc"
+    },
     {"shapes",
 #include "shapes.tl.inc"
     },
@@ -44,6 +49,17 @@ const std::initializer_list<std::pair<const char*, const char*>> kRuleFiles = {
     },
     {"windows",
 #include "windows.tl.inc"
+    },
+};
+const RuleFiles kMicrosoftFiles = {
+    {"microsoft_attention",
+#include "microsoft_attention.tl.inc"
+    },
+    {"microsoft_layers",
+#include "microsoft_layers.tl.inc"
+    },
+    {"microsoft_quantized",
+#include "microsoft_quantized.tl.inc"
     },
 };
 // clang-format on
@@ -64,16 +80,20 @@ Rules::Rules(Interpreter& interpreter, const std::vector<Builtin>& builtins)
     scope_.bind(builtin.name, interpreter.define(builtin));
   }
   scope_.bind("_type", interpreter.define({"_type", "code", type_from_code}));
-  for (const auto& [name, text] : kRuleFiles) {
-    interpreter.execute(interpreter.parse({fmt::format("<onnx/{}>", name), text, true}), scope_);
-  }
-  for (const std::string& name : scope_.names()) {
-    const std::size_t mark = name.find('_');
-    if (mark != 0) {
-      const std::int64_t opset = mark == std::string::npos ? 0 : std::stoi(name.substr(mark + 1));
-      rules_[name.substr(0, mark)].emplace(opset, *scope_.find_here(name)->as<Closure>());
+  const auto add_domain = [&](const std::string& prefix, const RuleFiles& files, Scope& scope) {
+    for (const auto& [name, text] : files) {
+      interpreter.execute(interpreter.parse({fmt::format("<onnx/{}>", name), text, true}), scope);
     }
-  }
+    for (const std::string& name : scope.names()) {
+      const std::size_t mark = name.find('_');
+      if (mark != 0) {
+        const std::int64_t opset = mark == std::string::npos ? 0 : std::stoi(name.substr(mark + 1));
+        rules_[prefix + name.substr(0, mark)].emplace(opset, *scope.find_here(name)->as<Closure>());
+      }
+    }
+  };
+  add_domain("", kRuleFiles, scope_);
+  add_domain("com.microsoft::", kMicrosoftFiles, interpreter.new_scope(&scope_));
 }
 
 const Closure* Rules::find(const std::string& op, std::int64_t opset) const {

@@ -61,7 +61,7 @@ class SupportChecker {
                                                      std::int64_t opset) {
     std::vector<std::string> problems;
     for (const auto& [name, value] : node.attributes) {
-      const auto parameter = std::ranges::find(parameters, name, &Parameter::name);
+      const auto parameter = std::ranges::find(parameters, Rules::parameter_for(name), &Parameter::name);
       const auto* code = std::get_if<std::int64_t>(&value);
       if (parameter == parameters.end() || Rules::is_input(*parameter) || name == "outputs") {
         problems.push_back(fmt::format("the attribute '{}' of {} in opset {}", name, node.op, opset));

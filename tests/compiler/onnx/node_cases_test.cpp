@@ -22,12 +22,9 @@ namespace fs = std::filesystem;
 
 /// The cases of plain tensors that are refused, by the start of their names, and what the error says.
 const std::map<std::string, std::string> kRefused = {
-    {"test_bitcast", "the op BitCast"},
     {"test_image_decoder", "the op ImageDecoder"},
-    {"test_nonmaxsuppression", "the op NonMaxSuppression"},
     {"test_not_", "opset 1 "},
     {"test_tfidfvectorizer", "the op TfIdfVectorizer"},
-    {"test_unique", "the op Unique"},
 };
 
 const char* environment(const char* name, const char* otherwise) {
@@ -223,8 +220,8 @@ TEST(NodeCases, NearlyAllOfThePlainOnesAreImported) {
     plain += each.is_plain() ? 1 : 0;
     refused += each.is_plain() && each.refusal() ? 1 : 0;
   }
-  EXPECT_EQ(plain, 1448);
-  EXPECT_EQ(refused, 45);
+  EXPECT_EQ(plain, 1558);
+  EXPECT_EQ(refused, 19);
 }
 
 }  // namespace

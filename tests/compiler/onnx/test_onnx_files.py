@@ -21,16 +21,16 @@ def test_the_manual_lists_the_supported_ops():
 def test_all_that_is_unsupported_is_listed_at_once(tmp_path):
     model = model_of(
         """(float[2] x, string[1] s, bool c) => (y) {
-            [first] a = Unique(x) [second] b = my.Missing(a) [third] d = Cast<to = 17>(x)
+            [first] a = ImageDecoder(x) [second] b = my.Missing(a) [third] d = Cast<to = 18>(x)
             [fourth] e = Relu<slope = 1>(x)
-            y = If(c) <then_branch = t() => (u) { [fifth] u = Unique(x) }, else_branch = f()
+            y = If(c) <then_branch = t() => (u) { [fifth] u = ImageDecoder(x) }, else_branch = f()
             => (v) { v = Identity(x) }> }"""
     )
     message = refusal(tmp_path, model)
     for line in [
-        "the op Unique: node 'first', node 'fifth'",
+        "the op ImageDecoder: node 'first', node 'fifth'",
         "the op my::Missing: node 'second'",
-        "the type float8e4m3fn: node 'third'",
+        "the type float8e4m3fnuz: node 'third'",
         "the attribute 'slope' of Relu in opset 18: node 'fourth'",
         "the type string: input 's'",
     ]:
@@ -65,21 +65,21 @@ def test_a_bad_model_is_refused_with_its_cause(tmp_path, model, flags, reason):
     assert reason in refusal(tmp_path, model, *flags)
 
 
-def test_a_shape_from_an_input_asks_for_a_constant(tmp_path):
-    model = model_of("(float[6] x, int64[2] sizes) => (y) { a = Abs(sizes) y = Reshape(x, a) }")
-    assert "the input 'sizes'; fix it with --const sizes=FILE" in refusal(tmp_path, model)
-    onnx.save_tensor(onnx.numpy_helper.from_array(np.array([3, -2])), tmp_path / "sizes.pb")
-    imported = Imported(tmp_path, model, "--const", f"sizes={tmp_path / 'sizes.pb'}")
-    assert imported.signature == "main(x: f32[6]) -> (y: f32[3, 2])"
+def test_an_axis_from_an_input_asks_for_a_constant(tmp_path):
+    model = model_of("(float[6] x, int64[2] axes) => (y) { a = Abs(axes) y = Unsqueeze(x, a) }")
+    assert "the input 'axes'; fix it with --const axes=FILE" in refusal(tmp_path, model)
+    onnx.save_tensor(onnx.numpy_helper.from_array(np.array([0, -2])), tmp_path / "axes.pb")
+    imported = Imported(tmp_path, model, "--const", f"axes={tmp_path / 'axes.pb'}")
+    assert imported.signature == "main(x: f32[6]) -> (y: f32[1, 6, 1])"
 
 
 def test_dimensions_that_must_agree_become_one(tmp_path):
     model = model_of(
         "(float[?, past] a, float[?, new] b, float[?, total] m) => (y) { c = Concat<axis = 1>(a, b) "
-        "y = Mul(c, m) }"
+        "y = Concat<axis = 0>(c, m) }"
     )
     imported = Imported(tmp_path, model)
-    assert imported.signature.startswith("main(a: f32[a.0, past], b: f32[a.0, new], m: f32[a.0, past + new])")
+    assert imported.signature.startswith("main(a: f32[a.0, past], b: f32[a.0, new], m: f32[m.0, past + new])")
     for past in [0, 4]:
         imported.check(a=random(2, past), b=random(2, 1), m=random(2, past + 1))
     assert "input 'm'" in imported.run(a=random(2, 4), b=random(2, 1), m=random(2, 4), status=2)

@@ -27,3 +27,13 @@ def test_two_models_with_one_name_keep_their_own(tmp_path, shape):
         tapes.append(tapevm.compile(tmp_path / "model.onnx"))
     with tapevm.Engine(DEVICE) as engine:
         assert [engine.run(tape, x=np.ones((2, 2)))["y"].numpy()[0, 0] for tape in tapes * 2] == [2, 100] * 2
+
+
+def test_constants_and_computed_shapes(tmp_path):
+    model = model_of("(float[n] x, int64[1] axes) => (y) { p = NonZero(x) y = Squeeze(p, axes) }")
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    tape = tapevm.compile(tmp_path / "model.onnx", constants={"axes": np.array([0])})
+    with tapevm.Engine(DEVICE) as engine:
+        results = [engine.run(tape, x=x)["y"] for x in ([0, 3, 4], [5, 0, 0], [0, 0, 0])]
+        assert [y.shape for y in results] == [(2,), (1,), (0,)]
+        assert [y.numpy().tolist() for y in results] == [[1, 2], [0], []]

@@ -23,9 +23,9 @@ constexpr std::array<std::string_view, 27> kTypeNames = {"undefined",
                                                          "complex64",
                                                          "complex128",
                                                          "bf16",
-                                                         "float8e4m3fn",
+                                                         "f8e4m3",
                                                          "float8e4m3fnuz",
-                                                         "float8e5m2",
+                                                         "f8e5m2",
                                                          "float8e5m2fnuz",
                                                          "uint4",
                                                          "int4",
@@ -36,7 +36,10 @@ constexpr std::array<std::string_view, 27> kTypeNames = {"undefined",
 
 }  // namespace
 
-std::optional<DType> type_with_code(std::int64_t code) { return dtype_named(name_of_type(code)); }
+std::optional<DType> type_with_code(std::int64_t code) {
+  const std::string name = name_of_type(code);
+  return dtype_named(name.starts_with("int") ? "i8" : name.starts_with("uint") ? "u8" : name);
+}
 
 std::string name_of_type(std::int64_t code) {
   return code >= 0 && code < std::ssize(kTypeNames) ? std::string(kTypeNames.at(code))

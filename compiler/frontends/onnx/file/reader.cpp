@@ -5,6 +5,7 @@
 
 #include "compiler/frontends/onnx/file/external_data.h"
 #include "compiler/frontends/onnx/file/model.h"
+#include "compiler/frontends/onnx/file/sub_byte_types.h"
 
 namespace tape::onnx {
 namespace {
@@ -40,7 +41,7 @@ HostTensor from_numbers(DType type, const Shape& shape, const Numbers& numbers) 
   HostTensor tensor(type, shape);
   std::byte* to = tensor.mutable_bytes().data();
   for (const auto number : numbers) {
-    Scalar::of(is_narrow_float(type) ? DType::U16 : type, number).store(to);
+    Scalar::of(is_narrow_float(type) ? bits_type(type) : type, number).store(to);
     to += bytes_of(type);
   }
   return tensor;
@@ -136,7 +137,14 @@ class Reader {
       return HostTensor();
     }
     return with_context(user, [&] {
-      return elements(message, *type, {message.dims().begin(), message.dims().end()});
+      const Shape shape(message.dims().begin(), message.dims().end());
+      const int bits = sub_byte_bits(message.data_type());
+      if (bits == 0) {
+        return elements(message, *type, shape);
+      }
+      const std::int64_t each = 8 / bits;
+      return unpacked(message.data_type(), shape,
+                      elements(message, DType::U8, {(count_of(shape) + each - 1) / each}).bytes());
     });
   }
 
@@ -218,9 +226,12 @@ class Reader {
                 {message.input().begin(), message.input().end()},
                 {message.output().begin(), message.output().end()},
                 {}};
+    std::int64_t own_code = 0;
     for (proto::AttributeProto& each : *message.mutable_attribute()) {
       result.attributes[each.name()] = attribute(each, fmt::format("node '{}'", result.name));
+      own_code = each.has_t() ? each.t().data_type() : own_code;
     }
+    follow_sub_byte_types(result, own_code, sub_byte_values_);
     return result;
   }
 
@@ -258,7 +269,11 @@ class Reader {
     Graph result;
     std::ranges::transform(message.input(), std::back_inserter(result.inputs), port);
     std::ranges::transform(message.output(), std::back_inserter(result.outputs), port);
+    for (const proto::ValueInfoProto& input : message.input()) {
+      note_type(input.name(), input.type().tensor_type().elem_type(), sub_byte_values_);
+    }
     for (proto::TensorProto& each : *message.mutable_initializer()) {
+      note_type(each.name(), each.data_type(), sub_byte_values_);
       result.initializers.emplace_back(each.name(),
                                        tensor(each, fmt::format("initializer '{}'", each.name())));
     }
@@ -291,6 +306,7 @@ class Reader {
 
   ExternalData external_;
   Unsupported unsupported_;
+  SubByteValues sub_byte_values_;
 };
 
 }  // namespace

@@ -73,3 +73,5 @@ fn RotaryEmbedding(X, Cosines, Sines, Positions = none, interleaved = 0, num_hea
   y = _as(_concatenated([flatten(pairs, -2), x[..., size:]], -1) if size != x.shape[-1] else flatten(pairs, -2), X)
   return y if X.ndim == 4 else merge_heads(y)
 }
+
+_onnx_attention, _rotated = Attention, RotaryEmbedding

@@ -1,28 +1,26 @@
 # If, Loop and Scan, and the sequences and optionals that exist only while compiling. A subgraph is a function from a list
 # to a list.
 
-fn _types_of(values) { return [[value.dtype, value.shape] if is_tensor(value) else none for value in values] }
+fn _ranks_of(values) { return [[value.dtype, value.ndim] if is_tensor(value) else none for value in values] }
+fn _shapes_of(values) { return [value.shape for value in values] }
 
 fn If(Condition, then_branch, else_branch) {
   condition = _scalar(Condition)
   settled = _settled(condition)
   if settled in [[true], [false]] { return then_branch([]) if settled[0] else else_branch([]) }
-  # Branches of different shapes cannot share a tape. If sizes choose between them, it is for the usual sizes.
-  if settled != none and _types_of(_rehearsed(then_branch, [])) != _types_of(_rehearsed(else_branch, [])) {
+  # Branches of different ranks cannot share a tape. If sizes choose between them, it is for the usual sizes.
+  if settled != none and _ranks_of(_rehearsed(then_branch, [])) != _ranks_of(_rehearsed(else_branch, [])) {
     holds = _typical(settled[0]) != 0
-    _require(settled[0] - 1 if holds else -settled[0], "these sizes need the other branch, whose shapes differ; fix them with --set")
+    _require(settled[0] - 1 if holds else -settled[0], "these sizes need the other branch, whose ranks differ; fix them with --set")
     return then_branch([]) if holds else else_branch([])
   }
-  return then_branch([]) if condition else else_branch([])
+  return _branch(condition, then_branch, else_branch)
 }
 
-# What a turn gives for what it was given, which a loop on the tape needs to be of the same shapes.
+# What a turn gives for what it was given, which a scan needs to be of the same shapes.
 fn _carried(after, before) {
   for part, old in zip(after, before) {
     assert is_tensor(old) and is_tensor(part) and part.ndim == old.ndim, "only a loop that can be unrolled may carry a sequence, or change a rank"
-    for size, other in zip(part.shape, old.shape) {
-      assert size == other or not _is_fixed(size - other), "only a loop that can be unrolled may change a shape, as from " + old + " to " + part
-    }
   }
   return [_fit(_as(part, old), old.shape) for part, old in zip(after, before)]
 }
@@ -48,31 +46,45 @@ fn Loop(Limit = none, Condition = none, *Carried, body) {
 
   _carried(Carried, Carried)
   # A detached value is unknown. If the body needs to know its turn, the error names the inputs that prevent unrolling.
-  any_turn = detach(where(going, limit, 0))
+  any_turn = detach(where(going & (limit < 0), limit, turn))
   again, after, item = _rehearsed(fn(carried) { return advance(any_turn, carried) }, [detach(each) for each in Carried])
   if goes_on() == [false] { return Carried + [zeros([0] + each.shape, dtype = each.dtype) for each in item] }
-  counted = _settled(limit) != none and _settled(going) == [true] and _settled(again) == [true]
-  if counted or item != [] { return _counted_loop(advance, Carried, stacks, turn, limit, going, again) }
-  turn = i64(turn)
-  while going & (turn < limit) {
-    going, changed, nothing = advance(turn, Carried)
-    Carried = _carried(changed, Carried)
-    turn += 1
+  fn advance_alike(number, carried) {
+    going, after, own = advance(turn + number, carried)
+    return going, after, [_fit(each, like.shape) for each, like in zip(own, item)]
   }
-  return Carried
+  turns = _elements(maximum(limit - turn, 0))[0]
+  is_counted = _settled(going) == [true] and _settled(again) == [true] and (item != [] or not is_tensor(turns))
+  if is_counted and _shapes_of(after) == _shapes_of(Carried) {
+    Carried, more = scan(fn(carried, number) { return advance_alike(number, carried)[1:] }, Carried, _numbers(_size([turns])))
+  } else {
+    Carried, more = _open_loop(advance_alike, going, turns, Carried, item)
+  }
+  return Carried + (more if stacks == none else [concat([early, late]) for early, late in zip(stacks, more)])
 }
 
-# The stacked outputs have a row for each turn, so the number of turns must be known.
-fn _counted_loop(advance, carried, stacks, first, limit, going, again) {
-  turns = maximum(_number(limit) - first, 0)
-  assert _number(going) == true and _settled(again) == [true] and _bound(turns) < 2 ** 61, (
-    "the number of turns depends on what the loop computes, and so would the shapes of its scan outputs")
-  fn step(carried, number) {
-    going, after, item = advance(number, carried)
-    return _carried(after, carried), item
+# A loop that may end before its `turns`, or change shapes. Its stacks have room for all turns if those are a size or
+# few. Otherwise an outer loop doubles them whenever they are full.
+fn _open_loop(advance, going, turns, carried, items) {
+  end = 3 + len(carried)
+  fn with_condition(state, room) { return [state[1] & (state[2] < room)] + state[1:] }
+  # The state is the condition, whether the model goes on, the turn, what is carried and the stacks.
+  fn filled(state, room) {
+    fn step(state) {
+      going, after, items = advance(state[2], state[3:end])
+      stacks = [slice_scatter(stack, item[none], 0, state[2]) for stack, item in zip(state[end:], items)]
+      return with_condition([none, going, state[2] + 1] + after + stacks, room)
+    }
+    return _loop(with_condition(state, room), step)
   }
-  carried, more = scan(step, carried, _numbers(turns) + first)
-  return carried + (more if stacks == none else [concat([early, late]) for early, late in zip(stacks, more)])
+  fn doubled(state) {
+    stacks = [_padded(_fit(stack, _resized(stack.shape, 0, len(state[end]))), 0, 0, len(state[end]) + 16) for stack in state[end:]]
+    return with_condition(filled(state[:end] + stacks, minimum(i64(turns), len(stacks[0]))), turns)
+  }
+  fits = items == [] or (not is_tensor(turns) and (turns <= 1024 if _is_fixed(turns) else _bound(turns) < 2 ** 31))
+  state = [none, going, i64(0)] + carried + [zeros([turns if fits else 0] + item.shape, dtype = item.dtype) for item in items]
+  state = filled(state, turns) if fits else _loop(with_condition(state, turns), doubled)
+  return state[3:end], [_part(stack, 0, 0, _computed_size(state[2])) for stack in state[end:]]
 }
 
 fn Scan_9(*Inputs, body, num_scan_inputs, scan_input_axes = none, scan_input_directions = none, scan_output_axes = none,
@@ -138,7 +150,7 @@ fn ConcatFromSequence(Sequence, axis, new_axis = 0) {
 }
 
 fn SplitToSequence(X, Sizes = none, axis = 0, keepdims = 1) {
-  if Sizes != none and Sizes.ndim > 0 { return [_parts(X, axis, _known(Sizes))] }
+  if Sizes != none and Sizes.ndim > 0 { return [_parts(X, axis, _sizes(Sizes))] }
   parts = split(X, 1 if Sizes == none else _number(Sizes), axis)
   return [[squeeze(part, axis) for part in parts] if Sizes == none and keepdims == 0 else parts]
 }

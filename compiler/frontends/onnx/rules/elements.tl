@@ -11,6 +11,17 @@ fn _number(x) {
   return items[0]
 }
 
+# As _known and _number, but what only a run knows becomes a computed size, and so must not be negative.
+fn _sizes(x) { return none if x == none else [_computed_size(each) if is_tensor(each) else each for each in _elements(x)] }
+
+fn _size(x) {
+  items = _sizes(x)
+  assert len(items) == 1, "expected one number, found " + x
+  return items[0]
+}
+
+fn _has_tensor(items) { return len([item for item in items if is_tensor(item)]) > 0 }
+
 fn _joined(function, tensors) {
   tensors = _aligned(tensors)
   result = tensors[0]
@@ -19,8 +30,30 @@ fn _joined(function, tensors) {
 }
 
 fn Identity(X) { return [X] }
-fn Cast(X, to, saturate = 1, round_mode = "up") { return tensor(X, _type(to)) }
-fn CastLike(X, Target, saturate = 1, round_mode = "up") { return _as(X, Target) }
+
+# The least and the greatest value of an integer type of 2 or 4 bits, which is held in a byte, or else none.
+fn _sub_byte_range(code) { return [(0, 15), (-8, 7), none, none, (0, 3), (-2, 1)][code - 21] if code in range(21, 27) else none }
+
+# The largest finite fp8 stands for what lies past it, if that is asked for.
+fn _converted(x, dtype, saturate) {
+  if saturate == 0 or not (dtype in [f8e4m3, f8e5m2]) { return tensor(x, dtype) }
+  largest = 448 if dtype == f8e4m3 else 57344
+  return tensor(_between(x if x.dtype == f64 else f32(x), -largest, largest), dtype)
+}
+
+fn Cast(X, to, saturate = 1, round_mode = "up") {
+  if _sub_byte_range(to) == none { return _converted(X, _type(to), saturate) }
+  least, greatest = _sub_byte_range(to)
+  return tensor(((i64(X) - least) & (greatest - least)) + least, _type(to))
+}
+
+fn CastLike(X, Target, saturate = 1, round_mode = "up") { return _converted(X, Target.dtype, saturate) }
+
+fn BitCast(X, to) {
+  assert _sub_byte_range(to) == none, "the bits of a type of less than a byte cannot be read"
+  y = _bitcast(u8(X) if X.dtype == bool else X, u8 if _type(to) == bool else _type(to))
+  return bool(y) if _type(to) == bool else y
+}
 
 fn Constant(value = none, sparse_value = none, value_float = none, value_floats = none, value_int = none, value_ints = none) {
   if _or(value_float, value_floats) != none { return f32(_or(value_float, value_floats)) }

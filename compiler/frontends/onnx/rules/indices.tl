@@ -113,12 +113,12 @@ fn TensorScatter(Cache, Update, Starts = none, mode = "linear", axis = -2) {
 }
 
 fn OneHot(Indices, Depth, Values, axis = -1) {
-  depth = _number(i64(Depth))
+  depth = _size(i64(Depth))
   chosen = unsqueeze(i64(Indices), axis) == _lying_along(_numbers(depth), axis, Indices.ndim + 1)
   return where(chosen, Values[1], Values[0])
 }
 
-fn OneHot_11(Indices, Depth, Values, axis = -1) { return OneHot(_from_start(Indices, _number(i64(Depth))), Depth, Values, axis) }
+fn OneHot_11(Indices, Depth, Values, axis = -1) { return OneHot(_from_start(Indices, _size(i64(Depth))), Depth, Values, axis) }
 
 fn ReverseSequence(X, Lengths, batch_axis = 1, time_axis = 0) {
   steps = _lying_along(_numbers(X.shape[time_axis]), time_axis, X.ndim)
@@ -129,19 +129,7 @@ fn ReverseSequence(X, Lengths, batch_axis = 1, time_axis = 0) {
 fn TopK(X, k, axis = -1) { return TopK_10(X, [k], axis) }
 
 fn TopK_10(X, K, axis = -1, largest = 1, sorted = 1) {
-  k = _number(K)
+  k = _size(K)
   for spare in [k, X.shape[axis] - k] { _require(spare, "axis " + axis + " of " + X + " does not have " + k + " elements to pick") }
   return topk(X, k, axis, largest != 0)
-}
-
-# The shapes of these two depend on values, which must therefore be known when compiling.
-
-fn _places_of_true(x) { return i64([place for place, truth in enumerate(_known(bool(x))) if truth == true]) }
-
-fn Compress(X, Condition, axis = none) { return take(X, _places_of_true(Condition), axis) }
-
-fn NonZero(X) {
-  flat = _places_of_true(X)
-  if X.ndim == 0 { return zeros(0, len(flat), dtype = i64) }
-  return stack([flat // _product(X.shape[axis + 1:]) % size for axis, size in enumerate(X.shape)])
 }

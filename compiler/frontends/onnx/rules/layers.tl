@@ -50,6 +50,12 @@ fn RMSNormalization(X, Scale, axis = -1, epsilon = 1e-5, stash_type = 1) {
   return _as(Mul(_normalized(x, axis, epsilon, false, x.dtype), Scale), Scale)
 }
 
+# ONNX Runtime's optimiser writes this in the default domain.
+fn SimplifiedLayerNormalization(X, Scale, axis = -1, epsilon = 1e-5, stash_type = 1) {
+  squares = mean(square(_stashed(X, stash_type)), range(_axis(axis, X.ndim), X.ndim), true)
+  return RMSNormalization(X, Scale, axis, epsilon, stash_type), rsqrt(squares + epsilon)
+}
+
 fn _with_channels(x, count) { return _fit(x, _resized(x.shape, 1, count)) }
 
 fn InstanceNormalization(X, Scale, Bias, epsilon = 1e-5) {

@@ -14,13 +14,19 @@ fn QuantizeLinear(X, Scale, Zero = none, axis = 1, block_size = 0, output_dtype 
   work = Scale.dtype if precision == 0 else _type(precision)
   dtype = Zero.dtype if Zero != none else u8 if output_dtype == 0 else _type(output_dtype)
   steps = _wide(tensor(X, work) / tensor(_spread_over(X, Scale, axis, block_size), work))
-  return _quantized(steps, none if Zero == none else _spread_over(X, Zero, axis, block_size), dtype)
+  if dtype in [f8e4m3, f8e5m2] { return _converted(steps if Zero == none else steps + f32(_spread_over(X, Zero, axis, block_size)), dtype, saturate) }
+  y = _quantized(steps, none if Zero == none else _spread_over(X, Zero, axis, block_size), dtype)
+  limits = _sub_byte_range(output_dtype)
+  return y if limits == none else clamp(y, limits[0], limits[1])
 }
 
 fn DequantizeLinear(X, Scale, Zero = none, axis = 1, block_size = 0, output_dtype = 0) {
-  steps = i32(X) if Zero == none else i32(X) - i32(_spread_over(X, Zero, axis, block_size))
+  work = f32 if is_floating_point(X) else i32
+  steps = work(X) if Zero == none else work(X) - work(_spread_over(X, Zero, axis, block_size))
   return tensor(f32(steps) * _spread_over(X, Scale, axis, block_size), Scale.dtype if output_dtype == 0 else _type(output_dtype))
 }
+
+_onnx_quantize, _onnx_dequantize = QuantizeLinear, DequantizeLinear
 
 fn DynamicQuantizeLinear(X) {
   low, high = minimum(amin(X), 0), maximum(amax(X), 0)

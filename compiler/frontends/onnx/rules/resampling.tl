@@ -30,21 +30,26 @@ fn _nearest(positions, rounding) {
 fn _resize_targets(lengths, scales, sizes, policy) {
   _one_of(policy, ["stretch", "not_larger", "not_smaller"], "keep_aspect_ratio_policy")
   if sizes == none or sizes.size == 0 {
-    scales = _known(scales)
+    scales = _elements(scales)
     assert scales != none and len(scales) == len(lengths), "it needs a scale or a size for each of " + len(lengths) + " axes"
-    for scale in scales { assert _is_fixed(scale) and scale > 0, "the scales " + scales + " must be fixed and above 0" }
-    return [(length if scale == 1 else _number(i64(f32(length) * scale)), scale) for length, scale in zip(lengths, scales)]
+    scales = [scale if _is_fixed(scale) else f32(scale) for scale in scales]
+    for scale in scales { assert is_tensor(scale) or scale > 0, "the scales " + scales + " must be above 0" }
+    return [(length if _is_one(scale) else _size(i64(f32(length) * scale)), scale) for length, scale in zip(lengths, scales)]
   }
-  if policy == "stretch" { return [(size, none) for size in _known(sizes)] }
-  scale = _number(_joined(minimum if policy == "not_larger" else maximum, [f32(size) / length for size, length in zip(_known(sizes), lengths)]))
-  return [(_number(i64(f32(length) * scale + 0.5)), scale) for length in lengths]
+  if policy == "stretch" { return [(size, none) for size in _sizes(sizes)] }
+  ratios = [f32(size) / length for size, length in zip(_elements(sizes), lengths)]
+  scale = _elements(_joined(minimum if policy == "not_larger" else maximum, ratios))[0]
+  return [(_size(i64(f32(length) * scale + 0.5)), scale) for length in lengths]
 }
+
+fn _is_one(scale) { return not is_tensor(scale) and scale == 1 }
 
 # Whether scales round to no change at all, which leaves the elements as they are. With dynamic sizes that may be a tensor.
 fn _keeps_its_shape(lengths, targets) {
   same = true
   for length, (size, scale) in zip(lengths, targets) {
-    if size != length and (scale == none or scale < 1 or scale >= 2 or _is_fixed(size - length)) { return false }
+    may_round_away = is_tensor(scale) or (scale != none and scale >= 1 and scale < 2)
+    if size != length and (not may_round_away or _is_fixed(size - length)) { return false }
     if size != length { same = same & equal(size, length) }
   }
   return same
@@ -60,21 +65,23 @@ fn Resize_11(X, Roi = none, Scales = none, Sizes = none, antialias = 0, axes = n
   crops, dtype = transformation == "tf_crop_and_resize", f64 if X.dtype == f64 else f32
   axes = _axes_of(_or(axes, range(X.ndim)), X.ndim)
   y, inside = X, tensor(true)
+  # The width of the filter must be known.
+  if antialias != 0 and mode != "nearest" { _known(Scales if Sizes == none or Sizes.size == 0 else Sizes) }
   targets = _resize_targets([X.shape[axis] for axis in axes], Scales, Sizes, keep_aspect_ratio_policy)
   unchanged = false if crops else _keeps_its_shape([X.shape[axis] for axis in axes], targets)
   if not is_tensor(unchanged) and unchanged { return X }
   for number, axis, target in zip(range(len(axes)), axes, targets) {
     length, size, scale = [X.shape[axis]] + target
-    if crops or size != length or not (scale in [none, 1]) {
+    if crops or size != length or not _is_one(_or(scale, 1)) {
       start, end = (tensor(Roi[number], dtype), tensor(Roi[number + len(axes)], dtype)) if crops else (0, 1)
       positions = _resize_positions(length, size, scale, transformation, start, end, dtype)
       if is_tensor(unchanged) { positions = where(unchanged, _numbers(size, dtype = dtype), positions) }
       if crops { inside = inside & _lying_along((positions >= 0) & (positions <= length - 1), axis, X.ndim) }
       if mode == "nearest" {
-        rounding = ("ceil" if scale < 1 else "floor") if nearest_mode == none else nearest_mode
-        y = _at_edges(y, axis, _nearest(positions, rounding))
+        places = where(scale < 1, ceil(positions), floor(positions)) if nearest_mode == none else _nearest(positions, nearest_mode)
+        y = _at_edges(y, axis, places)
       } else {
-        stretch = 1 if antialias == 0 else minimum(_or(scale, _number(f64(size) / length)), 1.0)
+        stretch = 1 if antialias == 0 else minimum(_number(f64(size) / length if scale == none else f64(scale)), 1.0)
         y = _filtered(tensor(y, dtype), axis, positions, mode, cubic_coeff_a, stretch, exclude_outside != 0)
       }
     }
@@ -98,7 +105,7 @@ fn GridSample(X, Grid, align_corners = 0, mode = "linear", padding_mode = "zeros
 }
 
 fn AffineGrid(Theta, Sizes, align_corners = 0) {
-  size = _known(Sizes)
+  size = _sizes(Sizes)
   return affine_grid(_fit(Theta, [len(Theta), len(size) - 2, len(size) - 1]), size, align_corners != 0)
 }
 
@@ -110,24 +117,33 @@ fn RoiAlign_16(X, Rois, Batches, coordinate_transformation_mode = "half_pixel", 
                sampling_ratio = 0, spatial_scale = 1.0) {
   _one_of(mode, ["avg", "max"], "the mode")
   _one_of(coordinate_transformation_mode, ["half_pixel", "output_half_pixel"], "coordinate_transformation_mode")
-  assert sampling_ratio > 0, "a sampling_ratio of 0, which varies with each region, is not supported"
   centred, count = coordinate_transformation_mode == "half_pixel", len(Rois)
   corners = _wide(_fit(Rois, [count, 4])) * spatial_scale - (0.5 if centred else 0)
-  shape = [count, output_height, sampling_ratio, output_width, sampling_ratio]
-  fn along(column, bins) {
-    start, extent = corners[:, column, none], corners[:, column + 2, none] - corners[:, column, none]
-    steps = (_numbers(bins * sampling_ratio, dtype = start.dtype) + 0.5) / (bins * sampling_ratio)
-    positions = start + steps * (extent if centred else maximum(extent, 1))
-    spread = reshape(positions, [count] + ([bins, sampling_ratio, 1, 1] if column == 1 else [1, 1, bins, sampling_ratio]))
-    return reshape(broadcast_to(spread, shape), 1, 1, _product(shape))
+  # These are by column: across, and then down. With no ratio, a region has a sample for each pixel of a bin.
+  bins = [output_width, output_height]
+  extents = [corners[:, column + 2, none, none] - corners[:, column, none, none] for column in range(2)]
+  if not centred { extents = [maximum(extent, 1) for extent in extents] }
+  samples = [sampling_ratio if sampling_ratio > 0 else relu(ceil(extent / size)) for extent, size in zip(extents, bins)]
+  most = [_computed_size(maximum(amax(i64(each)), 1)) if is_tensor(each) else each for each in samples]
+  shape = [count, output_height, most[1], output_width, most[0]]
+  fn spread(values, column) {
+    values = broadcast_to(values, [count, bins[column], most[column]])
+    return reshape(broadcast_to(values[..., none, none] if column == 1 else values[:, none, none], shape), 1, 1, _product(shape))
+  }
+  fn along(column) {
+    steps = _as(_numbers(bins[column])[:, none], corners) + (_as(_numbers(most[column]), corners) + 0.5) / maximum(samples[column], 1)
+    return spread(corners[:, column, none, none] + steps * (extents[column] / bins[column]), column)
   }
   batch, channels, height, width = X.shape
-  y, x = along(1, output_height), along(0, output_width)
+  y, x = along(1), along(0)
   image = _wide(_as(reshape(broadcast_to(reshape(_in_range(_fit(Batches, [count]), batch), count, 1, 1, 1, 1), shape), y.shape), y))
   # An image's number is one more position, at which nothing is interpolated.
   taps = _taps(swapaxes(X, 0, 1)[none], [image, _within(y, height), _within(x, width)], "linear", _unmoved)[::2]
   values = where((y >= -1) & (y <= height) & (x >= -1) & (x <= width), _joined(add if mode == "avg" else maximum, taps), 0)
-  return _as(swapaxes((mean if mode == "avg" else amax)(reshape(values, [channels] + shape), [3, 5]), 0, 1), X)
+  if sampling_ratio > 0 { return _as(swapaxes((mean if mode == "avg" else amax)(reshape(values, [channels] + shape), [3, 5]), 0, 1), X) }
+  taken = spread(_numbers(most[0]) < samples[0], 0) & spread(_numbers(most[1]) < samples[1], 1)
+  values, total = reshape(where(taken, values, 0 if mode == "avg" else -inf), [channels] + shape), samples[0] * samples[1]
+  return _as(swapaxes(where(total > 0, sum(values, [3, 5]) / total if mode == "avg" else amax(values, [3, 5]), 0), 0, 1), X)
 }
 
 fn DeformConv(X, W, Offset, B = none, Mask = none, dilations = none, group = 1, kernel_shape = none, offset_group = 1, pads = none,

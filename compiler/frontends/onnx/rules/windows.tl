@@ -53,7 +53,7 @@ fn ConvTranspose(X, W, B = none, auto_pad = "NOTSET", dilations = none, group = 
 }
 
 fn Col2Im(X, Image, Block, dilations = none, pads = none, strides = none) {
-  lengths, sizes = _known(Image), _known(Block)
+  lengths, sizes = _sizes(Image), _known(Block)
   axes = _geometry(lengths, sizes, strides, dilations, pads, "NOTSET")
   padded = [length + axis[3] + axis[4] for length, axis in zip(lengths, axes)]
   counts = [(length - _span(axis[0], axis[2])) // axis[1] + 1 for length, axis in zip(padded, axes)]
@@ -126,7 +126,7 @@ fn GlobalLpPool(X, p = 2) { return _as(sum(abs(_wide(X)) ** p, range(2, X.ndim),
 # The indices count in the result's shape, as those of the MaxPool that it undoes did.
 fn MaxUnpool(X, Indices, Sizes = none, kernel_shape, pads = none, strides = none) {
   axes = _geometry(X.shape[2:], kernel_shape, strides, none, pads, "NOTSET")
-  shape = _or(_known(Sizes), X.shape[:2] + [(length - 1) * axis[1] + axis[0] - axis[3] - axis[4] for length, axis in zip(X.shape[2:], axes)])
+  shape = _or(_sizes(Sizes), X.shape[:2] + [(length - 1) * axis[1] + axis[0] - axis[3] - axis[4] for length, axis in zip(X.shape[2:], axes)])
   assert len(shape) == X.ndim, "the output_shape " + shape + " must have the rank of " + X
   return reshape(_scatter_last(zeros(_product(shape), dtype = X.dtype), 0, reshape(_fit(Indices, X.shape), X.size), reshape(X, X.size)), shape)
 }

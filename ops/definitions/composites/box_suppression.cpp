@@ -1,0 +1,25 @@
+#include "ops/definitions/composites/box_suppression.h"
+
+namespace tape {
+namespace {
+
+OpResults box_suppression_results(const TensorTypes& inputs, const Attributes& /*attributes*/) {
+  check_input_count(inputs.size(), 4);
+  const Sizes& shape = inputs[1].shape;
+  if (shape.size() != 2 || inputs != TensorTypes{{DType::F32, {shape[0], shape[1], 4}},
+                                                 {DType::Bool, shape},
+                                                 {DType::F32, {}},
+                                                 {DType::I64, {}}}) {
+    fail(ErrorCode::BadInput, "it takes f32[rows, n, 4], bool[rows, n], f32[] and i64[], not {}",
+         to_string(inputs));
+  }
+  return {{inputs[1]}};
+}
+
+}  // namespace
+
+std::vector<OpDefinition> box_suppression_definitions() {
+  return {{.name = kBoxSuppression, .attributes = {}, .results = box_suppression_results}};
+}
+
+}  // namespace tape
