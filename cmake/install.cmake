@@ -2,6 +2,7 @@
 
 if(SKBUILD)
   install(TARGETS tape_tool tape tape_compiler_api RUNTIME DESTINATION tapevm/bin LIBRARY DESTINATION tapevm/lib)
+  install(DIRECTORY models DESTINATION tapevm)
   return()
 endif()
 

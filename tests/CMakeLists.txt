@@ -20,6 +20,7 @@ add_executable(tape_api_tests)
 tape_sources(tape_api_tests bindings/*.cpp EXCEPT bindings/cuda_host_test.cpp)
 target_compile_options(tape_api_tests PRIVATE -O0 -Wno-missing-field-initializers)
 target_include_directories(tape_api_tests PRIVATE ${PROJECT_SOURCE_DIR})
+target_compile_definitions(tape_api_tests PRIVATE TAPE_MODELS_DIR="${PROJECT_SOURCE_DIR}/models")
 target_link_libraries(tape_api_tests PRIVATE tape tape_compiler_api dlpack::dlpack Eigen3::Eigen xtensor GTest::gtest_main)
 
 # The examples are built here too, so that they are linted.

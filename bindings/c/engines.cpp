@@ -109,6 +109,9 @@ tape_status tape_engine_dispose(tape_engine engine) {
         host.destroy(children, children.begin()->first);
       }
     };
+    if (host.scheduler != nullptr) {
+      host.destroy_scheduler();
+    }
     destroy_all(host.executables);
     destroy_all(host.programs);
     destroy_all(host.modules);

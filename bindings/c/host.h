@@ -34,6 +34,7 @@ struct Host : std::enable_shared_from_this<Host> {
   std::map<const void*, HostExecutable> executables;
   std::map<const void*, HostModule> modules;
   std::map<const void*, std::shared_ptr<Ring>> rings;
+  tape_scheduler scheduler = nullptr;
   /// By address.
   std::map<const std::byte*, SharedBytes> pinned;
 
@@ -71,6 +72,7 @@ struct Host : std::enable_shared_from_this<Host> {
   }
 
   void stop_ring(const void* ring);
+  void destroy_scheduler();
 
   /// A ring's requests take turns with the engine's calls.
   void settle_rings() {

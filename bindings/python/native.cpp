@@ -9,6 +9,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "calls.h"
+#include "schedulers.h"
 #include "tape/builder.hpp"
 
 namespace nb = nanobind;
@@ -269,6 +270,7 @@ NB_MODULE(_native, module) {
       });
 
   add_rings(module);
+  tapevm::add_schedulers(module);
   nb::class_<tape::Program>(module, "Program")
       .def(
           "start_ring",

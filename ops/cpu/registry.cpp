@@ -19,6 +19,7 @@ namespace tape::cpu {
   X("pooling", propose_pooling) \
   X("tiled-attention", propose_tiled_attention) \
   X("attention-gradient", propose_attention_gradient) \
+  X("paged-attention", propose_paged_attention) \
   X("prefix-sum", propose_prefix_sum) \
   X("sort", propose_sort) \
   X("threshold", propose_threshold) \

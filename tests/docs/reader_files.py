@@ -82,6 +82,7 @@ def write_language_model(folder, config):
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, "a"))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "chat_template.jinja").write_text("{{ messages[-1].content }}")
 
 
 def write_all(folder):

@@ -337,6 +337,16 @@ class CommandLine {
     add_dimensions(inspect, "A dimension's size for the memory figures (default: its bound)");
 
     command("devices", "List what can run here, and why the rest cannot", devices_command, nullptr);
+
+    for (const auto& [name, help] : {std::pair("chat", "Talk with a language model (in the Python package)"),
+                                     std::pair("serve", "Serve OpenAI's API (in the Python package)")}) {
+      app_.add_subcommand(name, help)->preparse_callback([name = name](std::size_t /*arguments*/) {
+        fail(ErrorCode::BadInput,
+             "`{0}` is part of the Python package. In Tape's folder, run `pip install '.[text]'`, and then "
+             "`python -m tapevm {0} MODEL`",
+             name);
+      });
+    }
   }
 
   CLI::App app_{"Compiles tensor programs to tapes, runs them on a GPU, and checks them on the CPU.", "tape"};

@@ -28,6 +28,7 @@ typedef struct tape_program_handle* tape_program;
 typedef struct tape_executable_handle* tape_executable;
 typedef struct tape_module_handle* tape_module;
 typedef struct tape_ring_handle* tape_ring;
+typedef struct tape_scheduler_handle* tape_scheduler;
 struct DLManagedTensor;
 
 typedef int32_t tape_status;
@@ -341,6 +342,98 @@ typedef struct {
 } tape_ring_info;
 
 tape_status tape_ring_describe(tape_ring ring, const tape_ring_info** info);
+
+/* --------------------------------------------------------------------------------------- Schedulers */
+
+/* A scheduler serves many requests at once from a tape of models/serve.tl. A request's tokens and log
+ * probabilities do not depend on what else is served, or was before. It starts no thread: the host calls
+ * tape_scheduler_step while there are requests. Submitting, cancelling and describing do not wait for the
+ * engine's turn. See docs/serving.md. */
+typedef struct {
+  size_t struct_size;   /* sizeof(tape_scheduler_options). In any other field, 0 is the default */
+  int64_t cache_tokens; /* uses only so much of the tape's cache */
+  int64_t step_tokens;  /* the most in one step; by default 128 on the CPU, and 64 on a GPU */
+  int64_t max_running;  /* requests in one step; the others wait */
+} tape_scheduler_options;
+
+/* An engine has at most one, and nothing else may write the tape's state or weights while it does. `options`
+ * may be null. */
+tape_status tape_scheduler_create(tape_program program, const tape_scheduler_options* options,
+                                  tape_scheduler* scheduler);
+/* Drops the requests that have not ended. */
+tape_status tape_scheduler_destroy(tape_scheduler scheduler);
+
+typedef struct {
+  int32_t token;
+  float bias; /* added to its logit */
+} tape_token_bias;
+
+/* The penalties and biases apply first, and then temperature, top_k, top_p and min_p, in that order. */
+typedef struct {
+  size_t struct_size; /* sizeof(tape_request). A setting that is 0 is off */
+  const int32_t* prompt;
+  size_t prompt_count;
+  int64_t max_tokens; /* 0 is as many as the context holds */
+  uint64_t seed;
+  double temperature; /* 0 takes the likeliest token */
+  int64_t top_k;
+  double top_p;
+  double min_p;              /* drops tokens less than this fraction as likely as the likeliest */
+  double repetition_penalty; /* divides positive logits, and multiplies others, of the prompt's and reply's
+                                tokens */
+  double presence_penalty;   /* taken from the logit of each token of the reply */
+  double frequency_penalty;  /* the same, for each time that the token has come */
+  const tape_token_bias* biases;
+  size_t bias_count;
+  const int32_t* stop_tokens; /* beside the model's own */
+  size_t stop_count;
+  int64_t ignore_eos;   /* the model's own stop tokens do not end the reply */
+  int64_t top_logprobs; /* how many of the likeliest tokens each event lists */
+} tape_request;
+
+/* Copies and queues a request. One that is accepted always fits in the cache. */
+tape_status tape_scheduler_submit(tape_scheduler scheduler, const tape_request* request, uint64_t* id);
+/* The next step ends the request and frees its pages, unless it has ended. */
+tape_status tape_scheduler_cancel(tape_scheduler scheduler, uint64_t id);
+
+enum { TAPE_FINISH_NONE, TAPE_FINISH_STOP, TAPE_FINISH_LENGTH, TAPE_FINISH_CANCELLED };
+
+typedef struct {
+  uint64_t request;
+  int32_t token;         /* a stop token is given too; -1 if the request was cancelled */
+  float logprob;         /* the model's own, before any setting */
+  int32_t finish;        /* not TAPE_FINISH_NONE in each request's last event */
+  int64_t reused_tokens; /* of the prompt, which were found in the cache */
+  const int32_t* top_tokens;
+  const float* top_logprobs;
+  size_t top_count;
+} tape_event_info;
+
+/* Runs one step, waits, and gives at most one event for each request. With no request it does nothing. If it
+ * fails, no request is lost, and a later step goes on. */
+tape_status tape_scheduler_step(tape_scheduler scheduler, const tape_event_info* const** events,
+                                size_t* count);
+
+typedef struct {
+  int64_t context; /* the most tokens of a prompt and its reply together */
+  int64_t vocabulary;
+  int64_t max_top_logprobs;
+  int64_t step_tokens;
+  int64_t max_running;
+  int64_t page_size; /* in tokens */
+  int64_t pages;
+  int64_t used_pages;
+  int64_t cached_pages; /* not in use, and holding a prefix that may be reused */
+  int64_t waiting;
+  int64_t running;
+  int64_t steps; /* from here on, totals */
+  int64_t computed_tokens;
+  int64_t reused_tokens;
+  int64_t generated_tokens;
+  int64_t preemptions;
+} tape_scheduler_info;
+
+tape_status tape_scheduler_describe(tape_scheduler scheduler, const tape_scheduler_info** info);
 
 /* ------------------------------------------------------------------------------- The caller's kernels */
 

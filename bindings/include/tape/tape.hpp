@@ -146,6 +146,30 @@ class Ring : public detail::Owner<tape_ring, tape_ring_stop> {
   }
 };
 
+class Scheduler : public detail::Owner<tape_scheduler, tape_scheduler_destroy> {
+ public:
+  using Owner::Owner;
+
+  /// Gives the request's id. `request.struct_size` and its prompt need not be set.
+  std::uint64_t submit(std::span<const std::int32_t> prompt, tape_request request = {}) {
+    request.struct_size = sizeof request;
+    request.prompt = prompt.data();
+    request.prompt_count = prompt.size();
+    return detail::get<std::uint64_t>(tape_scheduler_submit, handle(), &request);
+  }
+  void cancel(std::uint64_t request) { check(tape_scheduler_cancel(handle(), request)); }
+
+  /// The events last until this thread's next step or description.
+  std::span<const tape_event_info* const> step() {
+    const tape_event_info* const* events = nullptr;
+    const auto count = detail::get<std::size_t>(tape_scheduler_step, handle(), &events);
+    return {events, count};
+  }
+  tape_scheduler_info info() const {
+    return *detail::get<const tape_scheduler_info*>(tape_scheduler_describe, handle());
+  }
+};
+
 class Program : public detail::Owner<tape_program, tape_program_destroy> {
  public:
   using Owner::Owner;
@@ -166,6 +190,12 @@ class Program : public detail::Owner<tape_program, tape_program_destroy> {
   Ring start_ring(const std::string& function = "", tape_ring_options options = {}) {
     options.struct_size = sizeof options;
     return Ring(detail::get<tape_ring>(tape_ring_start, handle(), function.c_str(), &options));
+  }
+
+  /// `options.struct_size` need not be set.
+  Scheduler schedule(tape_scheduler_options options = {}) {
+    options.struct_size = sizeof options;
+    return Scheduler(detail::get<tape_scheduler>(tape_scheduler_create, handle(), &options));
   }
 
   std::vector<FunctionInfo> functions() const {

@@ -3,6 +3,7 @@
 from ._engine import Device, Engine, Signature, devices
 from ._native import Error, version
 from ._ring import Ring
+from ._scheduler import Event, Scheduler, SchedulerInfo
 from ._tape import Tape, compile, load
 from ._tensor import Tensor, TensorType
 from ._verify import verify
@@ -12,7 +13,10 @@ __all__ = [
     "Device",
     "Engine",
     "Error",
+    "Event",
     "Ring",
+    "Scheduler",
+    "SchedulerInfo",
     "Signature",
     "Tape",
     "Tensor",

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._ring import Ring
+from ._scheduler import Scheduler
 from ._tape import StrPath, Tape, report_left_out
 from ._tensor import DTYPES, Tensor, TensorType, capsule_of, types_of
 from ._weights import Weights, path_of
@@ -168,6 +169,15 @@ class Engine:
                 self._bind(name, array, None)
             native = self._loaded[tape].program.start_ring(function or "", capacity, math.ceil(1000 * idle))
         return Ring(native, self)
+
+    def scheduler(
+        self, tape: Tape, /, *, cache_tokens: int = 0, step_tokens: int = 0, max_running: int = 0
+    ) -> Scheduler:
+        """Serves many requests at once from a tape of models/serve.tl. In each option, 0 is the default."""
+        with self._lock:
+            self.load(tape)
+            native = _native.Scheduler(self._loaded[tape].program, cache_tokens, step_tokens, max_running)
+        return Scheduler(native, self)
 
     def set_ranks(
         self, *, mpi: int = 0, nccl: int = 0, rank: int = 0, ranks: int = 1, force: bool = False

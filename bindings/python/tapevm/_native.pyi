@@ -24,6 +24,33 @@ class Program:
     def record(self, function: str, path: str, /) -> None: ...
     def destroy(self) -> None: ...
 
+class Scheduler:
+    def __init__(
+        self, program: Program, cache_tokens: int, step_tokens: int, max_running: int, /
+    ) -> None: ...
+    def submit(
+        self,
+        prompt: list[int],
+        max_tokens: int,
+        seed: int,
+        temperature: float,
+        top_k: int,
+        top_p: float,
+        min_p: float,
+        repetition_penalty: float,
+        presence_penalty: float,
+        frequency_penalty: float,
+        biases: dict[int, float],
+        stop_tokens: list[int],
+        ignore_eos: bool,
+        top_logprobs: int,
+        /,
+    ) -> int: ...
+    def cancel(self, request: int, /) -> None: ...
+    def step(self) -> list[tuple[int, int, float, int, int, list[tuple[int, float]]]]: ...
+    def info(self) -> tuple[int, ...]: ...
+    def destroy(self) -> None: ...
+
 class Engine:
     def __init__(
         self, device: str, seed: int, memory_limit: int, threads: int, tf32: bool, time_limit_ms: int, /

@@ -33,6 +33,7 @@ const std::vector<Tape>& small_models() {
     add("mlp.tl", {});
     add("llama.tl", {{"num_hidden_layers", "1"}, {"precision", "bf16"}});
     add("gpt2.tl", {{"n_layer", "1"}, {"precision", "f16"}});
+    add("serve.tl", {{"num_hidden_layers", "1"}, {"precision", "bf16"}});
     add("gpt2_train.tl", {{"n_layer", "1"}, {"compute", "bf16"}});
     add("bert.tl", {{"num_hidden_layers", "1"}, {"precision", "f16"}});
     add("resnet.tl", {{"precision", "f16"}});

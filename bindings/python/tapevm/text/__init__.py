@@ -1,0 +1,1 @@
+"""`tape chat` and `tape serve`. They need the extra `text`."""
