@@ -5,6 +5,7 @@
 #include "bindings/c/sources.h"
 #include "compiler/compile.h"
 #include "compiler/frontends/tl/recorder.h"
+#include "compiler/frontends/torch/aten.h"
 #include "schema/tape_file.h"
 #include "vm/validation/validator.h"
 
@@ -55,6 +56,15 @@ tape_status tape_compile(const char* path, const tape_compile_options* options, 
   return guarded([&] {
     const Source source = source_from(required(path, "path"), options);
     emit(compiler::compile(source.model, source.options), writer, context);
+  });
+}
+
+tape_status tape_aten_ops(tape_writer writer, void* context) {
+  return guarded([&] {
+    const std::string text = compiler::aten_signatures();
+    if (required(writer, "writer")(context, text.data(), text.size()) != 0) {
+      fail(ErrorCode::Cancelled, "the writer stopped the call");
+    }
   });
 }
 

@@ -112,6 +112,12 @@ std::pair<nb::bytes, Strings> compile(const std::string& path, const std::option
   return {nb::bytes(bytes.data(), bytes.size()), lines};
 }
 
+std::string aten_ops() {
+  std::vector<std::byte> text;
+  tape::detail::check_compiler(tape_aten_ops(tape::detail::append_bytes, &text));
+  return {reinterpret_cast<const char*>(text.data()), text.size()};
+}
+
 std::pair<tape::Program, Strings> load(tape::Engine& engine, const std::string& path, const nb::bytes& tape,
                                        const std::string& weights, const std::optional<std::string>& scope,
                                        bool partial) {
@@ -258,6 +264,7 @@ NB_MODULE(_native, module) {
   module.def("version", tape_version)
       .def("compile", compile, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
            nb::arg(), nb::arg(), nb::arg())
+      .def("aten_ops", aten_ops, released)
       .def("end_calls", tapevm::end_calls)
       .def("verify", verify, released)
       .def("devices", devices, released);
@@ -308,6 +315,10 @@ NB_MODULE(_native, module) {
           [](const Engine& self) { return reinterpret_cast<std::uintptr_t>(self.info().cancel_flag); },
           released)
       .def("cancel", &Engine::cancel)
+      .def(
+          "set_stream",
+          [](Engine& self, std::uintptr_t stream) { self.set_stream(std::bit_cast<void*>(stream)); },
+          released)
       .def(
           "set_ranks",
           [](Engine& self, std::uintptr_t mpi, std::uintptr_t nccl, int rank, int ranks, bool force) {

@@ -9,6 +9,7 @@
 #include "compiler/frontends/tl/exports.h"
 #include "compiler/frontends/tl/settings.h"
 #include "compiler/frontends/tl/training/finishing.h"
+#include "compiler/frontends/torch/aten.h"
 #include "ops/weights.h"
 
 namespace tape::compiler {
@@ -120,6 +121,9 @@ class FrontEnd {
     if (const std::optional<Object> module =
             by_name ? interpreter_.library_module(file.text) : std::nullopt) {
       return *module;
+    }
+    if (by_name && file.text == "aten") {
+      return aten_module(interpreter_);
     }
     const std::string path =
         (fs::path(file.place.source->name).parent_path() / (by_name ? file.text + ".tl" : file.text))

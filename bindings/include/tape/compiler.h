@@ -39,6 +39,10 @@ typedef struct {
 tape_status tape_compile(const char* path, const tape_compile_options* options, tape_writer writer,
                          void* context);
 
+/* The ops of PyTorch's that a source can call after `import aten`, as text. Each line has an op and then its
+ * parameters, with `?` after those that are optional. */
+tape_status tape_aten_ops(tape_writer writer, void* context);
+
 typedef struct {
   size_t struct_size;   /* sizeof(tape_verify_options). In any other field, 0 is the default */
   const char* device;   /* "auto" by default */

@@ -1,6 +1,7 @@
 """Compiles tensor programs to tapes, and runs them on a GPU or the CPU."""
 
 from ._engine import Device, Engine, Signature, devices
+from ._from_torch import from_torch
 from ._native import Error, version
 from ._ring import Ring
 from ._scheduler import Event, Scheduler, SchedulerInfo
@@ -23,6 +24,7 @@ __all__ = [
     "TensorType",
     "compile",
     "devices",
+    "from_torch",
     "load",
     "verify",
 ]

@@ -179,6 +179,12 @@ class Engine:
             native = _native.Scheduler(self._loaded[tape].program, cache_tokens, step_tokens, max_running)
         return Scheduler(native, self)
 
+    def set_stream(self, stream: int) -> None:
+        """Puts later work on a CUstream, which must outlast its use. 0 is the engine's own, and 1 the legacy one."""
+        with self._lock:
+            self._native.set_stream(stream)
+            self._stream = self._native.stream()
+
     def set_ranks(
         self, *, mpi: int = 0, nccl: int = 0, rank: int = 0, ranks: int = 1, force: bool = False
     ) -> None:

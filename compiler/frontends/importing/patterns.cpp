@@ -197,7 +197,8 @@ std::optional<RecoveredLayer> norm_of(Value value) {
         is_map(factor.input(1), Opcode::Sqrt)) {
       return norm_of(value.input(1 - side), factor.input(1).input(), value.type());
     }
-    if (is_map(factor, Opcode::Power) && literal_number(factor.input(1)) == -0.5) {
+    if (is_map(factor, Opcode::Rsqrt) ||
+        (is_map(factor, Opcode::Power) && literal_number(factor.input(1)) == -0.5)) {
       return norm_of(value.input(1 - side), factor.input(), value.type());
     }
   }

@@ -22,6 +22,7 @@ class Rules {
   const Closure* find(const std::string& op, std::int64_t opset) const;
   /// Any function that the rules see.
   const Object& function(std::string_view name) const { return *scope_.find(name); }
+  Scope& scope() { return scope_; }
   std::vector<std::string> ops() const;
 
   static std::string parameter_for(const std::string& attribute) {

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from . import Engine, Error, Tape
+from .. import Engine, Error, Tape
 
 _STREAM = ("random.seed", "random.counter")
 

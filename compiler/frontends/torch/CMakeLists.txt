@@ -1,0 +1,6 @@
+add_library(tape_torch OBJECT)
+tape_sources(tape_torch *.cpp)
+set_source_files_properties(rule_files.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+tape_embed(tape_torch rules/*.tl)
+target_link_libraries(tape_torch PRIVATE tape_ops)
+target_sources(tape_compiler PRIVATE $<TARGET_OBJECTS:tape_torch>)

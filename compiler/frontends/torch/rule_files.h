@@ -1,0 +1,13 @@
+// The texts of the files in rules/, which are part of the library.
+#pragma once
+
+#include <span>
+#include <string_view>
+#include <utility>
+
+namespace tape::compiler {
+
+/// Each file's name and text.
+std::span<const std::pair<std::string_view, const char*>> aten_rule_files();
+
+}  // namespace tape::compiler
