@@ -3,7 +3,8 @@
 
 function(tape_catalog target folder name)
   set(folder ${CMAKE_CURRENT_SOURCE_DIR}/${folder})
-  file(GLOB files CONFIGURE_DEPENDS RELATIVE ${folder} ${folder}/*.cpp)
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${folder} ${folder}/*.cpp)
+  list(TRANSFORM files REPLACE ".*/" "")
   list(REMOVE_ITEM files ${ARGN} "")
   list(TRANSFORM files REPLACE "^(.+)\\.cpp$" "TAPE_CATALOG_FILE(\\1)\n")
   list(JOIN files "" lines)

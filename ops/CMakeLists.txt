@@ -4,7 +4,8 @@ if(Eigen3_VERSION VERSION_LESS 3.4)
   message(FATAL_ERROR "Tape needs Eigen 3.4 or later, and ${Eigen3_DIR} has ${Eigen3_VERSION}.")
 endif()
 
-tape_library(tape_ops *.cpp codegen/*.cpp collectives/*.cpp definitions/*.cpp definitions/composites/*.cpp)
+tape_library(tape_ops *.cpp codegen/*.cpp collectives/*.cpp definitions/*.cpp definitions/composites/*.cpp
+             definitions/composites/layers/*.cpp)
 tape_catalog(tape_ops definitions/composites op_definitions)
 target_link_libraries(tape_ops PUBLIC tape_schema PRIVATE ${CMAKE_DL_LIBS})
 

@@ -1,4 +1,4 @@
-#include "ops/definitions/composites/convolution.h"
+#include "ops/definitions/composites/layers/convolution.h"
 
 #include "compiler/composites/rules.h"
 

@@ -1,4 +1,4 @@
-#include "ops/definitions/composites/integer_product.h"
+#include "ops/definitions/composites/layers/integer_product.h"
 
 #include "compiler/composites/rules.h"
 

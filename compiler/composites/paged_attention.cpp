@@ -1,4 +1,4 @@
-#include "ops/definitions/composites/paged_attention.h"
+#include "ops/definitions/composites/layers/paged_attention.h"
 
 #include "compiler/composites/rules.h"
 #include "compiler/graph/regions.h"

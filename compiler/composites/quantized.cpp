@@ -1,4 +1,4 @@
-#include "ops/definitions/composites/quantized.h"
+#include "ops/definitions/composites/layers/quantized.h"
 
 #include "compiler/composites/rules.h"
 #include "compiler/quantised/decoding.h"

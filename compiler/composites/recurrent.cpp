@@ -1,4 +1,4 @@
-#include "ops/definitions/composites/recurrent.h"
+#include "ops/definitions/composites/layers/recurrent.h"
 
 #include "compiler/composites/rules.h"
 #include "compiler/graph/unrolling.h"

@@ -5,7 +5,7 @@
 
 #include "compiler/composites/rules.h"
 #include "compiler/lowering/position.h"
-#include "ops/definitions/composites/convolution.h"
+#include "ops/definitions/composites/layers/convolution.h"
 
 namespace tape::compiler {
 namespace {

@@ -1,6 +1,6 @@
 #include "compiler/quantised/decoding.h"
 
-#include "ops/definitions/composites/quantized.h"
+#include "ops/definitions/composites/layers/quantized.h"
 
 namespace tape::compiler {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "compiler/quantised/decoding.h"
 #include "compiler/quantised/matrix_uses.h"
-#include "ops/definitions/composites/quantized.h"
+#include "ops/definitions/composites/layers/quantized.h"
 
 namespace tape::compiler {
 namespace {

@@ -1,6 +1,6 @@
 #include "ops/cpu/weight_copies.h"
 
-#include "ops/definitions/composites/convolution.h"
+#include "ops/definitions/composites/layers/convolution.h"
 
 namespace tape::cpu {
 namespace {

@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "base/quantised/packing.h"
-#include "ops/definitions/composites/quantized.h"
+#include "ops/definitions/composites/layers/quantized.h"
 
 namespace tape {
 namespace {

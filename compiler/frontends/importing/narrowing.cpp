@@ -5,7 +5,7 @@
 #include <set>
 
 #include "compiler/composites/rules.h"
-#include "ops/definitions/composites/attention.h"
+#include "ops/definitions/composites/layers/attention.h"
 
 namespace tape::compiler {
 namespace {

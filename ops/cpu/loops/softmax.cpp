@@ -4,7 +4,7 @@
 #include <numbers>
 
 #include "ops/cpu/loops/vector_parts.h"
-#include "ops/definitions/composites/attention.h"
+#include "ops/definitions/composites/layers/attention.h"
 
 namespace tape::cpu::TAPE_SET {
 namespace {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ops/cpu/routines/strided_operand.h"
-#include "ops/definitions/composites/attention.h"
+#include "ops/definitions/composites/layers/attention.h"
 
 namespace tape::cpu {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ops/cpu/routines/sweeping.h"
-#include "ops/definitions/composites/convolution.h"
+#include "ops/definitions/composites/layers/convolution.h"
 
 namespace tape::cpu {
 

@@ -1,6 +1,6 @@
 // Products of 8-bit integers. Both operands lose their zero points as they are widened to 16 bits, and the
 // micro-kernel multiplies pairs of those into 32-bit sums. Nothing saturates.
-#include "ops/definitions/composites/integer_product.h"
+#include "ops/definitions/composites/layers/integer_product.h"
 
 #include "ops/cpu/result_writer.h"
 #include "ops/cpu/routines/product_blocks.h"

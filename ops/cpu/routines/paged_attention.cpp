@@ -1,7 +1,7 @@
 // Paged attention, as an online softmax over slices of the keys. A task takes one key head, and a tile of
 // consecutive tokens of one sequence, whose query heads are the rows of two products. Slices lie at fixed
 // positions and each is copied out of its pages, so neither the tile nor the pages change a token's bits.
-#include "ops/definitions/composites/paged_attention.h"
+#include "ops/definitions/composites/layers/paged_attention.h"
 
 #include <cmath>
 #include <cstdlib>

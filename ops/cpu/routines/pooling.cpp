@@ -1,6 +1,6 @@
 // Pooling and its gradients, as sweeps. A gradient gathers from the windows that hold each pixel, so no two
 // threads write one place.
-#include "ops/definitions/composites/pooling.h"
+#include "ops/definitions/composites/layers/pooling.h"
 
 #include "ops/cpu/routines/product_blocks.h"
 #include "ops/cpu/routines/sweeping.h"

@@ -7,7 +7,7 @@
 #include "ops/cpu/result_writer.h"
 #include "ops/cpu/routines/product_blocks.h"
 #include "ops/cpu/routines/strided_operand.h"
-#include "ops/definitions/composites/quantized.h"
+#include "ops/definitions/composites/layers/quantized.h"
 
 namespace tape::cpu {
 namespace {

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "ops/cuda/libraries/cudnn_graph.h"
-#include "ops/definitions/composites/attention.h"
-#include "ops/definitions/composites/convolution.h"
+#include "ops/definitions/composites/layers/attention.h"
+#include "ops/definitions/composites/layers/convolution.h"
 
 namespace tape::cuda {
 

@@ -3,8 +3,8 @@
 #include <cudnn_frontend.h>
 
 #include "ops/cuda/runtime/toolkit.h"
-#include "ops/definitions/composites/attention.h"
-#include "ops/definitions/composites/convolution.h"
+#include "ops/definitions/composites/layers/attention.h"
+#include "ops/definitions/composites/layers/convolution.h"
 
 void* cudnn_frontend::cudnn_dlhandle = nullptr;
 

@@ -1,4 +1,4 @@
-#include "ops/definitions/composites/attention.h"
+#include "ops/definitions/composites/layers/attention.h"
 
 #include <algorithm>
 #include <cmath>

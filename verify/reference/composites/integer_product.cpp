@@ -1,4 +1,4 @@
-#include "ops/definitions/composites/integer_product.h"
+#include "ops/definitions/composites/layers/integer_product.h"
 
 #include "verify/reference/reference_composites.h"
 

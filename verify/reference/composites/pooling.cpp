@@ -1,4 +1,4 @@
-#include "ops/definitions/composites/pooling.h"
+#include "ops/definitions/composites/layers/pooling.h"
 
 #include <algorithm>
 

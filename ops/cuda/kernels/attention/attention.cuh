@@ -50,7 +50,7 @@ struct Problem {
     return bias + batch * bias_batch + head * bias_head;
   }
 
-  // The hash of ops/definitions/composites/attention.h.
+  // The hash of ops/definitions/composites/layers/attention.h.
   TAPE_MEMBER bool keeps(u32 row_noise, u32 key) const {
     u32 bits = row_noise + key * 0x9e3779b9u;
     bits = (bits ^ bits >> 16) * 0x7feb352du;

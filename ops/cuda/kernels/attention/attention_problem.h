@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ops/cuda/kernels/candidate.h"
-#include "ops/definitions/composites/attention.h"
+#include "ops/definitions/composites/layers/attention.h"
 
 namespace tape::cuda {
 

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "ops/cuda/kernels/fused_epilogue.h"
-#include "ops/definitions/composites/convolution.h"
+#include "ops/definitions/composites/layers/convolution.h"
 
 namespace tape::cuda {
 namespace {

@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "ops/cuda/kernels/gemm/tiling.h"
-#include "ops/definitions/composites/convolution.h"
+#include "ops/definitions/composites/layers/convolution.h"
 
 namespace tape::cuda {
 namespace {

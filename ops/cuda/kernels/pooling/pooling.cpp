@@ -1,5 +1,5 @@
 // Plans pooling.cuh.
-#include "ops/definitions/composites/pooling.h"
+#include "ops/definitions/composites/layers/pooling.h"
 
 #include <algorithm>
 

@@ -1,5 +1,5 @@
 // Plans recurrent.cuh.
-#include "ops/definitions/composites/recurrent.h"
+#include "ops/definitions/composites/layers/recurrent.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "ops/definitions/composites/recurrent.h"
+#include "ops/definitions/composites/layers/recurrent.h"
 
 #include <algorithm>
 #include <array>
