@@ -178,7 +178,7 @@ TEST_P(Misuse, WrongSizesAndValues) {
                               tape_engine_create("tpu", nullptr, kOut),
                               tape_tensor_create(own, "x", TAPE_F32, 1, pair.data(), room.data(), 4),
                               tape_tensor_create(own, "x", TAPE_F32, 1, pair.data(), room.data(), SIZE_MAX),
-                              tape_tensor_create(own, "x", 13, 1, pair.data(), nullptr, 0),
+                              tape_tensor_create(own, "x", 99, 1, pair.data(), nullptr, 0),
                               tape_tensor_create(own, "x", TAPE_F32, 1, negative.data(), nullptr, 0),
                               tape_tensor_create(own, "x", TAPE_F32, 2, huge.data(), nullptr, 0),
                               tape_tensor_create(own, "x", TAPE_F32, 9, deep.data(), nullptr, 0),

@@ -253,7 +253,6 @@ TEST(Errors, NameTheCause) {
       {"y = [x]\nwhile sum(x) > 0 { y += [x] }", "must keep its form"},
       {"y = x\nwhile sum(y) > 0 { y /= 2 }\ny = grad(sum(y), x)", "use scan"},
       {"while true { y = x }", "steps"},
-      {"y = x[x > 0]", "use where()"},
       {"y = x[x]", "indices must be integers"},
       {"y = einsum('ij,ij->k', x, x)", "each letter of the result"},
       {"y = einsum('ij,ji', x, x)", "has the sizes"},

@@ -1,11 +1,9 @@
 """models/tabular.tl on scikit-learn's tables, as pandas saves them, against scikit-learn's own MLP.
 
 Each table gains a text feature and loses a twentieth of its cells. Both learners are scored on the same
-held-out rows. With TAPE_LARGE_TESTS=1 the scores are means over ten splits and not three, and
-`pytest -s` shows them.
+held-out rows. The scores are means over ten splits, and `pytest -s` shows them.
 """
 
-import os
 import subprocess
 from pathlib import Path
 
@@ -24,7 +22,7 @@ from sklearn import (
 )
 
 ROOT = Path(__file__).resolve().parents[2]
-SPLITS = 10 if os.environ.get("TAPE_LARGE_TESTS") else 3
+SPLITS = 10
 
 
 def untidy(table, source, seed):

@@ -253,7 +253,7 @@ TEST(Collectives, AreAbsentAloneAndStartDuringTheBackwardPass) {
     });
   };
   EXPECT_EQ(outline(tape.functions.at(0)), "mmmmmmmm");
-  EXPECT_EQ(outline(tape.functions.at(1)), "mmmmmCmmCmC");
+  EXPECT_EQ(outline(tape.functions.back()), "mmmmmCmmCmC");
 }
 
 }  // namespace

@@ -70,7 +70,7 @@ TEST(Weights, OfAnotherModelAreRefusedUnlessPartial) {
     EXPECT_NE(report.find(row.cause), std::string::npos) << report;
   }
   EXPECT_TRUE(
-      fails_with(ErrorCode::BadInput, {"no name matches"}, [&] { match_weights(tape, two_layers("a.b.")); }));
+      fails_with(ErrorCode::BadInput, {"no name matches"}, [&] { match_weights(tape, two_layers("a.b.c.")); }));
 }
 
 /// y = w x + count, where each call adds 1 to the count.

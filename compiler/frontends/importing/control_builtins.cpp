@@ -10,9 +10,9 @@ namespace tape::compiler {
 namespace {
 
 /// What tracing has assumed and drawn up to some point.
-class Checkpoint {
+class TracePoint {
  public:
-  Checkpoint(Tracer& tracer, Equations& equations)
+  TracePoint(Tracer& tracer, Equations& equations)
       : tracer_(tracer),
         equations_(equations),
         equations_then_(equations),
@@ -56,13 +56,14 @@ class Checkpoint {
 
 /// Calls a function only for the form of its results, and forgets what it assumed.
 Object rehearsed(Equations& equations, const Arguments& in) {
-  const Checkpoint before(in.tracer, equations);
+  const TracePoint before(in.tracer, equations);
   Object results = in.call(in[0], {in[1]});
   before.restore();
   return results;
 }
 
-/// `_branch(condition, yes, no)`. Each of the two functions takes an empty list.
+/// `_branch(condition, yes, no, check)`. `yes` and `no` each take an empty list, and `check` the results of
+/// both.
 Object either_branch(Equations& equations, const Arguments& in) {
   Tracer& tracer = in.tracer;
   const Value condition = condition_from(tracer, in[0]);
@@ -70,7 +71,7 @@ Object either_branch(Equations& equations, const Arguments& in) {
   Object form;
   const auto traced = [&](const Object& function) {
     tracer.set_variable_values(variables);
-    const Checkpoint before(tracer, equations);
+    const TracePoint before(tracer, equations);
     const Object results = in.call(function, {make_list(Objects())});
     Values values = tracer.variable_values();
     values.insert(values.begin(), before.guarded(condition));
@@ -80,7 +81,10 @@ Object either_branch(Equations& equations, const Arguments& in) {
   };
   const Values results = resizing_branch(condition, tracer.model().symbols, [&] {
     Values first = traced(in[1]);
-    return std::pair(std::move(first), traced(in[2]));
+    const Object first_form = form;
+    Values second = traced(in[2]);
+    in.call(in[3], {first_form, form});
+    return std::pair(std::move(first), std::move(second));
   });
   tracer.set_variable_values(results);
   std::span<const Value> rest = std::span(results).subspan(variables.size());
@@ -98,7 +102,7 @@ class LoopTracer {
     const Values start = gathered(in_[0]);
     std::ranges::transform(start, std::back_inserter(types_), &Value::tensor_type);
     while (true) {
-      const Checkpoint before(tracer_, equations_);
+      const TracePoint before(tracer_, equations_);
       const Sizes changing = changing_;
       Values end = resizing_loop(start, std::vector(types_), changing, [&](const Values& given) {
         Values after = gathered(in_.call(in_[1], {scattered(given)}));
@@ -130,7 +134,7 @@ class LoopTracer {
   Object scattered(const Values& values) {
     tracer_.set_variable_values(std::span(values).subspan(1));
     Objects own = {make_tensor(values[0])};
-    std::ranges::transform(std::span(values).subspan(1 + tracer_.model().variables.size()),
+    std::ranges::transform(std::span(values).subspan(1 + tracer_.variable_values().size()),
                            std::back_inserter(own), [](Value value) { return make_tensor(value); });
     return make_list(std::move(own));
   }
@@ -181,7 +185,7 @@ class LoopTracer {
 std::vector<Builtin> control_builtins(Equations& equations) {
   return {
       {"_rehearsed", "function, argument", std::bind_front(rehearsed, std::ref(equations))},
-      {"_branch", "condition, yes, no", std::bind_front(either_branch, std::ref(equations))},
+      {"_branch", "condition, yes, no, check", std::bind_front(either_branch, std::ref(equations))},
       {"_loop", "carried, body",
        [&equations](const Arguments& in) { return LoopTracer(equations, in).run(); }},
   };

@@ -77,6 +77,7 @@ Object aten_module(Interpreter& interpreter) {
   fields.bind("node", interpreter.define({"node", "file, line, label, function, expected",
                                           [rules](const Arguments& in) { return rules->node(in); }}));
   fields.bind("require", rules->function("_require"));
+  fields.bind("size", rules->function("_size"));
   return {Instance{nullptr, &fields}};
 }
 

@@ -12,11 +12,11 @@
 
 namespace tape::compiler {
 
-/// What `import aten` gives. Its fields are the rules without their prefix, and these two:
-///   node(file, line, label, function, expected): calls a function as one node of the graph, from that place
-///   in
-///     PyTorch's source. `expected` is the [dtype, shape] of its result, or a list of those.
-///   require(size, message): each run checks that the size is not negative.
+/// What `import aten` gives. Its fields are the rules without their prefix, and these:
+/// - node(file, line, label, function, expected) calls a function as one node of the graph, from that place in
+///   PyTorch's source. `expected` is the [dtype, shape] of its result, or a list of those.
+/// - require(size, message) has each run check that the size is not negative.
+/// - size(count) turns a tensor of one integer into a size.
 Object aten_module(Interpreter& interpreter);
 
 /// A line for each rule: its name and then its parameters, with `?` after each that is optional.

@@ -9,7 +9,7 @@ namespace tape::cpu::TAPE_SET {
 
 inline constexpr int kStripVectors = kLanes == 4 ? 4 : 2;
 inline constexpr Index kStrip = kStripVectors * kLanes;
-inline constexpr int kTileRows = kLanes == 16 ? 8 : 6;
+inline constexpr int kRegisterRows = kLanes == 16 ? 8 : 6;
 
 /// Where the cache lines of a strip's source lie, from its start.
 class StripLines {
@@ -130,9 +130,9 @@ void multiply_strip(StripProduct<T> tile, Index rows) {
     return std::array{std::array{&multiply_tile<T, Less + 1, kStripVectors / 2>...},
                       std::array{&multiply_tile<T, Less + 1, kStripVectors>...}};
   }
-  (std::make_index_sequence<kTileRows>());
+  (std::make_index_sequence<kRegisterRows>());
   const auto& by_height = kTiles[tile.columns > kStrip / 2 ? 1 : 0];
-  const Index tiles = (rows + kTileRows - 1) / kTileRows;
+  const Index tiles = (rows + kRegisterRows - 1) / kRegisterRows;
   const Index height = rows / tiles;
   const Index taller = rows % tiles;
   std::span<const Bytes> lines = tile.lines;

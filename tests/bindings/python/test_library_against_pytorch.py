@@ -45,7 +45,7 @@ FUNCTIONS = [
         (2, 4),
         lambda x: x.scatter_add(1, torch.tensor(INDEX), (x * x)[:, :3]),
     ),
-    ("x[x[:, :, 0] > 0]", IMAGE, lambda x: x[x[:, :, 0] > 0]),
+    ("x[x[..., 0] > 0]", IMAGE, lambda x: x[x[..., 0] > 0]),
     ("masked_select(x, x[0] > 0)", IMAGE, lambda x: x.masked_select(x[0] > 0)),
     ("nonzero(x > 1) * sum(x)", IMAGE, lambda x: (x > 1).nonzero() * x.sum()),
     ("unique(round(x), false, true)[1] * sum(x)", IMAGE, lambda x: x.detach().round().unique(return_counts=True)[1] * x.sum()),

@@ -62,6 +62,22 @@ def test_a_loop_may_also_compare_its_counter_with_its_count(tmp_path):
     assert imported.run(x=random(0, 2))["y"].shape == (0, 2)
 
 
+def test_a_loop_stacks_items_whose_size_its_body_computes(tmp_path):
+    model = model_of(
+        """(float[n] x, int64 count) => (pairs) {
+            pairs = Loop(count, yes) <body = b(int64 i, bool c) => (again, pair) {
+              again = Identity(c)  start = Unsqueeze(i, zero)  end = Add(start, two)
+              pair = Slice(x, start, end) }> }""",
+        yes=np.bool_(True),
+        zero=ints(0),
+        two=ints(2),
+    )
+    imported = Imported(tmp_path, model)
+    imported.check(x=random(40), count=np.int64(39))
+    imported.check(x=random(3), count=np.int64(1))
+    assert "same shape at every turn" in imported.run(x=random(3), count=np.int64(3), status=2)
+
+
 def test_a_loop_grows_what_it_carries_and_stacks(tmp_path):
     model = model_of(
         """(float[n] x, float limit) => (all, sums) {

@@ -14,7 +14,9 @@ fn If(Condition, then_branch, else_branch) {
     _require(settled[0] - 1 if holds else -settled[0], "these sizes need the other branch, whose ranks differ; fix them with --set")
     return then_branch([]) if holds else else_branch([])
   }
-  return _branch(condition, then_branch, else_branch)
+  # Otherwise the condition must be known, and the error names the inputs that it depends on.
+  fn check(first, second) { if _ranks_of(first) != _ranks_of(second) { _known(condition) } }
+  return _branch(condition, then_branch, else_branch, check)
 }
 
 # What a turn gives for what it was given, which a scan needs to be of the same shapes.
@@ -47,32 +49,51 @@ fn Loop(Limit = none, Condition = none, *Carried, body) {
   _carried(Carried, Carried)
   # A detached value is unknown. If the body needs to know its turn, the error names the inputs that prevent unrolling.
   any_turn = detach(where(going & (limit < 0), limit, turn))
-  again, after, item = _rehearsed(fn(carried) { return advance(any_turn, carried) }, [detach(each) for each in Carried])
-  if goes_on() == [false] { return Carried + [zeros([0] + each.shape, dtype = each.dtype) for each in item] }
+  fn rehearse() { return _rehearsed(fn(carried) { return advance(any_turn, carried) }, [detach(each) for each in Carried]) }
+  again, after, item = rehearse()
+  shapes = _shapes_of(item)
+  # A size that the body computes is a new symbol at each rehearsal. It is none in `shapes`.
+  if [each for each in item if not _is_fixed(each.size)] != [] {
+    shapes = [[size if [size] == [other] else none for size, other in zip(shape, second.shape)] for shape, second in zip(shapes, rehearse()[2])]
+  }
+  starts = [[_or(size, 0) for size in shape] for shape in shapes] if stacks == none else [stack.shape[1:] for stack in stacks]
+  empty = [zeros([0] + shape, dtype = each.dtype) for shape, each in zip(starts, item)]
+  if goes_on() == [false] { return Carried + empty }
   fn advance_alike(number, carried) {
     going, after, own = advance(turn + number, carried)
-    return going, after, [_fit(each, like.shape) for each, like in zip(own, item)]
+    return going, after, [_fit(each, [_or(size, its) for size, its in zip(shape, each.shape)]) for each, shape in zip(own, shapes)]
   }
   turns = _elements(maximum(limit - turn, 0))[0]
   is_counted = _settled(going) == [true] and _settled(again) == [true] and (item != [] or not is_tensor(turns))
-  if is_counted and _shapes_of(after) == _shapes_of(Carried) {
+  if is_counted and _shapes_of(after) == _shapes_of(Carried) and shapes == _shapes_of(item) {
     Carried, more = scan(fn(carried, number) { return advance_alike(number, carried)[1:] }, Carried, _numbers(_size([turns])))
   } else {
-    Carried, more = _open_loop(advance_alike, going, turns, Carried, item)
+    Carried, more = _open_loop(advance_alike, going, turns, Carried, empty)
   }
-  return Carried + (more if stacks == none else [concat([early, late]) for early, late in zip(stacks, more)])
+  return Carried + (more if stacks == none else [_concatenated([early, late], 0) for early, late in zip(stacks, more)])
+}
+
+# A stack takes the sizes that the body computes from its first item.
+fn _with_item(stack, item, turn) {
+  for axis, size in enumerate(item.shape) {
+    if [size] != [stack.shape[axis + 1]] {
+      assert (turn == 0) | equal(size, stack.shape[axis + 1]), "a scan output must have the same shape at every turn"
+      stack = _part(_padded(stack, axis + 1, 0, size), axis + 1, 0, size)
+    }
+  }
+  return slice_scatter(stack, item[none], 0, turn)
 }
 
 # A loop that may end before its `turns`, or change shapes. Its stacks have room for all turns if those are a size or
 # few. Otherwise an outer loop doubles them whenever they are full.
-fn _open_loop(advance, going, turns, carried, items) {
+fn _open_loop(advance, going, turns, carried, empty) {
   end = 3 + len(carried)
   fn with_condition(state, room) { return [state[1] & (state[2] < room)] + state[1:] }
   # The state is the condition, whether the model goes on, the turn, what is carried and the stacks.
   fn filled(state, room) {
     fn step(state) {
       going, after, items = advance(state[2], state[3:end])
-      stacks = [slice_scatter(stack, item[none], 0, state[2]) for stack, item in zip(state[end:], items)]
+      stacks = [_with_item(stack, item, state[2]) for stack, item in zip(state[end:], items)]
       return with_condition([none, going, state[2] + 1] + after + stacks, room)
     }
     return _loop(with_condition(state, room), step)
@@ -81,8 +102,8 @@ fn _open_loop(advance, going, turns, carried, items) {
     stacks = [_padded(_fit(stack, _resized(stack.shape, 0, len(state[end]))), 0, 0, len(state[end]) + 16) for stack in state[end:]]
     return with_condition(filled(state[:end] + stacks, minimum(i64(turns), len(stacks[0]))), turns)
   }
-  fits = items == [] or (not is_tensor(turns) and (turns <= 1024 if _is_fixed(turns) else _bound(turns) < 2 ** 31))
-  state = [none, going, i64(0)] + carried + [zeros([turns if fits else 0] + item.shape, dtype = item.dtype) for item in items]
+  fits = empty == [] or (not is_tensor(turns) and (turns <= 1024 if _is_fixed(turns) else _bound(turns) < 2 ** 31))
+  state = [none, going, i64(0)] + carried + [_padded(stack, 0, 0, turns) if fits else stack for stack in empty]
   state = filled(state, turns) if fits else _loop(with_condition(state, turns), doubled)
   return state[3:end], [_part(stack, 0, 0, _computed_size(state[2])) for stack in state[end:]]
 }
