@@ -251,7 +251,7 @@ fn _difference(x, target) {
 fn _class_weights(weight, classes, dtype) {
   if weight == none { return none }
   assert tensor(weight).shape == [classes], "the weight " + weight + " must have a factor for each of " + classes + " classes"
-  return detach(tensor(weight, dtype))
+  return tensor(weight, dtype)
 }
 
 fn _label_weights(weight, labels, counted) { return counted if weight == none else where(counted, index_select(weight, 0, labels), 0) }

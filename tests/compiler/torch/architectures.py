@@ -29,8 +29,8 @@ class Case(NamedTuple):
     target: Callable | None = None
 
 
-def images(name="x", sides=(32, 48), channels=3):
-    return lambda size: {name: torch.randn(2 + size, channels, sides[size], sides[size])}
+def images(name="x", sides=(32, 48), channels=3, batch=2):
+    return lambda size: {name: torch.randn(batch + size, channels, sides[size], sides[size])}
 
 
 def tokens(*names, **fixed):
@@ -80,6 +80,14 @@ def small_vit():
 
     model = VisionTransformer(32, 8, 2, 2, 16, 32, num_classes=5)
     nn.init.normal_(model.heads.head.weight)
+    return model
+
+
+def small_mixer():
+    from timm.models import MlpMixer
+
+    model = MlpMixer(5, 32, 3, 8, 2, 16)
+    nn.init.normal_(model.head.weight)
     return model
 
 
@@ -136,7 +144,8 @@ UNET = {
 }
 
 CASES = {
-    "resnet": Case(torchvision("resnet18"), images(sides=(64, 80)), F.cross_entropy, classes),
+    # With few values for each channel, batch norms would let rounding errors grow from step to step.
+    "resnet": Case(torchvision("resnet18"), images(sides=(64, 80), batch=16), F.cross_entropy, classes),
     "mobilenet_v2": Case(torchvision("mobilenet_v2", width_mult=0.25), images(sides=(64, 80))),
     "mobilenet_v3": Case(torchvision("mobilenet_v3_small"), images(sides=(64, 80))),
     "shufflenet_v2": Case(torchvision("shufflenet_v2_x0_5"), images(sides=(64, 80))),
@@ -146,9 +155,9 @@ CASES = {
     "lraspp": Case(segmenter, images("input", (64, 80))),
     "convnext": Case(timm("test_convnext"), images(sides=(64, 96))),
     "efficientnet": Case(timm("test_efficientnet"), images(sides=(64, 80))),
-    "nfnet": Case(timm("test_nfnet"), images(sides=(64, 80))),
+    "nfnet": Case(timm("test_nfnet"), images(sides=(64, 96))),
     "densenet": Case(timm("densenet121", block_config=(2, 2), growth_rate=8), images()),
-    "mlp_mixer": Case(lambda: __import__("timm").models.MlpMixer(5, 32, 3, 8, 2, 16), images(sides=(32, 32))),
+    "mlp_mixer": Case(small_mixer, images(sides=(32, 32))),
     "bert": Case(
         transformers("BertForSequenceClassification", "Bert", num_labels=5, **TEXT, **NO_DROPOUT),
         tokens(),

@@ -26,6 +26,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 aten = torch.ops.aten
 DTYPES = (torch.float32, torch.int64, torch.bool)
 MOST_ELEMENTS = 50_000
+UNSTABLE = ("aten.sort.default", "aten.topk.default")
 UNDEFINED = ("empty", "empty_strided", "empty_like", "new_empty", "new_empty_strided", "resize_")
 
 
@@ -65,7 +66,8 @@ class Recorder(TorchDispatchMode):
         )
         # as_strided reaches past its input, unless that is all of its memory.
         is_wanted = is_wanted and (
-            op is not aten.as_strided.default or args[0]._base is None and args[0].is_contiguous()
+            op is not aten.as_strided.default
+            or (args[0].untyped_storage().nbytes() == args[0].nbytes and args[0].is_contiguous())
         )
         saved = pytree.tree_map_only(torch.Tensor, as_data, (args, kwargs)) if is_wanted else None
         with self:
@@ -118,6 +120,24 @@ def calls_of(info, most, dtypes=DTYPES):
                     # Some samples need autograd, or are meant for another device.
                     continue
     return recorder.calls
+
+
+def further_calls():
+    """For the core ops that no OpInfo leads to."""
+    torch.manual_seed(0)
+    x, whole = torch.randn(3, 4), torch.randint(-9, 9, (3, 4))
+    bags = (torch.randn(5, 2), torch.tensor([0, 3, 3, 1]), torch.tensor([0, 1]))
+    calls = [(f"bitwise_{kind}.Scalar", whole, 6) for kind in ("and", "or", "xor")]
+    calls += [(name, each, 3) for name in ("fmod.Scalar", "gt.Scalar") for each in (x, whole)]
+    calls += [("pow.Scalar", 2.5, x), ("copy.default", x, whole[0]), ("randperm.default", 7)]
+    calls += [("col2im.default", torch.randn(2, 8, 12), [3, 2], [2, 2], [1, 1], [1, 1], [1, 1])]
+    calls += [("_embedding_bag.default", *bags)]
+    rounded = [
+        Call("", "aten.div.Scalar_mode", (each, 3), {"rounding_mode": mode})
+        for each in (x, whole)
+        for mode in ("floor", "trunc")
+    ]
+    return [Call("", f"aten.{name}", tuple(args), {}) for name, *args in calls] + rounded
 
 
 def is_own(call):
@@ -234,6 +254,25 @@ def is_random(op):
     return torch.Tag.nondeterministic_seeded in op.tags and "attention" not in str(op)
 
 
+def axis_of(op, call):
+    names = [argument.name for argument in op._schema.arguments]
+    return (dict(zip(names, call.args, strict=False)) | call.kwargs).get("dim", -1)
+
+
+def in_f64(op, call, inputs, incoming):
+    """PyTorch's results and gradients, by their names, when every float is widened."""
+
+    def widened(tensor):
+        return tensor.double() if tensor.is_floating_point() else tensor
+
+    varied = [widened(each).detach().requires_grad_(each.is_floating_point()) for each in inputs]
+    with torch.set_grad_enabled(bool(incoming)):
+        results = as_list(op, call, applied(op, call, varied))
+    torch.autograd.backward([results[place] for place in incoming], [*map(widened, incoming.values())])
+    gradients = {f"d{place}": each.grad for place, each in enumerate(varied) if each.grad is not None}
+    return {f"y{place}": each for place, each in enumerate(results)} | gradients
+
+
 def verdict_of(engine, call):
     """ "passed", "refused" or "wrong", and why."""
     op, inputs = op_named(call.op), tensors_in((call.args, call.kwargs))
@@ -279,7 +318,16 @@ def verdict_of(engine, call):
         own = torch.from_numpy(found[name].numpy())
         if found[name].shape != theirs.shape or found[name].dtype != TYPES[theirs.dtype]:
             return "wrong", f"{name} is {found[name]}, not {theirs.dtype}{list(theirs.shape)}"
+        if name == "y1" and call.op in UNSTABLE and inputs[0].ndim:
+            axis = axis_of(op, call)
+            # Equal elements may come in any order, so the indices need only be distinct and give the values.
+            is_distinct = bool((own.sort(axis).values.diff(dim=axis) != 0).all())
+            if is_distinct and agree(inputs[0].gather(axis, own), expected["y0"]):
+                continue
         if has_values and not agree(own, theirs.detach()):
+            # A norm of one element multiplies PyTorch's own rounding by 1 / sqrt(eps), so f64 decides.
+            if "layer_norm" in call.op and agree(own, in_f64(op, call, inputs, incoming)[name].detach()):
+                continue
             return "wrong", f"{name} is {own.flatten()[:8]}, not {theirs.flatten()[:8]}"
     return "passed", ""
 
@@ -324,7 +372,9 @@ def infos_named(names):
     if names:
         return [info for info in op_db if info.name.split(".")[-1] in names]
     others = ("linalg.", "special.", "fft.", "masked.", "sparse.", "signal.", "jiterator", "_", "pca_", "svd")
-    return [info for info in op_db if not info.name.startswith(others) or info.name.endswith("_legit")]
+    return [
+        info for info in op_db if not info.name.startswith(others) or info.name.endswith(("_legit", "__"))
+    ]
 
 
 def main():
@@ -334,6 +384,7 @@ def main():
     parser.add_argument("--samples", type=int, default=40, help="the most calls of each op")
     options = parser.parse_args()
     calls = [call for info in infos_named(options.ops) for call in calls_of(info, options.samples)]
+    calls += [] if options.ops else further_calls()
     sys.exit(0 if report(chosen_calls(calls, options.samples), options.device) else 1)
 
 

@@ -235,7 +235,7 @@ def test_ops_pass_opinfo_samples():
     names = "add div clamp index_put scatter_reduce native_layer_norm slice_scatter topk var masked_scatter"
     names += " conv_transpose2d max_pool2d interpolate pad cross_entropy embedding_bag"
     infos = aten_sweep.infos_named([] if IS_LARGE else names.split())
-    most = 40 if IS_LARGE else 2
+    most = 40 if IS_LARGE else 4
     by_op = aten_sweep.chosen_calls(
         [call for info in infos for call in aten_sweep.calls_of(info, most)], most
     )

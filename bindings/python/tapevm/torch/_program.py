@@ -1,7 +1,7 @@
 """A .tl source in the making: the weights of a module, and functions from exported graphs."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -60,10 +60,20 @@ def dense_copy(tensor: Any) -> Any:
     return tensor.detach().clone(memory_format=torch.contiguous_format)
 
 
+def _leaves_of(results: Any, outer: Sequence[str] = ()) -> Iterator[tuple[str, Any]]:
+    """Each leaf with its path. Some libraries' results are mappings whose keys PyTorch cannot give."""
+    for path, leaf in pytree.tree_flatten_with_path(results, lambda each: isinstance(each, Mapping))[0]:
+        words = [*outer, _path_text(path)]
+        if isinstance(leaf, Mapping):
+            for key, value in leaf.items():
+                yield from _leaves_of(value, [*words, str(key)])
+        else:
+            yield "_".join(filter(None, words)), leaf
+
+
 def named_results(results: Any, names: Names) -> dict[str, Any]:
-    leaves = pytree.tree_flatten_with_path(results)[0]
     paths = [
-        (_path_text(path), leaf) for path, leaf in leaves if leaf is not None and not isinstance(leaf, str)
+        (path, leaf) for path, leaf in _leaves_of(results) if leaf is not None and not isinstance(leaf, str)
     ]
     return {names.new(path if path[:1].isalpha() else f"output_{path}"): leaf for path, leaf in paths}
 

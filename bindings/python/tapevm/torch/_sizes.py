@@ -83,6 +83,9 @@ class Sizes:
                 f"(-(-{above} // {below}))" if kind in ("CeilToInt", "ceiling") else f"({above} // {below})"
             )
         parts = [self.text(part) for part in expression.args]
+        if kind in ("Pow", "PowByNatural") and expression.args[1].is_Integer and expression.args[1] > 0:
+            # A product of sizes is a size, and a power is a tensor.
+            return "(" + " * ".join([parts[0]] * int(expression.args[1])) + ")"
         if kind in _INFIX:
             return "(" + f" {_INFIX[kind]} ".join(parts) + ")"
         if kind in _CALLS:

@@ -14,6 +14,7 @@ fn _batched(function, x, count) {
 
 fn aten_convolution(x, weight, bias, stride, padding, dilation, transposed, output_padding, groups) {
   count = x.ndim - 2
+  if not is_floating_point(x) { x, weight, bias = [none if each == none else f64(each) for each in [x, weight, bias]] }
   stride, padding, dilation, output_padding = [each[0] if count == 1 else _for_each_axis(each, count)
                                                for each in [stride, padding, dilation, output_padding]]
   x = _with_channels(x, len(weight) if transposed else weight.shape[1] * groups)

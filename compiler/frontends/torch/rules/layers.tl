@@ -8,6 +8,7 @@ fn aten_linear(x, weight, bias) { return linear(_fit(x, _resized(x.shape, -1, we
 
 # A beta of 0 leaves x out, NaN and all.
 fn aten_addmm(x, mat1, mat2, beta, alpha) {
+  if not is_floating_point(mat1) { beta, alpha = _truncated(beta), _truncated(alpha) }
   y = _times(MatMul(mat1, mat2), alpha)
   return y if beta == 0 else _joined(add, [y, _times(x, beta)])
 }
@@ -27,10 +28,11 @@ fn aten_rms_norm(x, normalized_shape, weight, eps) {
 fn aten_group_norm(x, num_groups, weight, bias, eps) { return group_norm(x, num_groups, weight, bias, eps) }
 
 # The mean and the reciprocal of the deviation, which PyTorch keeps for its gradient.
-fn _statistics(x, axes, eps) { return [detach(each) for each in [mean(_wide(x), axes, true), rsqrt(var(_wide(x), axes, true) + eps)]] }
+fn _statistics(x, axes, eps) { return mean(_wide(x), axes, true), rsqrt(var(_wide(x), axes, true) + eps) }
 
 fn aten_native_layer_norm(x, normalized_shape, weight, bias, eps) {
-  return [aten_layer_norm(x, normalized_shape, weight, bias, eps)] + _statistics(x, range(x.ndim - len(normalized_shape), x.ndim), eps)
+  statistics = _statistics(detach(x), range(x.ndim - len(normalized_shape), x.ndim), eps)
+  return [aten_layer_norm(x, normalized_shape, weight, bias, eps)] + statistics
 }
 
 fn aten_native_group_norm(x, weight, bias, N, C, HxW, group, eps) {

@@ -10,13 +10,20 @@ aten_full_like, aten_new_full = aten_full, aten_full
 fn aten_fill(x, value) { return full_like(x, value) }
 fn aten_scalar_tensor(s, out_dtype) { return tensor(s, out_dtype) }
 
+# Where a result is an integer, PyTorch drops the fraction of each setting first.
+fn _truncated(number) { return number if not is_floating_point(number) else i64(number) if is_tensor(number) else int(number) }
+
 fn aten_arange(start = 0, end, step = 1, out_dtype, out_shape) {
+  if out_dtype == i64 { start, step = _truncated(start), _truncated(step) }
   is_whole = not (is_floating_point(start) or is_floating_point(step))
   steps = _times(_numbers(out_shape[0], i64 if is_whole else f64 if out_dtype == f64 else f32), step)
   return steps if not is_tensor(start) and start == 0 else steps + start
 }
 
-fn aten_linspace(start, end, steps, out_dtype) { return linspace(start, end, steps, f32 if out_dtype in [f32, f16, bf16] else f64) }
+fn aten_linspace(start, end, steps, out_dtype) {
+  if not (out_dtype in [f64, f32, f16, bf16]) { start, end = _truncated(start), _truncated(end) }
+  return linspace(start, end, steps, f32 if out_dtype in [f32, f16, bf16] else f64)
+}
 
 fn aten_alias(x) { return x }
 aten_clone, aten_alias_copy, aten_lift_fresh_copy, aten__local_scalar_dense = [aten_alias] * 4
