@@ -45,7 +45,11 @@ def checkpoint(method):
     header, data = {"__metadata__": {"quantization_config": json.dumps(config)}}, b""
     for name, (dtype, *shape) in LAYERS[method].items():
         content = CONTENTS.get(name, b"\x31" * math.prod(shape) * {"F8_E4M3": 1, "F16": 2}.get(dtype, 4))
-        header[f"a.{name}"] = {"dtype": dtype, "shape": shape, "data_offsets": [len(data), len(data + content)]}
+        header[f"a.{name}"] = {
+            "dtype": dtype,
+            "shape": shape,
+            "data_offsets": [len(data), len(data + content)],
+        }
         data += content
     return text(json.dumps(header)) + data
 

@@ -57,11 +57,17 @@ def save_gguf(model, path, matrix_type=gguf.GGMLQuantizationType.F32, **writer_o
     for name, parameter in model.named_parameters():
         array = parameter.detach().float().numpy()
         if architecture == "llama" and ("q_proj" in name or "k_proj" in name):
-            array = array.reshape(-1, 2, head_size(config) // 2, *array.shape[1:]).swapaxes(1, 2).reshape(array.shape)
+            array = (
+                array.reshape(-1, 2, head_size(config) // 2, *array.shape[1:])
+                .swapaxes(1, 2)
+                .reshape(array.shape)
+            )
         if architecture.startswith("gemma") and name.endswith("norm.weight"):
             array = array + 1
         stored = matrix_type if array.ndim == 2 else gguf.GGMLQuantizationType.F32
-        writer.add_tensor(names.get_name(name, (".weight", ".bias")), gguf.quantize(array, stored), raw_dtype=stored)
+        writer.add_tensor(
+            names.get_name(name, (".weight", ".bias")), gguf.quantize(array, stored), raw_dtype=stored
+        )
     finish(writer)
 
 

@@ -13,7 +13,11 @@ import transformers
 from gguf_export import save_gguf
 
 MODELS = Path(__file__).resolve().parents[2] / "models"
-DEVICE = "cuda" if "cuda" in os.environ.get("TAPE_REQUIRE_DEVICE", "") else os.environ.get("TAPE_TEST_DEVICE", "cpu")
+DEVICE = (
+    "cuda"
+    if "cuda" in os.environ.get("TAPE_REQUIRE_DEVICE", "")
+    else os.environ.get("TAPE_TEST_DEVICE", "cpu")
+)
 SMALL = {
     "vocab_size": 70,
     "hidden_size": 64,
@@ -28,16 +32,28 @@ SMALL = {
 }
 ORIGINAL = {"original_max_position_embeddings": 8}
 LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0} | ORIGINAL
-LONGROPE = {"rope_type": "longrope", "short_factor": [1.0, 1.5, 2.0, 2.5], "long_factor": [2.0, 3.0, 5.0, 9.0]}
+LONGROPE = {
+    "rope_type": "longrope",
+    "short_factor": [1.0, 1.5, 2.0, 2.5],
+    "long_factor": [2.0, 3.0, 5.0, 9.0],
+}
 GEMMA = {"head_dim": 8, "query_pre_attn_scalar": 8, "sliding_window": 4}
-LINEAR = {"full_attention": {"rope_type": "linear", "factor": 8.0}, "sliding_attention": {"rope_type": "default"}}
+LINEAR = {
+    "full_attention": {"rope_type": "linear", "factor": 8.0},
+    "sliding_attention": {"rope_type": "default"},
+}
 FAMILIES = {
     "llama": {"rope_parameters": LLAMA3, "attention_bias": True},
     "mistral": {"sliding_window": 4, "head_dim": 8},
-    "qwen2": {"tie_word_embeddings": True, "rope_parameters": {"rope_type": "yarn", "factor": 8.0} | ORIGINAL},
+    "qwen2": {
+        "tie_word_embeddings": True,
+        "rope_parameters": {"rope_type": "yarn", "factor": 8.0} | ORIGINAL,
+    },
     "qwen3": {"head_dim": 8, "use_sliding_window": True, "sliding_window": 4, "max_window_layers": 1},
-    "phi3": {"rope_parameters": LONGROPE | ORIGINAL, "partial_rotary_factor": 0.5, "sliding_window": 5} | ORIGINAL,
-    "gemma2": GEMMA | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0, "query_pre_attn_scalar": 12},
+    "phi3": {"rope_parameters": LONGROPE | ORIGINAL, "partial_rotary_factor": 0.5, "sliding_window": 5}
+    | ORIGINAL,
+    "gemma2": GEMMA
+    | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0, "query_pre_attn_scalar": 12},
     "gemma3_text": GEMMA | {"num_hidden_layers": 6, "rope_parameters": LINEAR},
 }
 # GGUF has no key for these.
@@ -99,9 +115,19 @@ def test_a_split_gguf_file_is_read_whole(tmp_path):
 
 def test_the_language_model_of_a_gemma_3_that_sees_images(tmp_path):
     """Its config is as transformers 4 wrote them, with only what differs from the defaults."""
-    text = SMALL | GEMMA | {"sliding_window_pattern": 2, "rope_scaling": {"rope_type": "linear", "factor": 8.0}}
-    vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "image_size": 32}
-    config = transformers.Gemma3Config(text_config=copy.deepcopy(text), vision_config=vision, mm_tokens_per_image=4)
+    text = (
+        SMALL | GEMMA | {"sliding_window_pattern": 2, "rope_scaling": {"rope_type": "linear", "factor": 8.0}}
+    )
+    vision = {
+        "hidden_size": 8,
+        "intermediate_size": 8,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 1,
+        "image_size": 32,
+    }
+    config = transformers.Gemma3Config(
+        text_config=copy.deepcopy(text), vision_config=vision, mm_tokens_per_image=4
+    )
     model = randomized(transformers.Gemma3ForConditionalGeneration(config))
     model.save_pretrained(tmp_path)
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "gemma3", "text_config": text}))

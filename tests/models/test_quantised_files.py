@@ -17,7 +17,11 @@ from compressed_tensors.quantization import QuantizationArgs, QuantizationScheme
 from gguf_export import finish
 
 TAPE = Path(__file__).resolve().parents[2] / "build/bin/tape"
-DEVICE = "cuda" if "cuda" in os.environ.get("TAPE_REQUIRE_DEVICE", "") else os.environ.get("TAPE_TEST_DEVICE", "cpu")
+DEVICE = (
+    "cuda"
+    if "cuda" in os.environ.get("TAPE_REQUIRE_DEVICE", "")
+    else os.environ.get("TAPE_TEST_DEVICE", "cpu")
+)
 ROWS, COLUMNS = 72, 512
 SOURCE = f"""
 import nn
@@ -105,15 +109,24 @@ def random_layer(bits, groups):
 
 
 @pytest.mark.parametrize(
-    ("bits", "size", "desc_act", "version"), [(4, 128, True, "gptq"), (8, -1, False, "gptq"), (4, 96, False, "gptq_v2")]
+    ("bits", "size", "desc_act", "version"),
+    [(4, 128, True, "gptq"), (8, -1, False, "gptq"), (4, 96, False, "gptq_v2")],
 )
 def test_gptq(bits, size, desc_act, version, tmp_path):
-    groups = np.int32(RANDOM.permutation(COLUMNS) if desc_act else np.arange(COLUMNS)) // (size % (COLUMNS + 1))
+    groups = np.int32(RANDOM.permutation(COLUMNS) if desc_act else np.arange(COLUMNS)) // (
+        size % (COLUMNS + 1)
+    )
     codes, zeros, scales, expected = random_layer(bits, groups)
-    tensors = {"qweight": packed(codes.T, bits).T, "qzeros": packed(zeros - (version == "gptq"), bits), "scales": scales}
+    tensors = {
+        "qweight": packed(codes.T, bits).T,
+        "qzeros": packed(zeros - (version == "gptq"), bits),
+        "scales": scales,
+    }
     # AutoGPTQ saves zeros for a layer that has no bias.
     tensors |= {"g_idx": groups, "bias": np.zeros(ROWS, np.float16)}
-    write_folder(tmp_path, tensors, quant_method="gptq", bits=bits, group_size=size, checkpoint_format=version)
+    write_folder(
+        tmp_path, tensors, quant_method="gptq", bits=bits, group_size=size, checkpoint_format=version
+    )
     assert_decodes(tmp_path, expected)
 
 
@@ -140,24 +153,41 @@ def test_awq(tmp_path):
     ("layout", "weights", "shape"),
     [
         ("pack-quantized", {"num_bits": 4, "strategy": "group", "group_size": 128}, (ROWS, 4)),
-        ("pack-quantized", {"num_bits": 4, "strategy": "group", "group_size": 32, "symmetric": False}, (ROWS, 16)),
+        (
+            "pack-quantized",
+            {"num_bits": 4, "strategy": "group", "group_size": 32, "symmetric": False},
+            (ROWS, 16),
+        ),
         ("pack-quantized", {"num_bits": 8, "strategy": "channel"}, (ROWS, 1)),
         ("int-quantized", {"num_bits": 8, "strategy": "channel", "symmetric": False}, (ROWS, 1)),
         ("float-quantized", {"num_bits": 8, "type": "float", "strategy": "tensor"}, (1,)),
-        ("float-quantized", {"num_bits": 8, "type": "float", "strategy": "block", "block_structure": [8, 128]}, (9, 4)),
+        (
+            "float-quantized",
+            {"num_bits": 8, "type": "float", "strategy": "block", "block_structure": [8, 128]},
+            (9, 4),
+        ),
     ],
 )
 def test_compressed_tensors(layout, weights, shape, tmp_path):
     torch.manual_seed(0)
     scheme = QuantizationScheme(targets=["Linear"], weights=QuantizationArgs(**weights))
-    state = {"weight": torch.randn(ROWS, COLUMNS), "weight_scale": (1 + torch.rand(shape)) / 2 ** (weights["num_bits"] - 2)}
+    state = {
+        "weight": torch.randn(ROWS, COLUMNS),
+        "weight_scale": (1 + torch.rand(shape)) / 2 ** (weights["num_bits"] - 2),
+    }
     if not scheme.weights.symmetric:
         state["weight_zero_point"] = torch.randint(-4, 4, shape, dtype=torch.int8)
     compressor = BaseCompressor.get_value_from_registry(layout)
     tensors = compressor.compress(state, scheme)
     expected = compressor.decompress(tensors, scheme)["weight"].numpy()
     groups = {"group_0": scheme.model_dump(mode="json")}
-    write_folder(tmp_path, tensors | {"input_scale": torch.ones(1)}, quant_method="compressed-tensors", format=layout, config_groups=groups)
+    write_folder(
+        tmp_path,
+        tensors | {"input_scale": torch.ones(1)},
+        quant_method="compressed-tensors",
+        format=layout,
+        config_groups=groups,
+    )
     assert_decodes(tmp_path, expected)
     if weights["strategy"] == "block":
         tensors["weight_scale_inv"] = tensors.pop("weight_scale")
@@ -170,15 +200,22 @@ def test_fp8_tensors_round_as_pytorch_does(name, dtype):
     x = np.float32(RANDOM.standard_normal(4000) * 2.0 ** RANDOM.integers(-20, 7, 4000))
     with tapevm.Engine(DEVICE) as engine:
         tape = tapevm.compile("cast.tl", text=f"export fn f(x: f32[4000]) -> y {{ y = {name}(x) }}")
-        np.testing.assert_array_equal(engine.run(tape, x=x)["y"].numpy(), torch.from_numpy(x).to(dtype).float().numpy())
+        np.testing.assert_array_equal(
+            engine.run(tape, x=x)["y"].numpy(), torch.from_numpy(x).to(dtype).float().numpy()
+        )
 
 
 def test_verify_reports_what_quantising_cost(tmp_path):
     def tape(*arguments):
-        return subprocess.run([TAPE, *arguments], cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+        return subprocess.run(
+            [TAPE, *arguments], cwd=tmp_path, capture_output=True, text=True, check=True
+        ).stdout
 
     (tmp_path / "layer.tl").write_text(SOURCE)
-    weight, x = RANDOM.standard_normal((ROWS, COLUMNS), np.float32), RANDOM.standard_normal((2, COLUMNS), np.float32)
+    weight, x = (
+        RANDOM.standard_normal((ROWS, COLUMNS), np.float32),
+        RANDOM.standard_normal((2, COLUMNS), np.float32),
+    )
     np.savez(tmp_path / "w.npz", **{"layer.weight": weight})
     np.savez(tmp_path / "in.npz", x=x)
     tape("compile", "layer.tl", "--weights", "w.npz", "-o", "floats.tape")
@@ -188,10 +225,16 @@ def test_verify_reports_what_quantising_cost(tmp_path):
     tape("run", "packed.tape", "-o", "out.npz", *call)
     error = np.load(tmp_path / "out.npz")["values"] - weight
     of_product = np.linalg.norm(x @ error.T) / np.linalg.norm(x @ weight.T)
-    for subject in ["packed.tape", "--against", "floats.tape"], ["layer.tl", "--weights", "w.npz", "--quantize", "int4"]:
+    for subject in (
+        ["packed.tape", "--against", "floats.tape"],
+        ["layer.tl", "--weights", "w.npz", "--quantize", "int4"],
+    ):
         report = json.loads(tape("verify", *subject, *call, "--json"))
         [cost] = report["quantization"]["weights"]
         assert report["passed"]
         assert cost["weight_error"] == pytest.approx(np.linalg.norm(error) / np.linalg.norm(weight), 1e-4)
         assert cost["product_error"] == pytest.approx(of_product, 1e-4)
-        assert report["quantization"]["outputs"][1] == {"name": "y", "relative_l2": pytest.approx(of_product, 1e-4)}
+        assert report["quantization"]["outputs"][1] == {
+            "name": "y",
+            "relative_l2": pytest.approx(of_product, 1e-4),
+        }

@@ -48,7 +48,11 @@ FUNCTIONS = [
     ("x[x[..., 0] > 0]", IMAGE, lambda x: x[x[..., 0] > 0]),
     ("masked_select(x, x[0] > 0)", IMAGE, lambda x: x.masked_select(x[0] > 0)),
     ("nonzero(x > 1) * sum(x)", IMAGE, lambda x: (x > 1).nonzero() * x.sum()),
-    ("unique(round(x), false, true)[1] * sum(x)", IMAGE, lambda x: x.detach().round().unique(return_counts=True)[1] * x.sum()),
+    (
+        "unique(round(x), false, true)[1] * sum(x)",
+        IMAGE,
+        lambda x: x.detach().round().unique(return_counts=True)[1] * x.sum(),
+    ),
     ("cumsum(x, 2)", IMAGE, lambda x: x.cumsum(2)),
     ("topk(x, 3, 2, false)[0]", IMAGE, lambda x: x.topk(3, 2, False)[0]),
     ("einsum('abcd,aecd->eb', x, x * x)", IMAGE, lambda x: torch.einsum("abcd,aecd->eb", x, x * x)),

@@ -41,7 +41,10 @@ CASES = [
     ("y = FastGelu", {"x": X, "b": ROW}),
     ("y = QuickGelu<alpha = 1.3>", {"x": X}),
     ("y = FusedMatMul<alpha = 0.5, transB = 1>", {"a": X, "b": random(2, 3, 16)}),
-    ("y = FusedMatMul<transA = 1, transBatchA = 1, transBatchB = 1>", {"a": random(4, 2, 3), "b": random(4, 2, 5)}),
+    (
+        "y = FusedMatMul<transA = 1, transBatchA = 1, transBatchB = 1>",
+        {"a": random(4, 2, 3), "b": random(4, 2, 5)},
+    ),
     ('y = FusedGemm<activation = "LeakyRelu", activation_alpha = 0.2>', {"a": X[0], "b": WEIGHT}),
     (
         'y = FusedConv<activation = "Clip", activation_params = [0.0, 2.0], pads = [1, 1, 1, 1]>',
@@ -58,7 +61,13 @@ CASES = [
     ("y = Attention<num_heads = 2>", {"x": X, "w": WEIGHT, "b": random(48), "m": i32(3, 5, 1, 2)}),
     (
         "y, p = Attention<num_heads = 2, unidirectional = 1>",
-        {"x": X, "w": WEIGHT, "b": random(48), "m": i32([0] + [1] * 7, [1] * 8), "past": np.stack([PAST, -PAST])},
+        {
+            "x": X,
+            "w": WEIGHT,
+            "b": random(48),
+            "m": i32([0] + [1] * 7, [1] * 8),
+            "past": np.stack([PAST, -PAST]),
+        },
     ),
     (
         "y = Attention<num_heads = 2, qkv_hidden_sizes = [12, 12, 24], scale = 0.3>",
@@ -88,7 +97,14 @@ CASES = [
     ),
     (
         "y = MatMulNBits<K = 40, N = 6, bits = 4, block_size = 16>",
-        {"x": random(2, 3, 40), "w": u8(6, 3, 8), "s": random(18) / 9, "z": u8(12), "g": None, "b": random(6)},
+        {
+            "x": random(2, 3, 40),
+            "w": u8(6, 3, 8),
+            "s": random(18) / 9,
+            "z": u8(12),
+            "g": None,
+            "b": random(6),
+        },
     ),
     (
         "y = MatMulNBits<K = 32, N = 4, bits = 4, block_size = 16>",
@@ -109,7 +125,12 @@ CASES = [
     ),
     (
         "y = QGemm<transB = 1>",
-        {"a": u8(4, 16)} | scaled("a") | {"b": u8(3, 16)} | scaled("b") | {"c": i32(5, 900, -70)} | scaled("y", 0.3),
+        {"a": u8(4, 16)}
+        | scaled("a")
+        | {"b": u8(3, 16)}
+        | scaled("b")
+        | {"c": i32(5, 900, -70)}
+        | scaled("y", 0.3),
     ),
     ("y = QLinearAdd", QUANTIZED | {"b": u8(6)} | scaled("b", 0.013) | scaled("y", 0.0317)),
     ("y = QLinearMul", QUANTIZED | {"b": u8(6)} | scaled("b", 0.013) | scaled("y", 0.0317)),
@@ -117,11 +138,16 @@ CASES = [
     ("y = QLinearLeakyRelu<alpha = 0.1>", QUANTIZED | scaled("y", 0.0317)),
     ("y = QLinearGlobalAveragePool", QUANTIZED | scaled("y", 0.0317)),
     ("y = QLinearAveragePool<kernel_shape = [2, 3]>", QUANTIZED | scaled("y", 0.0317)),
-    ("y = QLinearConcat<axis = 1>", scaled("y", 0.0317) | QUANTIZED | {"b": u8(2, 1, 6, 6)} | scaled("b", 0.01)),
+    (
+        "y = QLinearConcat<axis = 1>",
+        scaled("y", 0.0317) | QUANTIZED | {"b": u8(2, 1, 6, 6)} | scaled("b", 0.01),
+    ),
 ]
 
 
-@pytest.mark.parametrize(("node", "inputs"), CASES, ids=[node.split("= ")[1].split("<")[0] for node, _ in CASES])
+@pytest.mark.parametrize(
+    ("node", "inputs"), CASES, ids=[node.split("= ")[1].split("<")[0] for node, _ in CASES]
+)
 def test_an_op(tmp_path, node, inputs):
     """The first input is the model's, and the others are initializers."""
     outputs, op = node.split(" = ", 1)

@@ -60,7 +60,9 @@ def _stamps(paths: Iterable[Path]) -> list[tuple[str, int, int, int]]:
 
 def compiled(source: str, weights: Path, settings: Mapping[str, object], quantize: str) -> Tape:
     """A tape holds a copy of the weights, so only the latest is kept for each model and type of weight."""
-    build = functools.partial(compile, SOURCES / source, weights=weights, settings=settings, quantize=quantize)
+    build = functools.partial(
+        compile, SOURCES / source, weights=weights, settings=settings, quantize=quantize
+    )
     folder = _cache_folder()
     if folder is None:
         return build()

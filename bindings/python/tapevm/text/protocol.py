@@ -51,7 +51,9 @@ class GenerationRequest(ModelRequest):
     max_tokens: Count | None = None
     temperature: Annotated[float, Field(ge=0, le=2)] = 1.0
     top_p: Fraction = 1.0
-    seed: Annotated[int, Field(ge=-(2**63), lt=2**64, strict=False)] = Field(default_factory=lambda: secrets.randbits(64))
+    seed: Annotated[int, Field(ge=-(2**63), lt=2**64, strict=False)] = Field(
+        default_factory=lambda: secrets.randbits(64)
+    )
     presence_penalty: Penalty = 0.0
     frequency_penalty: Penalty = 0.0
     logit_bias: dict[

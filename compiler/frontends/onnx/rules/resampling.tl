@@ -125,25 +125,32 @@ fn RoiAlign_16(X, Rois, Batches, coordinate_transformation_mode = "half_pixel", 
   if not centred { extents = [maximum(extent, 1) for extent in extents] }
   samples = [sampling_ratio if sampling_ratio > 0 else relu(ceil(extent / size)) for extent, size in zip(extents, bins)]
   most = [_computed_size(maximum(amax(i64(each)), 1)) if is_tensor(each) else each for each in samples]
-  shape = [count, output_height, most[1], output_width, most[0]]
-  fn spread(values, column) {
-    values = broadcast_to(values, [count, bins[column], most[column]])
-    return reshape(broadcast_to(values[..., none, none] if column == 1 else values[:, none, none], shape), 1, 1, _product(shape))
-  }
+  # Values have the axes [regions, bins down, samples down, bins across, samples across, channels], with 1 where they do not vary.
+  fn spread(values, column) { return values[..., none, none, none] if column == 1 else values[:, none, none, ..., none] }
   fn along(column) {
     steps = _as(_numbers(bins[column])[:, none], corners) + (_as(_numbers(most[column]), corners) + 0.5) / maximum(samples[column], 1)
     return spread(corners[:, column, none, none] + steps * (extents[column] / bins[column]), column)
   }
+  fn neighbours(positions, length) {
+    return [(clamp(i64(spot), 0, length - 1), weight) for spot, weight in _neighbours(_within(positions, length), "linear")]
+  }
   batch, channels, height, width = X.shape
-  y, x = along(1), along(0)
-  image = _wide(_as(reshape(broadcast_to(reshape(_in_range(_fit(Batches, [count]), batch), count, 1, 1, 1, 1), shape), y.shape), y))
-  # An image's number is one more position, at which nothing is interpolated.
-  taps = _taps(swapaxes(X, 0, 1)[none], [image, _within(y, height), _within(x, width)], "linear", _unmoved)[::2]
+  y, x, taps = along(1), along(0), []
+  pixels = reshape(moveaxis(_wide(X), 1, -1), batch * height * width, channels)
+  image = reshape(_in_range(_fit(Batches, [count]), batch), count, 1, 1, 1, 1, 1)
+  for row, share in neighbours(y, height) {
+    taps += [index_select(pixels, 0, ((image * height + row) * width + column)[..., 0]) * (share * weight) for column, weight in neighbours(x, width)]
+  }
   values = where((y >= -1) & (y <= height) & (x >= -1) & (x <= width), _joined(add if mode == "avg" else maximum, taps), 0)
-  if sampling_ratio > 0 { return _as(swapaxes((mean if mode == "avg" else amax)(reshape(values, [channels] + shape), [3, 5]), 0, 1), X) }
+  if sampling_ratio > 0 and sampling_ratio <= 4 {
+    # So few samples make too short a loop for a reduction.
+    joined = _joined(add if mode == "avg" else maximum, [values[:, :, each // sampling_ratio, :, each % sampling_ratio] for each in range(sampling_ratio ** 2)])
+    return _as(moveaxis(joined / sampling_ratio ** 2 if mode == "avg" else joined, -1, 1), X)
+  }
+  if sampling_ratio > 0 { return _as(moveaxis((mean if mode == "avg" else amax)(values, [2, 4]), -1, 1), X) }
   taken = spread(_numbers(most[0]) < samples[0], 0) & spread(_numbers(most[1]) < samples[1], 1)
-  values, total = reshape(where(taken, values, 0 if mode == "avg" else -inf), [channels] + shape), samples[0] * samples[1]
-  return _as(swapaxes(where(total > 0, sum(values, [3, 5]) / total if mode == "avg" else amax(values, [3, 5]), 0), 0, 1), X)
+  values, total = where(taken, values, 0 if mode == "avg" else -inf), (samples[0] * samples[1])[..., none]
+  return _as(moveaxis(where(total > 0, sum(values, [2, 4]) / total if mode == "avg" else amax(values, [2, 4]), 0), -1, 1), X)
 }
 
 fn DeformConv(X, W, Offset, B = none, Mask = none, dilations = none, group = 1, kernel_shape = none, offset_group = 1, pads = none,
