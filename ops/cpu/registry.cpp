@@ -9,6 +9,7 @@ namespace tape::cpu {
 // clang-format off
 #define TAPE_CPU_CANDIDATES(X) \
   X("packed-gemm", propose_packed_gemm) \
+  X("split-gemm", propose_split_gemm) \
   X("gemm", propose_gemm) \
   X("plain-gemm", propose_plain_gemm) \
   X("integer-gemm", propose_integer_gemm) \

@@ -10,6 +10,8 @@ namespace tape::cpu::TAPE_SET {
 inline constexpr int kStripVectors = kLanes == 4 ? 4 : 2;
 inline constexpr Index kStrip = kStripVectors * kLanes;
 inline constexpr int kRegisterRows = kLanes == 16 ? 8 : 6;
+/// For half a strip, which needs more rows to keep as many sums in flight.
+inline constexpr int kNarrowRows = 10;
 
 /// Where the cache lines of a strip's source lie, from its start.
 class StripLines {
@@ -81,7 +83,7 @@ void multiply_tile(const StripProduct<T>& tile) {
     for (int part = 0; part < Vectors; ++part) {
       weights[part] = load(strip + at * kStrip + part * kLanes);
     }
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (int row = 0; row < Rows; ++row) {
       T factor;
       std::memcpy(&factor, left + row * left_pitch + at, sizeof factor);
@@ -123,16 +125,19 @@ void multiply_tile(const StripProduct<T>& tile) {
 }
 // NOLINTEND(modernize-avoid-c-arrays)
 
+template <typename T, int Vectors, std::size_t... Less>
+constexpr auto tiles_by_height(std::index_sequence<Less...> /*heights*/) {
+  return std::array{&multiply_tile<T, Less + 1, Vectors>...};
+}
+
 /// The tiles are of even heights, since one of a row or two would wait for its own sums.
 template <typename T>
 void multiply_strip(StripProduct<T> tile, Index rows) {
-  static constexpr auto kTiles = []<std::size_t... Less>(std::index_sequence<Less...>) {
-    return std::array{std::array{&multiply_tile<T, Less + 1, kStripVectors / 2>...},
-                      std::array{&multiply_tile<T, Less + 1, kStripVectors>...}};
-  }
-  (std::make_index_sequence<kRegisterRows>());
-  const auto& by_height = kTiles[tile.columns > kStrip / 2 ? 1 : 0];
-  const Index tiles = (rows + kRegisterRows - 1) / kRegisterRows;
+  static constexpr auto kWide = tiles_by_height<T, kStripVectors>(std::make_index_sequence<kRegisterRows>());
+  static constexpr auto kNarrow = tiles_by_height<T, kStripVectors / 2>(std::make_index_sequence<kNarrowRows>());
+  using Tiles = std::span<const typename decltype(kWide)::value_type>;
+  const Tiles by_height = tile.columns > kStrip / 2 ? Tiles(kWide) : Tiles(kNarrow);
+  const Index tiles = (rows + std::ssize(by_height) - 1) / std::ssize(by_height);
   const Index height = rows / tiles;
   const Index taller = rows % tiles;
   std::span<const Bytes> lines = tile.lines;

@@ -96,7 +96,77 @@ class MatmulRoutine final : public Routine {
   std::optional<WeightPacking> packing_;
 };
 
+/// A few rows times a deep, narrow matrix that lies in rows. Threads that shared its columns would each fetch
+/// much of the others' part of every row. So a task is one run of the depth, and the runs' sums are then added
+/// in order, which gives the same bits.
+class SplitDepthRoutine final : public Routine {
+ public:
+  SplitDepthRoutine(const Matmul& matmul, const Request& request)
+      : loops_(*request.vectors),
+        left_(request, matmul.left),
+        right_(request, matmul.right),
+        product_(request, matmul.product),
+        writer_(request, matmul.product),
+        runs_(divide_rounding_up(left_.shape[2], kDepthRun)),
+        count_(count_of(product_.shape)),
+        sums_(layout_.add<float>(runs_ * count_ + kSpareSums)),
+        epilogue_(layout_.add<std::byte>(writer_.scratch_bytes())) {}
+
+  Bytes workspace(int /*threads*/) const override { return layout_.bytes(); }
+  bool fuses_epilogue() const override { return writer_.fuses_epilogue(); }
+
+  void run(const RunContext& context) const override {
+    const Index rows = product_.shape[1];
+    const Index columns = product_.shape[2];
+    float* const sums = sums_.in(context.scratch);
+    context.run_tasks(runs_, [&](Index number, int /*thread*/) {
+      const Index step = number * kDepthRun;
+      const Index depth = std::min(kDepthRun, left_.shape[2] - step);
+      std::array<float, kFewRows * kDepthRun> panel;
+      left_.load(panel.data(), left_.at(context, 0, 0, step),
+                 {depth, left_.strides[2], rows, left_.strides[1], kDepthRun});
+      const RightOperand right{right_.at(context, 0, step), right_.type, right_.strides[1], 1};
+      loops_.multiply({sums + number * count_, columns, panel.data(), kDepthRun, right, rows, columns, depth});
+    });
+    for (Index number = 1; number < runs_; ++number) {
+      std::transform(sums, sums + count_, sums + number * count_, sums, std::plus());
+    }
+    writer_.write(context, epilogue_.in(context.scratch), sums, {0, columns, rows, product_.strides[1]},
+                  product_.strides[2]);
+  }
+
+ private:
+  const VectorLoops& loops_;
+  StridedOperand left_;
+  StridedOperand right_;
+  StridedOperand product_;
+  ResultWriter writer_;
+  Index runs_;
+  Index count_;
+  ScratchLayout layout_;
+  ScratchLayout::Part<float> sums_;
+  ScratchLayout::Part<std::byte> epilogue_;
+};
+
 }  // namespace
+
+Proposal propose_split_gemm(const Request& request) {
+  constexpr Bytes kPage = 4096;
+  const auto* matmul = std::get_if<Matmul>(&request.operation);
+  if (matmul == nullptr || request.lacks_vectors(matmul->right) || request.shape_of(matmul->product)[1] > kFewRows) {
+    return Declined();
+  }
+  const StridedOperand right(request, matmul->right);
+  if (auto unmet = first_unmet({
+          {right.strides[2] == 1, "the right operand lies in columns"},
+          {right.shape[0] == 1 && count_of(request.shape_of(matmul->product)) > 0, "it is not one product"},
+          {right.shape[2] * right.width < kPage * request.threads, "each thread's part of a row fills a page"},
+          {right.shape[1] >= 2 * kDepthRun * request.threads, "there are too few runs to share out"},
+      })) {
+    return *unmet;
+  }
+  return proposed<SplitDepthRoutine>(*matmul, request);
+}
 
 Proposal propose_packed_gemm(const Request& request) {
   const auto* matmul = std::get_if<Matmul>(&request.operation);
