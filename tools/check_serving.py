@@ -182,9 +182,10 @@ def check_bits(args: argparse.Namespace) -> None:
     start = [chance.randrange(256) for _ in range(200)]
     requests: list[Settings] = [
         {
-            "prompt": start[: chance.choice([3, 20, 150])]
+            "prompt": start[: chance.choice([3, 20, 70])]
             + chance.choices(range(256), k=chance.randrange(20)),
-            "max_tokens": chance.randint(1, 20),
+            "max_tokens": chance.choice([1, 2, 5, 9, 40]),
+            "ignore_eos": True,
             "seed": seed,
             "temperature": chance.choice([0, 0.7, 1]),
             "top_k": chance.choice([0, 0, 40]),
@@ -196,7 +197,7 @@ def check_bits(args: argparse.Namespace) -> None:
     ]
     with engine.scheduler(tape) as scheduler:
         alone = [replies_to(scheduler, [request])[0] for request in requests]
-    for cache_tokens in 0, 0, 0, 256:
+    for cache_tokens in 0, 0, 0, 160:
         order = chance.sample(range(len(requests)), len(requests))
         with engine.scheduler(tape, cache_tokens=cache_tokens) as scheduler:
             replies, info = replies_to(scheduler, [requests[index] for index in order]), scheduler.info()
@@ -204,7 +205,7 @@ def check_bits(args: argparse.Namespace) -> None:
         print(
             f"{differing} of {len(order)} differ, in {info.steps} steps with {info.preemptions} preemptions"
         )
-        assert differing == 0
+        assert differing == 0 and (cache_tokens == 0 or info.preemptions > 0)
 
 
 def check_speed(args: argparse.Namespace) -> None:

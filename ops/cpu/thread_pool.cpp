@@ -13,6 +13,21 @@ namespace {
 /// Commands follow each other closely, so a worker stays awake this long before it sleeps.
 constexpr std::chrono::microseconds kWakefulness(200);
 
+/// Waits for a few microseconds at most. A yield is a system call, which would add its time to every round.
+template <typename Condition>
+void pause_until(const Condition& holds) {
+  constexpr int kSpins = 200;
+  for (int spin = 0; spin < kSpins; ++spin) {
+    if (holds()) {
+      return;
+    }
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#endif
+  }
+  std::this_thread::yield();
+}
+
 }  // namespace
 
 int available_cores() {
@@ -65,7 +80,7 @@ void ThreadPool::run(std::int64_t tasks, const void* context, Function function)
   round_.notify_all();
   take_tasks(0);
   while (unfinished_ > 0) {
-    std::this_thread::yield();
+    pause_until([&] { return unfinished_ == 0; });
   }
 }
 
@@ -89,7 +104,7 @@ void ThreadPool::serve(int thread) {
     take_tasks(thread);
     const auto bedtime = std::chrono::steady_clock::now() + kWakefulness;
     while (round_ == seen && std::chrono::steady_clock::now() < bedtime) {
-      std::this_thread::yield();
+      pause_until([&] { return round_ != seen; });
     }
     round_.wait(seen);
   }

@@ -151,7 +151,7 @@ class TileMultiplier {
   static constexpr int kWidth = Bits == 8 ? 8 : 4;
   static constexpr Index kSlots = 32 / kWidth;
   static constexpr int kHighBits = Bits % 4;
-  static constexpr Bytes kAhead = 2048;
+  static constexpr Bytes kAhead = 1024;
 
   /// An E4M3 code is an f32 with a shorter exponent. Where that is 0, the f32 is 2^-7 + half of the true
   /// value.
