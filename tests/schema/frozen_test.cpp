@@ -40,6 +40,8 @@ TEST_P(Frozen, TapesGiveTheOutputsThatWereStored) {
       expect_stored_outputs(version, "commands.tape", tape.functions[function].name);
     }
   }
+  expect_stored_outputs(2, "packed.tape", "products");
+  expect_stored_outputs(2, "packed.tape", "sizes");
   const NamedTensors checkpoint = read_tensors(path_of(1, "checkpoint.safetensors")).tensors;
   expect_stored_outputs(1, "trainer.tape", "train_step", checkpoint);
   expect_stored_outputs(1, "trainer.tape", "predict", checkpoint);
