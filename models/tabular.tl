@@ -11,7 +11,6 @@ const features = 4
 const classes = 3
 const hidden = 64
 const compute = f32                 # bf16 for mixed precision; the weights stay f32
-const dropout_rate = 0.3
 const lr = 3e-3
 
 dim rows <= 1_000_000_000
@@ -47,9 +46,8 @@ module Net {
   inputs = Scale(features)
   amounts = Scale(1) if classes == 0 else none
   fc1, fc2, fc3 = nn.Linear(features, hidden), nn.Linear(hidden, hidden), nn.Linear(hidden, max(classes, 1))
-  drop = nn.Dropout(dropout_rate)
 
-  fn layers(x) { return fc3(drop(relu(fc2(drop(relu(fc1(x))))))) }
+  fn layers(x) { return fc3(relu(fc2(relu(fc1(x))))) }
   fn forward(x) { return f32(autocast(compute, layers, inputs(x))) }
 }
 

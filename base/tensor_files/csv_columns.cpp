@@ -8,22 +8,11 @@
 #include "base/tensor_files/csv_header.h"
 
 namespace tape {
-namespace {
-
-std::string in_upper_case(std::string_view name) {
-  std::string text(name);
-  std::ranges::transform(text, text.begin(), [](char each) {
-    return each >= 'a' && each <= 'z' ? static_cast<char>(each - 'a' + 'A') : each;
-  });
-  return text;
-}
-
-}  // namespace
 
 ColumnFinder::ColumnFinder(const CsvTable& table) : table_(table) {
   for (std::size_t column = 0; const std::string& name : table.header()) {
     for (const auto& [map, key] :
-         {std::pair(&by_name_, name), std::pair(&by_any_case_, in_upper_case(name))}) {
+         {std::pair(&by_name_, name), std::pair(&by_any_case_, in_lower_case(name))}) {
       const auto [entry, is_new] = map->try_emplace(key, column);
       entry->second = is_new ? column : kRepeated;
     }
@@ -56,7 +45,7 @@ std::optional<std::size_t> ColumnFinder::column_called(std::string_view text) co
     }
     return named->second;
   }
-  if (const auto named = by_any_case_.find(in_upper_case(text));
+  if (const auto named = by_any_case_.find(in_lower_case(text));
       named != by_any_case_.end() && named->second != kRepeated) {
     return named->second;
   }

@@ -13,14 +13,6 @@ namespace {
 constexpr int kSampleRows = 100;
 constexpr int kMostTitles = 20;
 
-std::string in_lower_case(std::string_view cell) {
-  std::string text(cell);
-  for (char& character : text) {
-    character = character >= 'A' && character <= 'Z' ? static_cast<char>(character - 'A' + 'a') : character;
-  }
-  return text;
-}
-
 /// A number, or such an attempt at one as 5%, $3 or 12 kg.
 bool is_value(std::string_view cell) {
   const std::size_t first =
@@ -97,6 +89,14 @@ bool heads_an_index(const CsvRows& first) {
 }
 
 }  // namespace
+
+std::string in_lower_case(std::string_view cell) {
+  std::string text(cell);
+  for (char& character : text) {
+    character = character >= 'A' && character <= 'Z' ? static_cast<char>(character - 'A' + 'a') : character;
+  }
+  return text;
+}
 
 bool marks_missing_value(std::string_view cell) {
   static constexpr std::array<std::string_view, 10> kMarkers = {"",     "na",  "n/a", "<na>", "null",

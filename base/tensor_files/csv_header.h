@@ -7,6 +7,9 @@
 
 namespace tape {
 
+/// Only ASCII letters change.
+std::string in_lower_case(std::string_view cell);
+
 enum class FirstRow : std::uint8_t { Header, Data, Ambiguous };
 
 /// What the row that `rows` is on is, judged against those below it.

@@ -126,6 +126,15 @@ TEST(Table, ClassesKeepTheirLettersInAnyEncoding) {
       nlohmann::json({"Möller", "Müller"}));
 }
 
+TEST(Table, TextsThatDifferOnlyInCaseOrAFullStopAreNamed) {
+  const Tool tool;
+  tool.folder.write("t.csv", "colour,mass,kind\nred,1,big\nRed,2,big.\ngreen,3,small\n");
+  const Outcome outcome = tool.run("train " + model_path("tabular.tl") +
+                                   " --device cpu -i t.csv --columns label=kind --batch 3 --epochs 1");
+  EXPECT_NE(outcome.err.find(R"(both "Red" and "red")"), std::string::npos) << outcome.err;
+  EXPECT_NE(outcome.err.find(R"(both "big" and "big.")"), std::string::npos) << outcome.err;
+}
+
 TEST(Table, EachMistakeIsNamed) {
   const TableTool tool;
   tool.folder.write("short.csv", "id,kind,mass,x-1\n1,a,2,3\n2,b");

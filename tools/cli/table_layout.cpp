@@ -55,6 +55,20 @@ std::map<std::string_view, std::int64_t> numbered(const Strings& names) {
   return numbers;
 }
 
+/// "Red", "red" and "red." may be one thing that was typed in three ways.
+void note_twins(const Strings& texts, const std::string& title) {
+  std::map<std::string, std::string_view> seen;
+  for (const std::string& text : texts) {
+    const auto [earlier, is_new] =
+        seen.emplace(in_lower_case(text.substr(0, text.find_last_not_of(". ") + 1)), text);
+    if (!is_new) {
+      return say(fmt::format(
+          "note: {} has both {} and {}, which count as different; if they are the same, spell them alike",
+          title, quote(earlier->second), quote(text)));
+    }
+  }
+}
+
 /// Counts the cells of one kind, for a note that names the first.
 struct CellCount {
   std::int64_t count = 0;
@@ -221,6 +235,7 @@ HostTensor TableLayout::read(const Buffer& input, const CsvTable& table, bool le
 void TableLayout::learn_classes(const Buffer& input, const CsvTable& table, std::size_t column) {
   const bool is_open = input.index_limit && input.name != first_input_ && open_.contains(kClasses);
   Strings names = texts_in(table, {column}, true)[0];
+  note_twins(names, title_of(table, column));
   bool fits = false;
   if (names.empty() && input.index_limit) {
     std::map<double, std::string> values;
@@ -268,6 +283,7 @@ void TableLayout::learn_texts(const Buffer& input, const CsvTable& table,
            "identifies the rows, name it with --id; or else pick other --columns",
            title_of(table, columns[index]), count, table.height(), quote(texts[index][0]));
     }
+    note_twins(texts[index], title_of(table, columns[index]));
     if (count > 0) {
       say(fmt::format("note: {} is text, so it gives a feature for each of {:.200}",
                       title_of(table, columns[index]), join(texts[index])));
