@@ -30,6 +30,14 @@ TEST(SourceOnTheCommandLine, TakesWeights) {
   EXPECT_EQ(tool.run("run f.tl --device cpu -i x=[3,4] --weights w.safetensors").out, "y: f32[1] = [11]\n");
 }
 
+TEST(SourceOnTheCommandLine, VerifiesAGradientThatIsAddedToNoPlace) {
+  const Tool tool;
+  tool.folder.write("g.tl", R"(export fn g(x: f16[1, 0], k: i8[1, 1]) -> y {
+      y = grad(sum(tanh(_threshold(take_along_axis(x, argsort(x, 0), 0), k))), x) + x
+    })");
+  EXPECT_EQ(tool.run("verify g.tl --device cpu").code, 0);
+}
+
 TEST(SourceOnTheCommandLine, EachMistakeIsNamed) {
   const Tool tool;
   tool.folder.write("m.pt", std::string("PK\x03\x04") + std::string(26, 'x') + "m/data.pkl");

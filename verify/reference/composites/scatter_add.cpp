@@ -16,6 +16,9 @@ void add_at_indices(const CompositeCall& call) {
   for (std::int64_t index = 0, count = count_of(values.shape); index < count; ++index) {
     Shape place = position_of(index, values.shape);
     place[1] = static_cast<std::int64_t>(call.inputs[1].at(place));
+    if (place[1] < 0 || place[1] >= sums.shape[1]) {
+      continue;
+    }
     sums.at(place) =
         reference_function(Opcode::Add, call.input_types[0], std::array{sums.at(place), values.cells[index]});
   }
