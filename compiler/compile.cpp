@@ -28,17 +28,28 @@ void note_index_limits(const Graph& graph, std::vector<Buffer>& inputs) {
   const auto tighten = [](std::optional<Size>& limit, const Size& size) {
     limit = minimum(limit.value_or(size), size);
   };
+  // A limit that can reach no input is left out, since the minimum of many may be too long an expression.
+  std::vector<bool> from_integer_input;
+  for (const Node& node : graph.nodes) {
+    const bool inherits =
+        std::ranges::any_of(node.inputs, [&](NodeId id) -> bool { return from_integer_input[id]; });
+    from_integer_input.push_back(is_integer(node.type) && (inherits || node.op == Op::Input));
+  }
+  const auto pass_to = [&](std::size_t id, const Size& size) {
+    if (size == 1 || from_integer_input[id]) {
+      tighten(limits[id], size);
+    }
+  };
   for (std::size_t id = limits.size(); id-- > 0;) {
     const Node& node = graph.nodes[id];
-    std::optional<Size>& limit = limits[id];
     if (node.op == Op::Check) {
-      tighten(limit, node.sizes[0]);
+      pass_to(id, node.sizes[0]);
     }
-    if (limit && passes_limit_on(node, *limit)) {
+    if (const std::optional<Size>& limit = limits[id]; limit && passes_limit_on(node, *limit)) {
       if (node.op == Op::Input) {
         tighten(inputs[node.numbers[0]].index_limit, *limit);
       }
-      std::ranges::for_each(node.inputs, [&](NodeId input) { tighten(limits[input], *limit); });
+      std::ranges::for_each(node.inputs, [&](NodeId input) { pass_to(input, *limit); });
     }
   }
 }

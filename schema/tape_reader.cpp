@@ -238,7 +238,7 @@ class ProgramReader {
       return Call{call->function(), numbers(call->inputs()), numbers(call->outputs())};
     }
     if (const auto* bind = command.operation_as_Bind()) {
-      return bind->source() ? Bind{bind->symbol(), *bind->source()}
+      return bind->source() ? Bind{bind->symbol(), bind->source()}
                             : Bind{bind->symbol(), {}, size(bind->size())};
     }
     if (const auto* composite = command.operation_as_Composite()) {

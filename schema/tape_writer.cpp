@@ -172,7 +172,7 @@ class ProgramWriter {
   }
 
   Offset<format::Bind> write(const Bind& bind) {
-    return bind.source ? format::CreateBind(builder_, bind.symbol, *bind.source)
+    return bind.source ? format::CreateBind(builder_, bind.symbol, bind.source)
                        : format::CreateBind(builder_, bind.symbol, flatbuffers::nullopt, index(bind.size));
   }
 

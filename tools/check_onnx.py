@@ -7,23 +7,17 @@ exported here by each of PyTorch's two exporters, at their real sizes and with s
 """
 
 import argparse
-import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import onnxruntime
 import torch
 import torchvision
 import transformers
 from huggingface_hub import hf_hub_download
-
-TAPE = Path(__file__).resolve().parent.parent / "build/bin/tape"
-TOLERANCE = 1e-4
-Inputs = dict[str, Any]
+from onnx_comparison import TOLERANCE, Inputs, largest_error
 
 
 @dataclass
@@ -125,23 +119,6 @@ def export(case: Case, path: Path, dynamo: bool) -> None:
     torch.onnx.export(
         model, tuple(inputs.values()), path, input_names=list(inputs), dynamo=dynamo, verbose=False, **axes
     )
-
-
-def largest_error(path: Path, runs: list[Inputs], device: str) -> float:
-    """Relative to the largest magnitude in each output."""
-    tape, given, got = (path.with_suffix(suffix) for suffix in (".tape", ".in.npz", ".out.npz"))
-    subprocess.run([TAPE, "compile", path, "-o", tape, "--json"], check=True, stdout=subprocess.DEVNULL)
-    session = onnxruntime.InferenceSession(path)
-    errors = []
-    for inputs in runs:
-        np.savez(given, **inputs)
-        subprocess.run([TAPE, "run", tape, "-i", given, "-o", got, "--device", device], check=True)
-        for output, expected in zip(session.get_outputs(), session.run(None, inputs), strict=True):
-            actual = np.load(got)[output.name]
-            assert actual.shape == expected.shape, (output.name, actual.shape, expected.shape)
-            if not np.array_equal(actual, expected):
-                errors.append(np.abs(actual - expected).max() / np.abs(expected).max())
-    return float(np.max(errors, initial=0))
 
 
 def main() -> int:

@@ -2,8 +2,8 @@
 
     python tools/check_published_onnx.py [--device cpu] [--folder build/onnx-models] [MODEL...]
 
-Each runs at two sizes or more from one tape. It needs what check_onnx.py needs. The detectors are exported here
-with seeded random weights, and the other models are downloaded.
+Each runs at two sizes or more from one tape. It needs what check_onnx.py needs. The detectors are exported
+here with seeded random weights, and the other models are downloaded.
 """
 
 import argparse
@@ -16,8 +16,9 @@ import numpy as np
 import onnx
 import onnxruntime
 import torch
-from check_onnx import TOLERANCE, Inputs, largest_error, tokens
+from check_onnx import tokens
 from huggingface_hub import hf_hub_download
+from onnx_comparison import TOLERANCE, Inputs, largest_error
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers.optimizer import optimize_model
 from torchvision.models import detection

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Measures what quantising costs a language model, as the mean KL divergence of its next token from f32's.
 
-It needs tapevm and tokenizers. Each of WEIGHTS is a scheme of --quantize, which is applied to the folder, or a
-GGUF file or a quantised folder of the same model.
+It needs tapevm and tokenizers. Each of WEIGHTS is a scheme of --quantize, which is applied to the folder, or
+a GGUF file or a quantised folder of the same model.
 """
 
 import argparse

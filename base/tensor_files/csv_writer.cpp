@@ -14,26 +14,10 @@ std::string text_cell(std::string_view name) {
   return !cell.empty() && cell.find_first_of(",;\t\"\r\n") == std::string::npos ? cell : '"' + cell + '"';
 }
 
-}  // namespace
+std::int64_t row_count(const HostTensor& tensor) { return tensor.shape().empty() ? 1 : tensor.shape()[0]; }
 
-std::optional<std::string> class_name(const ClassNames& classes, const std::string& name, Scalar value) {
-  const auto found = classes.find(name);
-  if (found == classes.end() || !is_integer(value.type)) {
-    return std::nullopt;
-  }
-  if (value.as<double>() < 0) {
-    return "";
-  }
-  return value.bits < found->second.size() ? std::optional(found->second[value.bits]) : std::nullopt;
-}
-
-void encode_csv(const NamedTensors& tensors, const ByteSink& sink, const ClassNames& classes,
-                const TextColumns& leading) {
-  constexpr std::size_t kPieceBytes = 1U << 20U;
-  const auto row_count = [](const HostTensor& tensor) {
-    return tensor.shape().empty() ? 1 : tensor.shape()[0];
-  };
-  const std::int64_t rows = tensors.empty() ? 0 : row_count(tensors.begin()->second);
+std::vector<std::string> header_cells(const NamedTensors& tensors, const TextColumns& leading,
+                                      std::int64_t rows) {
   std::vector<std::string> cells;
   for (const auto& column : leading) {
     cells.push_back(column.first.empty() ? "" : text_cell(column.first));
@@ -51,6 +35,27 @@ void encode_csv(const NamedTensors& tensors, const ByteSink& sink, const ClassNa
       cells.push_back(text_cell(width == 1 ? stem : fmt::format("{}_{}", stem, column)));
     }
   }
+  return cells;
+}
+
+}  // namespace
+
+std::optional<std::string> class_name(const ClassNames& classes, const std::string& name, Scalar value) {
+  const auto found = classes.find(name);
+  if (found == classes.end() || !is_integer(value.type)) {
+    return std::nullopt;
+  }
+  if (value.as<double>() < 0) {
+    return "";
+  }
+  return value.bits < found->second.size() ? std::optional(found->second[value.bits]) : std::nullopt;
+}
+
+void encode_csv(const NamedTensors& tensors, const ByteSink& sink, const ClassNames& classes,
+                const TextColumns& leading) {
+  constexpr std::size_t kPieceBytes = 1U << 20U;
+  const std::int64_t rows = tensors.empty() ? 0 : row_count(tensors.begin()->second);
+  std::vector<std::string> cells = header_cells(tensors, leading, rows);
   std::string text = join(cells, ",") + "\n";
   for (std::int64_t row = 0; row < rows; ++row) {
     cells.clear();

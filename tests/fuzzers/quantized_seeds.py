@@ -1,4 +1,4 @@
-"""Writes small quantised files of each kind into a folder, for the fuzzer to start from. It needs no package."""
+"""Writes small quantised files of each kind into a folder, as the fuzzer's seeds. It needs no package."""
 
 import json
 import math

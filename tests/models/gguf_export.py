@@ -1,4 +1,4 @@
-"""Saves a model of transformers as GGUF, as llama.cpp's converter does, with the `gguf` package's own names."""
+"""Saves a model of transformers as GGUF, as llama.cpp's converter does, with the `gguf` package's names."""
 
 import gguf
 import numpy as np

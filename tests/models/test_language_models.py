@@ -1,4 +1,4 @@
-"""Each family of llama.tl and gemma.tl against transformers, on small random models, from folders and from GGUF."""
+"""Each family of llama.tl and gemma.tl against transformers, on small random folders and GGUF files."""
 
 import copy
 import json

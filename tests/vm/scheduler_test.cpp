@@ -87,7 +87,7 @@ std::vector<TokenId> tokens_from(std::uint32_t seed, std::size_t count) {
 
 /// Every setting is on in some, and many prompts start alike.
 std::vector<GenerationRequest> mixed_requests(int count) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   const auto below = [&](int limit) { return static_cast<int>(random() % limit); };
   const auto perhaps = [&](float value, float otherwise) { return below(3) == 0 ? value : otherwise; };
   std::vector<GenerationRequest> requests;
@@ -252,7 +252,7 @@ TEST_F(Scheduling, CancellationsAndFailedStepsLoseNoOtherReplyAndNoPage) {
   std::ranges::transform(requests, std::back_inserter(expected),
                          [&](const auto& each) { return lone.alone(each); });
   Served served(engine(), {.cache_tokens = 256});
-  std::mt19937 random(3);
+  std::mt19937 random(3);  // NOLINT(bugprone-random-generator-seed)
   for (const GenerationRequest& request : requests) {
     const RequestId id = served->submit(request);
     if (id % 7 == 0) {

@@ -69,8 +69,8 @@ TEST(Weights, OfAnotherModelAreRefusedUnlessPartial) {
         row.matching);
     EXPECT_NE(report.find(row.cause), std::string::npos) << report;
   }
-  EXPECT_TRUE(
-      fails_with(ErrorCode::BadInput, {"no name matches"}, [&] { match_weights(tape, two_layers("a.b.c.")); }));
+  EXPECT_TRUE(fails_with(ErrorCode::BadInput, {"no name matches"},
+                         [&] { match_weights(tape, two_layers("a.b.c.")); }));
 }
 
 /// y = w x + count, where each call adds 1 to the count.

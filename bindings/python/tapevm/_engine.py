@@ -180,7 +180,7 @@ class Engine:
         return Scheduler(native, self)
 
     def set_stream(self, stream: int) -> None:
-        """Puts later work on a CUstream, which must outlast its use. 0 is the engine's own, and 1 the legacy one."""
+        """Puts later work on a CUstream, which must outlast it. 0 is the engine's, and 1 the legacy one."""
         with self._lock:
             self._native.set_stream(stream)
             self._stream = self._native.stream()

@@ -275,7 +275,6 @@ Size Equations::broadcast(Graph& graph, const Size& left, const Size& right) {
 }
 
 Values Equations::align(Values values, std::int64_t spared) {
-  Graph& graph = values.at(0).graph();
   const Values given = values;
   for (std::int64_t back = spared + 1; back <= static_cast<std::int64_t>(kMaxRank); ++back) {
     std::vector<Value*> wide;
@@ -288,24 +287,28 @@ Values Equations::align(Values values, std::int64_t spared) {
     if (std::ranges::all_of(wide, [&](const Value* value) { return size_of(value) == size_of(wide[0]); })) {
       continue;
     }
-    with_context("cannot broadcast " + join(given, " with ", describe), [&] {
-      Size common = 1;
-      for (Value* value : wide) {
-        if (const Size size = size_of(value);
-            !size.is_constant() && known_at_most(size, 1) && sources_of(size).empty()) {
-          *value = relabelled(*value, with_size(value->shape(), -back, equate(graph, size, 1)));
-        }
-        const Size size = size_of(value);
-        common = common == 1 || size == 1 ? common * size
-                 : common == size         ? size
-                                          : broadcast(graph, common, size);
-      }
-      for (Value* value : wide) {
-        *value = size_of(value) == 1 ? *value : widened_to(*value, value->rank() - back, common);
-      }
-    });
+    with_context("cannot broadcast " + join(given, " with ", describe), [&] { align_axis(wide, back); });
   }
   return values;
+}
+
+void Equations::align_axis(const std::vector<Value*>& values, std::int64_t back) {
+  Graph& graph = values[0]->graph();
+  const auto size_of = [&](const Value* value) { return value->shape().end()[-back]; };
+  Size common = 1;
+  for (Value* value : values) {
+    if (const Size size = size_of(value);
+        !size.is_constant() && known_at_most(size, 1) && sources_of(size).empty()) {
+      *value = relabelled(*value, with_size(value->shape(), -back, equate(graph, size, 1)));
+    }
+    const Size size = size_of(value);
+    common = common == 1 || size == 1 ? common * size
+             : common == size         ? size
+                                      : broadcast(graph, common, size);
+  }
+  for (Value* value : values) {
+    *value = size_of(value) == 1 ? *value : widened_to(*value, value->rank() - back, common);
+  }
 }
 
 Value Equations::widened_to(Value value, std::int64_t axis, const Size& size) {

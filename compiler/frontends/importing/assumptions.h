@@ -52,6 +52,8 @@ class Equations {
   /// The symbols that `size` is the broadcast of, or none if it is never taken to stretch.
   std::set<Size> sources_of(const Size& size) const;
   Size broadcast(Graph& graph, const Size& left, const Size& right);
+  /// `back` counts axes from the last, which is 1.
+  void align_axis(const std::vector<Value*>& values, std::int64_t back);
   Value widened_to(Value value, std::int64_t axis, const Size& size);
   Size joined(std::set<Size> sources);
   void note_yielding(const Size& wide, const Size& narrow);

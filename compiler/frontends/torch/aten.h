@@ -13,7 +13,8 @@
 namespace tape::compiler {
 
 /// What `import aten` gives. Its fields are the rules without their prefix, and these:
-/// - node(file, line, label, function, expected) calls a function as one node of the graph, from that place in
+/// - node(file, line, label, function, expected) calls a function as one node of the graph, from that place
+/// in
 ///   PyTorch's source. `expected` is the [dtype, shape] of its result, or a list of those.
 /// - require(size, message) has each run check that the size is not negative.
 /// - size(count) turns a tensor of one integer into a size.

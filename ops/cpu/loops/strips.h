@@ -134,7 +134,8 @@ constexpr auto tiles_by_height(std::index_sequence<Less...> /*heights*/) {
 template <typename T>
 void multiply_strip(StripProduct<T> tile, Index rows) {
   static constexpr auto kWide = tiles_by_height<T, kStripVectors>(std::make_index_sequence<kRegisterRows>());
-  static constexpr auto kNarrow = tiles_by_height<T, kStripVectors / 2>(std::make_index_sequence<kNarrowRows>());
+  static constexpr auto kNarrow =
+      tiles_by_height<T, kStripVectors / 2>(std::make_index_sequence<kNarrowRows>());
   using Tiles = std::span<const typename decltype(kWide)::value_type>;
   const Tiles by_height = tile.columns > kStrip / 2 ? Tiles(kWide) : Tiles(kNarrow);
   const Index tiles = (rows + std::ssize(by_height) - 1) / std::ssize(by_height);

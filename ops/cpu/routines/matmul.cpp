@@ -97,8 +97,8 @@ class MatmulRoutine final : public Routine {
 };
 
 /// A few rows times a deep, narrow matrix that lies in rows. Threads that shared its columns would each fetch
-/// much of the others' part of every row. So a task is one run of the depth, and the runs' sums are then added
-/// in order, which gives the same bits.
+/// much of the others' part of every row. So a task is one run of the depth, and the runs' sums are then
+/// added in order, which gives the same bits.
 class SplitDepthRoutine final : public Routine {
  public:
   SplitDepthRoutine(const Matmul& matmul, const Request& request)
@@ -126,7 +126,8 @@ class SplitDepthRoutine final : public Routine {
       left_.load(panel.data(), left_.at(context, 0, 0, step),
                  {depth, left_.strides[2], rows, left_.strides[1], kDepthRun});
       const RightOperand right{right_.at(context, 0, step), right_.type, right_.strides[1], 1};
-      loops_.multiply({sums + number * count_, columns, panel.data(), kDepthRun, right, rows, columns, depth});
+      loops_.multiply(
+          {sums + number * count_, columns, panel.data(), kDepthRun, right, rows, columns, depth});
     });
     for (Index number = 1; number < runs_; ++number) {
       std::transform(sums, sums + count_, sums + number * count_, sums, std::plus());
@@ -153,14 +154,16 @@ class SplitDepthRoutine final : public Routine {
 Proposal propose_split_gemm(const Request& request) {
   constexpr Bytes kPage = 4096;
   const auto* matmul = std::get_if<Matmul>(&request.operation);
-  if (matmul == nullptr || request.lacks_vectors(matmul->right) || request.shape_of(matmul->product)[1] > kFewRows) {
+  if (matmul == nullptr || request.lacks_vectors(matmul->right) ||
+      request.shape_of(matmul->product)[1] > kFewRows) {
     return Declined();
   }
   const StridedOperand right(request, matmul->right);
   if (auto unmet = first_unmet({
           {right.strides[2] == 1, "the right operand lies in columns"},
           {right.shape[0] == 1 && count_of(request.shape_of(matmul->product)) > 0, "it is not one product"},
-          {right.shape[2] * right.width < kPage * request.threads, "each thread's part of a row fills a page"},
+          {right.shape[2] * right.width < kPage * request.threads,
+           "each thread's part of a row fills a page"},
           {right.shape[1] >= 2 * kDepthRun * request.threads, "there are too few runs to share out"},
       })) {
     return *unmet;

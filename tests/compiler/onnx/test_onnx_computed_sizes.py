@@ -45,6 +45,18 @@ def test_a_merged_decoder_requires_only_what_its_branch_needs(tmp_path):
     tape("verify", imported.source, "--device", "cpu", "--dim", "p=3", "--dim", "n=2")
 
 
+def test_many_index_limits_do_not_add_up_to_one_long_size(tmp_path):
+    """A detector gathers from the levels of a pyramid, whose sizes are unrelated expressions."""
+    levels = range(2, 202)
+    nodes = "  ".join(f"s{k} = Slice(x, zero, end, zero, k{k})  g{k} = Gather(s{k}, i)" for k in levels)
+    model = model_of(
+        f"""(float[n] x) => (y) {{ first = Slice(x, zero, one)  i = ArgMax(first)  {nodes}
+            y = Sum({", ".join(f"g{k}" for k in levels)}) }}""",
+        **{"zero": ints(0), "one": ints(1), "end": ints(2**62)} | {f"k{k}": ints(k) for k in levels},
+    )
+    Imported(tmp_path, model).check(x=random(50))
+
+
 def test_a_loop_may_also_compare_its_counter_with_its_count(tmp_path):
     model = model_of(
         """(float[n, 2] x) => (last, y) {
@@ -135,7 +147,8 @@ def test_arguments_that_a_run_gives(tmp_path, body, arguments):
 def test_what_is_known_of_a_computed_shape_stays_known(tmp_path):
     model = model_of(
         """(float[n, 6] x, int64[1] count) => (y) {
-            rows = Shape<end = 1>(x)  shape = Concat<axis = 0>(rows, count, three)  y = ConstantOfShape(shape) }""",
+            rows = Shape<end = 1>(x)  shape = Concat<axis = 0>(rows, count, three)
+            y = ConstantOfShape(shape) }""",
         three=ints(3),
     )
     imported = Imported(tmp_path, model)
@@ -155,7 +168,8 @@ def test_unique(tmp_path, attributes):
 @pytest.mark.parametrize("centred", [0, 1])
 def test_boxes_are_suppressed_and_then_sampled(tmp_path, centred):
     model = model_of(
-        f"""(float[2, n, 4] boxes, float[2, 3, n] scores, float least, float[2, 2, 9, 9] image) => (kept, y) {{
+        f"""(float[2, n, 4] boxes, float[2, 3, n] scores, float least, float[2, 2, 9, 9] image)
+            => (kept, y) {{
             kept = NonMaxSuppression<center_point_box = {centred}>(boxes, scores, most, overlap, least)
             batch = Gather<axis = 1>(kept, zero)  places = Gather<axis = 1>(kept, outer)
             chosen = GatherND(boxes, places)

@@ -118,6 +118,19 @@ CASES = [
         "y = GatherBlockQuantized<block_size = 16>",
         {"w": u8(5, 16), "i": np.int64([[4, -2]]), "s": random(5, 2), "z": u8(5, 1)},
     ),
+    *(
+        (
+            f"y = MatMulBnb4<K = 15, N = 5, block_size = 16, quant_type = {kind}>",
+            {"x": random(3, 15), "w": u8(38), "s": random(5)},
+        )
+        for kind in (0, 1)
+    ),
+    (
+        'y, h, c = DynamicQuantizeLSTM<hidden_size = 3, direction = "bidirectional">',
+        {"x": random(4, 1, 5), "w": u8(2, 5, 12), "r": u8(2, 3, 12), "b": random(2, 24)}
+        | dict.fromkeys(["lengths", "h", "c", "p"])
+        | {"ws": np.float32([0.004, 0.005]), "wz": u8(2), "rs": np.float32([0.006, 0.003]), "rz": u8(2)},
+    ),
     ("y = DynamicQuantizeMatMul", {"x": X, "w": u8(16, 3), "s": random(3) / 99, "z": u8(3), "b": random(3)}),
     (
         "y = MatMulIntegerToFloat",
@@ -163,7 +176,8 @@ def test_an_op(tmp_path, node, inputs):
 
 def test_four_bit_weights_and_zero_points(tmp_path):
     model = model_of(
-        """(float[2, 3] x) => (y, z) { q = QuantizeLinear(x, scale, zero)  y = DequantizeLinear(q, scale, zero)
+        """(float[2, 3] x) => (y, z) { q = QuantizeLinear(x, scale, zero)
+            y = DequantizeLinear(q, scale, zero)
             z = DequantizeLinear(weight, scale, zero) }""",
         opset=21,
         scale=np.float32(0.125),

@@ -2,7 +2,7 @@
 
     python tests/compiler/torch/aten_sweep.py [--device cpu] [--samples 40] [OP...]
 
-It runs the samples in PyTorch, records the calls of ATen ops that they lead to, and repeats each call as a tape.
+It runs the samples in PyTorch, records the calls of ATen ops that they lead to, and repeats each as a tape.
 """
 
 import argparse
@@ -95,7 +95,7 @@ def as_data(tensor):
 
 
 def calls_of(info, most, dtypes=DTYPES):
-    """From a seeded choice of an OpInfo's samples of each type: the calls of its forward and backward passes."""
+    """The calls of the forward and backward passes, for a seeded choice of the samples of each type."""
     recorder = Recorder(info.name)
     for dtype in (each for each in dtypes if each in info.supported_dtypes("cpu")):
         differentiates = dtype.is_floating_point and info.supports_autograd
@@ -292,9 +292,8 @@ def verdict_of(engine, call):
         body = [f"results = graph({', '.join(list(given)[: len(inputs)])})"]
         body += [f"{name} = results[{place}]" for place, name in enumerate(expected)]
         total = " + ".join(f"sum(y{place} * g{place})" for place in incoming)
-        body += [
-            f"{listed(f'd{place}' for place in gradients)} = grad({total}, {listed(f'x{place}' for place in gradients)})"
-        ] * bool(gradients)
+        slopes, varied = (listed(f"{letter}{place}" for place in gradients) for letter in "dx")
+        body += [f"{slopes} = grad({total}, {varied})"] * bool(gradients)
         expected |= {f"d{place}": each for place, each in gradients.items()}
         if not expected:
             return "passed", ""
@@ -366,7 +365,7 @@ def report(by_op, device):
 
 
 def infos_named(names):
-    """With no names, all but the families that only lead to the same calls as others, or to ops of their own."""
+    """With no names, all but the families that lead only to the calls of others, or to their own ops."""
     from torch.testing._internal.common_methods_invocations import op_db
 
     if names:

@@ -30,7 +30,8 @@ const std::vector<RoutineCase>& routine_cases() {
   static const std::vector<RoutineCase> kCases = {
       {"linear", "gemm", "x: T[151, 533], w: T[283, 533], b: T[283]", "relu(linear(x, w, b))", "x, w"},
       {"one_row", "gemm", "x: T[1, 4211], w: T[53, 4211], v: T[53, 4133]", "linear(x, w) @ v"},
-      {"deep_and_narrow", "split-gemm", "x: T[3, 3901], w: T[3901, 77], b: T[77]", "relu(flip(x, 1) @ w + b)"},
+      {"deep_and_narrow", "split-gemm", "x: T[3, 3901], w: T[3901, 77], b: T[77]",
+       "relu(flip(x, 1) @ w + b)"},
       {"three_rows", "gemm", "x: T[2, 3, 300], w: T[37, 300], v: T[2, 37, 1500]", "linear(x[0], w) @ v"},
       {"strided_operands", "gemm", "x: T[40, 90], w: T[90, 70]", "flip(x, 0)[:, ::2] @ w[::2, ::3]"},
       {"bytes", "integer-gemm", "x: T[2, 75, 1027], w: T[1027, 277]",

@@ -178,7 +178,8 @@ def _compile_graph(module: GraphModule, examples: Sequence[Any]) -> Callable[...
     """Leaves to PyTorch the views that end the graph, which cost nothing there."""
     nodes = list(module.graph.nodes)
     sources = [node for node in nodes if node.op in ("placeholder", "get_attr")]
-    outer_nodes, results = {nodes[-1]}, {}
+    outer_nodes = {nodes[-1]}
+    results: dict[Any, Any] = {}
     for node in reversed(nodes):
         for each in node.all_input_nodes if node in outer_nodes else ():
             if each.op == "call_function" and _only_rearranges(each):

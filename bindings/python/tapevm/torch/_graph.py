@@ -205,7 +205,7 @@ class FunctionWriter:
                 )
                 is_one_for_all = isinstance(value, int) and isinstance(argument.type, torch.ListType)
                 text = self._text_of([value] if is_one_for_all else value)
-                # What `item()` gave becomes a size only where one is needed, since that costs a wait and cannot be negative.
+                # A size costs a wait and cannot be negative, so `item()` gives one only where it is needed.
                 needs_size = "int" in str(argument.type).lower() and argument.name != "index"
                 texts[rule.parameters[argument.name]] = text if needs_size else _ITEM.sub(r"\1", text)
         result = node.meta["val"]

@@ -64,6 +64,6 @@ def import_module(
 
 # A dimension is a name of the top level, so it must not hide one that the functions use.
 _CALLED = """
-    assign aten equal evaluate false grad inf log main maximum minimum nan none not_equal opt optim param buffer
-    reshape sqrt state tensor train_step true zeros
+    assign aten equal evaluate false grad inf log main maximum minimum nan none not_equal opt optim param
+    buffer reshape sqrt state tensor train_step true zeros
 """.split()

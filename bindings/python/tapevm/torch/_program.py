@@ -44,8 +44,8 @@ class Arguments:
         for path, leaf in leaves:
             if isinstance(leaf, torch.Tensor):
                 first = _path_text(path[1:2])
-                name = f"{positional[int(first)] if _path_text(path[:1]) == '0' else first}_{_path_text(path[2:])}"
-                self.tensors[self.names.new(name)] = dense_copy(leaf)
+                argument = positional[int(first)] if _path_text(path[:1]) == "0" else first
+                self.tensors[self.names.new(f"{argument}_{_path_text(path[2:])}")] = dense_copy(leaf)
 
     def with_tensors(self, tensors: Sequence[Any]) -> tuple[Any, Any]:
         """The positional and the keyword arguments."""

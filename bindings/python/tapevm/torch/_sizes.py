@@ -54,7 +54,7 @@ class Sizes:
         return expression in self._known or all(symbol in self._known for symbol in expression.free_symbols)
 
     def learn(self, expression: Any, text: str) -> list[str]:
-        """Notes what gives an expression. The result is what must not be negative for it to have that value."""
+        """Notes what gives an expression. It gives what must not be negative for that to hold."""
         if expression.is_number or expression in self._known:
             return []
         unknown = [symbol for symbol in expression.free_symbols if symbol not in self._known]
@@ -98,7 +98,7 @@ class Sizes:
         if kind in ("ToFloat", "Identity"):
             return parts[0] if kind == "Identity" else f"({parts[0]} * 1.0)"
         if expression.is_Relational:
-            name = {"==": "equal", "!=": "not_equal"}.get(expression.rel_op)
+            name = {"==": "equal", "!=": "not_equal"}.get(expression.rel_op, "")
             return (
                 f"{name}({parts[0]}, {parts[1]})" if name else f"({parts[0]} {expression.rel_op} {parts[1]})"
             )

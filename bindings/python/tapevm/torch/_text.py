@@ -61,7 +61,7 @@ def literal(value: object) -> str:
 
 
 class Names:
-    """Hands out distinct names that a source can use. None starts with `_`, which is left for the translation."""
+    """Hands out distinct names for a source. None starts with `_`, which is left for the translation."""
 
     def __init__(self, taken: Iterable[str] = ()) -> None:
         self._taken = _RESERVED | set(taken)

@@ -25,6 +25,22 @@ fn MatMulNBits(A, B, Scales, Zeros = none, Groups = none, Bias = none, attribute
   return _plus(MatMul(A, _as(weight, A).T), Bias)
 }
 
+# The 16 values of each of bitsandbytes' types: FP4, and then NF4, which has quantiles of the normal distribution.
+_fp4_levels = [0.0, 1 / 192, 2 / 3, 1.0, 1 / 3, 1 / 2, 1 / 6, 1 / 4]
+_four_bit_levels = [_fp4_levels + [-level for level in _fp4_levels],
+                    [-1.0, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.09105004, 0.0,
+                     0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0]]
+
+# Blocks run on from one row to the next, and a byte's high bits come first.
+fn MatMulBnb4(A, B, Largest, attribute_K, attribute_N, block_size, quant_type, training_mode = 0, transB = 1) {
+  _one_of(quant_type, [0, 1], "quant_type")
+  count = attribute_N * attribute_K
+  codes = flatten(stack([flatten(B) >> 4, flatten(B) & 15], 1))[:count]
+  levels = index_select(f32(_four_bit_levels[quant_type]), 0, codes)
+  weight = _as(reshape(levels * repeat_interleave(f32(Largest), block_size, 0)[:count], attribute_N, attribute_K), A)
+  return MatMul(A, weight.T if transB != 0 else weight)
+}
+
 # Bytes hold several fields each along the last axis. Tensors of 4-bit types are unpacked already.
 fn GatherBlockQuantized(X, Indices, Scales, Zeros = none, bits = 4, block_size = 128, gather_axis = 0, quantize_axis = 1,
                         unpacked = 0) {
@@ -48,6 +64,20 @@ fn MatMulIntegerToFloat(A, B, ScaleA, ScaleB, ZeroA = none, ZeroB = none, Bias =
 fn DynamicQuantizeMatMul(A, B, ScaleB, ZeroB = none, Bias = none) {
   steps, scale, zero = DynamicQuantizeLinear(A)
   return MatMulIntegerToFloat(steps, B, scale, ScaleB, zero, ZeroB, Bias)
+}
+
+# The weights lie transposed, with a scale for each direction or each column. The input is rounded to bytes as a whole, and
+# the hidden state at each step.
+fn DynamicQuantizeLSTM(X, W, R, B, Lengths, H, C, P, ScaleW, ZeroW, ScaleR, ZeroR, activation_alpha = none, activation_beta = none,
+                       activations = none, clip = none, direction = "forward", hidden_size = none, input_forget = 0) {
+  fn restored(steps, scale, zero) { return ((f32(steps) - f32(reshape(zero, len(steps), 1, -1))) * reshape(scale, len(steps), 1, -1)).mT }
+  fn rounded(x) {
+    steps, scale, zero = DynamicQuantizeLinear(x)
+    return (f32(steps) - f32(zero)) * scale
+  }
+  weights = [restored(W, ScaleW, ZeroW), restored(R, ScaleR, ZeroR), B]
+  _check_hidden(weights[1], hidden_size, 4)
+  return _lstm(rounded(X), weights, Lengths, [H, C], P, activations, activation_alpha, activation_beta, clip, direction, input_forget, 0, rounded)
 }
 
 fn QGemm(A, ScaleA, ZeroA, B, ScaleB, ZeroB, C = none, ScaleY = none, ZeroY = none, alpha = 1.0, transA = 0, transB = 0) {

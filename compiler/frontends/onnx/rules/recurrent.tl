@@ -93,15 +93,19 @@ fn GRU(X, W, R, B = none, Lengths = none, H = none, activation_alpha = none, act
 fn LSTM(X, W, R, B = none, Lengths = none, H = none, C = none, P = none, activation_alpha = none, activation_beta = none,
         activations = none, clip = none, direction = "forward", hidden_size = none, input_forget = 0, layout = 0) {
   _check_hidden(R, hidden_size, 4)
+  return _lstm(X, [W, R, B], Lengths, [H, C], P, activations, activation_alpha, activation_beta, clip, direction, input_forget, layout)
+}
+
+# `rounding`, if there is one, is applied to the hidden state before its product.
+fn _lstm(x, weights, lengths, starts, P, names, alphas, betas, clip, direction, input_forget, layout, rounding = none) {
   fn step(state, projected, recurrent, bias, functions, number) {
     h, c = state
-    sums = chunk(projected + h @ recurrent + bias, 4, 1)
+    sums = chunk(projected + (h if rounding == none else rounding(h)) @ recurrent + bias, 4, 1)
     fn gate(which, cell) { return functions[0](_clipped(sums[which] if P == none else sums[which] + chunk(P[number], 3)[which] * cell, clip)) }
     admitted = gate(0, c)
     c = (1 - admitted if input_forget != 0 else gate(2, c)) * c + admitted * functions[1](_clipped(sums[3], clip))
     return gate(1, c) * functions[2](c), c
   }
-  whole = ("lstm", [0, 2, 3, 1]) if clip == none and P == none and input_forget == 0 else none
-  return _recurrence(step, whole, X, [W, R, B], Lengths, [H, C], ["Sigmoid", "Tanh", "Tanh"], activations, activation_alpha, activation_beta,
-                     direction, layout)
+  whole = ("lstm", [0, 2, 3, 1]) if clip == none and P == none and input_forget == 0 and rounding == none else none
+  return _recurrence(step, whole, x, weights, lengths, starts, ["Sigmoid", "Tanh", "Tanh"], names, alphas, betas, direction, layout)
 }
