@@ -6,7 +6,6 @@ It needs torch, torchvision, transformers, onnxscript and onnxruntime. MiniLM is
 exported here by each of PyTorch's two exporters, at their real sizes and with seeded random weights.
 """
 
-import argparse
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ import torch
 import torchvision
 import transformers
 from huggingface_hub import hf_hub_download
-from onnx_comparison import TOLERANCE, Inputs, largest_error
+from onnx_comparison import TOLERANCE, Inputs, largest_error, options_for
 
 
 @dataclass
@@ -122,12 +121,7 @@ def export(case: Case, path: Path, dynamo: bool) -> None:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("models", nargs="*", default=["minilm", *CASES])
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--folder", type=Path, default=Path("build/onnx-models"))
-    options = parser.parse_args()
-    options.folder.mkdir(parents=True, exist_ok=True)
+    options = options_for(__doc__, ["minilm", *CASES])
     errors = {}
     for name in options.models:
         for exporter in ["xenova"] if name == "minilm" else ["torchscript", "dynamo"]:

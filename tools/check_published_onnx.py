@@ -6,7 +6,6 @@ Each runs at two sizes or more from one tape. It needs what check_onnx.py needs.
 here with seeded random weights, and the other models are downloaded.
 """
 
-import argparse
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -18,7 +17,7 @@ import onnxruntime
 import torch
 from check_onnx import tokens
 from huggingface_hub import hf_hub_download
-from onnx_comparison import TOLERANCE, Inputs, largest_error
+from onnx_comparison import TOLERANCE, Inputs, largest_error, options_for
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers.optimizer import optimize_model
 from torchvision.models import detection
@@ -168,12 +167,7 @@ def own_spread(path: Path, runs: list[Inputs]) -> float:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("models", nargs="*", default=list(MODELS))
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--folder", type=Path, default=Path("build/onnx-models"))
-    options = parser.parse_args()
-    options.folder.mkdir(parents=True, exist_ok=True)
+    options = options_for(__doc__, MODELS)
     agree = []
     for name in options.models:
         path = options.folder / f"{name}.onnx"

@@ -5,7 +5,6 @@
 It needs TensorFlow, tf_keras, tf2onnx and ONNX Runtime. The weights are random.
 """
 
-import argparse
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -15,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 import tf2onnx
 import tf_keras as keras
-from onnx_comparison import TOLERANCE, largest_error
+from onnx_comparison import TOLERANCE, largest_error, options_for
 from tf_keras import layers
 
 
@@ -127,12 +126,7 @@ def export(case: Case, path: Path) -> None:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("models", nargs="*", default=list(CASES))
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--folder", type=Path, default=Path("build/onnx-models"))
-    options = parser.parse_args()
-    options.folder.mkdir(parents=True, exist_ok=True)
+    options = options_for(__doc__, CASES)
     errors = []
     for name in options.models:
         path = options.folder / f"tf2onnx-{name}.onnx"

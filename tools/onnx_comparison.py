@@ -1,6 +1,8 @@
 """Runs an ONNX file with Tape and with ONNX Runtime."""
 
+import argparse
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -27,3 +29,13 @@ def largest_error(path: Path, runs: list[Inputs], device: str) -> float:
             if not np.array_equal(actual, expected):
                 errors.append(np.abs(actual - expected).max() / np.abs(expected).max())
     return float(np.max(errors, initial=0))
+
+
+def options_for(description: str | None, models: Iterable[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("models", nargs="*", default=list(models))
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--folder", type=Path, default=Path("build/onnx-models"))
+    options = parser.parse_args()
+    options.folder.mkdir(parents=True, exist_ok=True)
+    return options

@@ -109,26 +109,6 @@ Object aligned_list(ShapeKnowledge& knowledge, const Arguments& in) {
   return make_list(std::move(items));
 }
 
-/// With symbolic sizes, the rule must see to it that the elements exist.
-Object strided(const Arguments& in) {
-  const Value x = in.tensor(0);
-  const std::int64_t axis = checked_axis(in[1].to_integer(), x.rank());
-  const Size count = in[3].to_size();
-  const Size start = count == 0 ? 0 : in[2].to_size();
-  Axes steps(x.rank(), 1);
-  steps[axis] = known_at_most(count, 1) ? 1 : in[4].to_integer();
-  const Size last = start + (count - 1) * steps[axis];
-  const Size& length = x.shape()[axis];
-  const bool is_outside =
-      known_at_most(minimum(start, last), -1) || known_at_most(length, maximum(start, last));
-  if (known_at_most(count, -1) || (known_at_most(1, count) && is_outside)) {
-    fail(ErrorCode::BadInput, "axis {} of {} does not have {} elements from {}", axis, describe(x),
-         tape::to_string(count), tape::to_string(start));
-  }
-  return make_tensor(
-      slice(x, with_size(Sizes(x.rank(), 0), axis, start), steps, with_size(x.shape(), axis, count)));
-}
-
 }  // namespace
 
 std::vector<Builtin> rule_builtins(ShapeKnowledge& knowledge) {
@@ -168,7 +148,6 @@ std::vector<Builtin> rule_builtins(ShapeKnowledge& knowledge) {
          return make_tensor(x.node().op == Op::Reshape ? x.input() : x);
        }},
       {"_typical", "size", [](const Arguments& in) { return Object{Size(typical_value(in[0].to_size()))}; }},
-      {"_strided", "x, axis, start, count, step", strided},
       {"_checked", "indices, limit",
        [](const Arguments& in) { return make_tensor(checked_index(in.tensor(0), in[1].to_size())); }},
   };
