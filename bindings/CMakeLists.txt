@@ -16,6 +16,8 @@ endfunction()
 
 tape_shared_library(tape c/*.cpp EXCEPT c/compiler.cpp c/verify.cpp)
 target_link_libraries(tape PRIVATE tape_devices tape_vm dlpack::dlpack)
+# These functions only check their arguments and pass them on.
+target_compile_options(tape PRIVATE -Os)
 
 if(TAPE_RUN_ONLY)
   return()

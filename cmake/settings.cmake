@@ -25,6 +25,9 @@ endif()
 
 # A product and a sum round separately on every back end, unless the tape says Fma.
 add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off -fno-math-errno)
+# The libraries then hold only the functions that they use, although a folder's files are one object.
+add_compile_options(-ffunction-sections -fdata-sections)
+add_link_options(LINKER:--gc-sections)
 if(TAPE_WARNINGS_AS_ERRORS)
   add_compile_options(-Werror)
 endif()

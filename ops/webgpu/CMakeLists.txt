@@ -1,4 +1,6 @@
 tape_library(tape_webgpu *.cpp)
+# The driver does the work, and libtape must stay small.
+target_compile_options(tape_webgpu PRIVATE -Os)
 tape_embed(tape_webgpu floats.wgsl integers.wgsl prelude.wgsl)
 string(REGEX REPLACE "/include(/webgpu)?/?$" "" root ${TAPE_WEBGPU_INCLUDE_DIR})
 target_include_directories(tape_webgpu SYSTEM PRIVATE ${TAPE_WEBGPU_INCLUDE_DIR})
