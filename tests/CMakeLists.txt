@@ -33,6 +33,7 @@ if(TARGET tape_cuda)
   target_link_libraries(tape_tests PRIVATE tape_cuda)
   target_sources(tape_api_tests PRIVATE bindings/cuda_host_test.cpp)
   target_include_directories(tape_api_tests SYSTEM PRIVATE ${TAPE_CUDA_INCLUDE_DIR})
+  add_subdirectory(simulator)
 endif()
 
 add_test(NAME tape_tests COMMAND tape_tests --gtest_brief=1)

@@ -37,7 +37,7 @@ std::unique_ptr<Device> open_back_end(const std::string& name, DeviceOptions opt
 }
 
 bool takes_a_sample(const Device& device) {
-  return device.info().software &&
+  return (device.info().software || device.info().name == "Simulated GPU") &&
          std::getenv("TAPE_LARGE_TESTS") == nullptr;  // NOLINT(concurrency-mt-unsafe)
 }
 
