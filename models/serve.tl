@@ -41,9 +41,9 @@ export fn serve_forward(step_ids: i32[step_tokens], step_positions: i32[step_tok
   fn attention(layer, q, k, v, scale = none, window = none, softcap = none) {
     cache = caches[layer]
     cache.store(k, v, reshape(step_slots, 1, 1, step_tokens, 1))
-    mixed = paged_attention(swapaxes(q[0], 0, 1), cache.keys[0], cache.values[0], step_page_table, step_owners, step_positions,
+    mixed = paged_attention(swapaxes(q, 1, 2)[0], cache.keys[0], cache.values[0], step_page_table, step_owners, step_positions,
                             page_size, scale, window, softcap)
-    return swapaxes(mixed, 0, 1)[none]
+    return swapaxes(mixed[none], 1, 2)
   }
   hidden_states = slice_scatter(hidden_states, decoder.forward(i64(step_ids)[none], i64(step_positions), attention)[0])
 }

@@ -115,6 +115,9 @@ struct Block {
   std::span<const Location> locations = {};
   /// By BufferId: how many commands of the whole function name the buffer. It is empty if that is unknown.
   std::span<const std::uint32_t> uses = {};
+  /// Asks for kernels in which a row's bits do not depend on the symbols, and so on the number of rows. A
+  /// KernelChoice says whether it is one.
+  bool batch_invariant = false;
 };
 
 /// One piece of a block as the back end really runs it. Steps of one lane run in order; across lanes,

@@ -21,6 +21,8 @@ struct KernelChoice {
   bool fused = false;
   /// The faster candidates for this kind of command.
   std::vector<Refusal> refusals = {};
+  /// Whether it grants what Block::batch_invariant asks for.
+  bool batch_invariant = false;
 };
 
 /// The part of a device that needs no hardware, so that it can also stand for a GPU that is not present.

@@ -163,7 +163,8 @@ def check_text(args: argparse.Namespace) -> None:
 
 
 def loaded(args: argparse.Namespace) -> tuple[tapevm.Engine, tapevm.Tape]:
-    settings = {"precision": args.precision, "cache_mib": args.cache_mib}
+    bounds = {"most_requests": max(args.max_running, 64), "most_tokens": max(args.step_tokens, 256)}
+    settings = {"precision": args.precision, "cache_mib": args.cache_mib, **bounds}
     tape = files.compiled("serve.tl", files.locate(args.model, files.MODEL_FILES), settings, args.quantize)
     return tapevm.Engine(args.device, threads=args.threads), tape
 
@@ -211,7 +212,7 @@ def check_bits(args: argparse.Namespace) -> None:
 def check_speed(args: argparse.Namespace) -> None:
     """All the requests come at once. A first round prepares the plans."""
     engine, tape = loaded(args)
-    with engine.scheduler(tape) as scheduler:
+    with engine.scheduler(tape, step_tokens=args.step_tokens, max_running=args.max_running) as scheduler:
         for seed in range(2):
             prompts = np.random.default_rng(seed).integers(0, 256, (args.requests or 64, args.tokens))
             start, times = time.perf_counter(), defaultdict(list)
@@ -239,6 +240,8 @@ def main() -> None:
     parser.add_argument("--cache-mib", type=int, default=1024)
     parser.add_argument("--requests", type=int)
     parser.add_argument("--tokens", type=int, default=128, help="of each prompt and each reply, for `speed`")
+    parser.add_argument("--max-running", type=int, default=0, help="for `speed`")
+    parser.add_argument("--step-tokens", type=int, default=0, help="for `speed`")
     args = parser.parse_args()
     checks[args.check](args)
 

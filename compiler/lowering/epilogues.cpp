@@ -6,61 +6,95 @@
 #include "ops/codegen/dependencies.h"
 #include "ops/codegen/epilogue_pairing.h"
 #include "ops/codegen/kernel_analysis.h"
+#include "ops/definitions/composites/layers/quantized.h"
 
 namespace tape::compiler {
 namespace {
 
-/// A matmul can move down to its epilogue, past a few commands that make the epilogue's other operands.
-void delay_products(Commands& commands, std::vector<bool>& moved,
-                    const std::function<bool(const Command&, const Command&)>& pairs) {
-  for (std::size_t index = 0; index < commands.size(); ++index) {
-    const std::optional<std::size_t> later =
-        moved[index] ? std::nullopt : consumer_of(commands, index, moved);
-    if (later && pairs(commands[index], commands[*later])) {
-      std::get<Matmul>(commands[index].operation).epilogue = std::get<Kernel>(commands[*later].operation);
-      commands[*later] = Command::of(std::move(commands[index].operation), commands[index].location);
-      moved[index] = true;
+/// Gives each product its epilogue. A matmul takes it in. A quantised product is a composite, so its epilogue becomes
+/// the next command, where a back end looks for it.
+class EpilogueAttacher {
+ public:
+  EpilogueAttacher(Commands commands, const std::vector<Buffer>& buffers, BufferId first_own)
+      : commands_(std::move(commands)), first_own_(first_own), epilogues_(commands_.size()), moved_(commands_.size()) {
+    DependencyTracker tracker(buffers);
+    for (const Command& command : commands_) {
+      const std::vector<std::uint32_t> needed = tracker.add(command.accesses, can_fault(command.operation));
+      last_needed_.push_back(needed.empty() ? std::nullopt : std::optional(needed.back()));
+      std::ranges::for_each(command.accesses.reads, [&](BufferId id) { ++uses_[id]; });
+      std::ranges::for_each(command.accesses.writes, [&](BufferId id) { ++uses_[id]; });
     }
   }
-}
+
+  Commands run() {
+    // A kernel can move up to the last command that it must follow.
+    for (std::size_t index = 0; index < commands_.size(); ++index) {
+      if (const std::size_t product = last_needed_[index].value_or(index); pairs(product, index)) {
+        join_at(product, product, index);
+      }
+    }
+    // A product can move down to its epilogue, past a few commands that make the epilogue's other operands.
+    for (std::size_t index = 0; index < commands_.size(); ++index) {
+      const std::optional<std::size_t> later = moved_[index] ? std::nullopt : consumer_of(commands_, index, moved_);
+      if (later && pairs(index, *later)) {
+        join_at(*later, index, *later);
+      }
+    }
+    Commands result;
+    for (std::size_t index = 0; index < commands_.size(); ++index) {
+      if (!moved_[index]) {
+        emit(std::move(commands_[index]), std::move(epilogues_[index]), result);
+      }
+    }
+    return result;
+  }
+
+ private:
+  bool pairs(std::size_t product, std::size_t follower) {
+    const Operation& host = commands_[product].operation;
+    const auto* matmul = std::get_if<Matmul>(&host);
+    const auto* composite = std::get_if<Composite>(&host);
+    const auto* kernel = std::get_if<Kernel>(&commands_[follower].operation);
+    const bool is_product = matmul != nullptr ? !matmul->epilogue : composite != nullptr && composite->name == kQuantizedMatmul;
+    if (!is_product || epilogues_[product] || kernel == nullptr || !kernel->inner.empty()) {
+      return false;
+    }
+    const BufferId result = first_result_of(host)->buffer;
+    return result >= first_own_ && uses_[result] == 2 && accesses(*kernel, Opcode::Load, result);
+  }
+
+  /// `place` is that of one of the two.
+  void join_at(std::size_t place, std::size_t product, std::size_t follower) {
+    Command host = commands_[product];
+    add_to(host.accesses, commands_[follower].accesses);
+    epilogues_[place] = commands_[follower];
+    commands_[place] = std::move(host);
+    moved_[place == product ? follower : product] = true;
+  }
+
+  static void emit(Command command, std::optional<Command> epilogue, Commands& result) {
+    auto* matmul = std::get_if<Matmul>(&command.operation);
+    if (epilogue && matmul != nullptr) {
+      matmul->epilogue = std::get<Kernel>(std::move(epilogue->operation));
+    }
+    result.push_back(epilogue ? Command::of(std::move(command.operation), command.location) : std::move(command));
+    if (epilogue && matmul == nullptr) {
+      result.push_back(std::move(*epilogue));
+    }
+  }
+
+  Commands commands_;
+  BufferId first_own_;
+  std::map<BufferId, int> uses_;
+  std::vector<std::optional<std::uint32_t>> last_needed_;
+  std::vector<std::optional<Command>> epilogues_;
+  std::vector<bool> moved_;
+};
 
 }  // namespace
 
 Commands attach_epilogues(Commands commands, const std::vector<Buffer>& buffers, BufferId first_own) {
-  DependencyTracker tracker(buffers);
-  std::map<BufferId, int> uses;
-  std::vector<std::optional<std::uint32_t>> last_needed;
-  for (const Command& command : commands) {
-    const std::vector<std::uint32_t> needed = tracker.add(command.accesses, can_fault(command.operation));
-    last_needed.push_back(needed.empty() ? std::nullopt : std::optional(needed.back()));
-    std::ranges::for_each(command.accesses.reads, [&](BufferId id) { ++uses[id]; });
-    std::ranges::for_each(command.accesses.writes, [&](BufferId id) { ++uses[id]; });
-  }
-  const auto pairs = [&](const Command& host, const Command& follower) {
-    const auto* matmul = std::get_if<Matmul>(&host.operation);
-    const auto* kernel = std::get_if<Kernel>(&follower.operation);
-    return matmul != nullptr && kernel != nullptr && !matmul->epilogue && kernel->inner.empty() &&
-           matmul->product.buffer >= first_own && uses[matmul->product.buffer] == 2 &&
-           accesses(*kernel, Opcode::Load, matmul->product.buffer);
-  };
-  // A kernel can move up to the last command that it must follow.
-  std::vector<bool> moved(commands.size());
-  for (std::size_t index = 0; index < commands.size(); ++index) {
-    Command& host = commands[last_needed[index].value_or(index)];
-    if (pairs(host, commands[index])) {
-      std::get<Matmul>(host.operation).epilogue = std::get<Kernel>(commands[index].operation);
-      host.accesses = accesses_of(host.operation);
-      moved[index] = true;
-    }
-  }
-  delay_products(commands, moved, pairs);
-  Commands result;
-  for (std::size_t index = 0; index < commands.size(); ++index) {
-    if (!moved[index]) {
-      result.push_back(std::move(commands[index]));
-    }
-  }
-  return result;
+  return EpilogueAttacher(std::move(commands), buffers, first_own).run();
 }
 
 void overwrite_products(Commands& commands, const std::vector<Buffer>& buffers, BufferId first_own) {

@@ -31,7 +31,9 @@ class Scheduler {
         block_(block),
         limits_(limits),
         rows_(value(product_of(kernel.outer))),
-        columns_(value(product_of(kernel.inner))) {}
+        columns_(value(product_of(kernel.inner))),
+        is_invariant_(block.batch_invariant && !kernel.inner.empty() && is_static(kernel.inner)),
+        typical_(is_invariant_ ? SymbolValues(block.symbols.size(), 1) : block.symbols) {}
 
   KernelSchedule run() {
     schedule_.along_rows =
@@ -45,8 +47,7 @@ class Scheduler {
     } else {
       choose_across_rows();
     }
-    schedule_.row_groups =
-        divide_rounding_up(rows_ / (schedule_.along_rows ? 1 : schedule_.vector), schedule_.group_rows);
+    schedule_.row_groups = groups_for(rows_);
     choose_splits();
     const std::int64_t row_vectors =
         size_class(product_of(kernel_.inner)) / (schedule_.along_rows ? schedule_.vector : 1);
@@ -63,12 +64,17 @@ class Scheduler {
 
  private:
   std::int64_t value(const Size& size) const { return size.evaluate(block_.symbols); }
+  /// For the choices that decide the order of a sum.
+  std::int64_t typical(const Size& size) const { return size.evaluate(typical_); }
+  std::int64_t groups_for(std::int64_t rows) const {
+    return divide_rounding_up(rows / (schedule_.along_rows ? 1 : schedule_.vector), schedule_.group_rows);
+  }
   Bytes width(const View& operand) const { return bytes_of(block_.buffers[operand.buffer].type); }
 
   /// A static size itself, and for any other the power of 8 above it.
   std::int64_t size_class(const Size& size) const {
     std::int64_t bound = 8;
-    while (bound < value(size)) {
+    while (bound < typical(size)) {
       bound *= 8;
     }
     return size.is_constant() ? size.constant() : bound;
@@ -132,7 +138,7 @@ class Scheduler {
     }
     vector = std::min(vector, 8);
     const Size& extent = kernel_.extent(axis);
-    while (value(extent) % vector != 0) {
+    while (is_invariant_ ? !exact_quotient(extent, vector) : value(extent) % vector != 0) {
       vector = extent.is_constant() ? vector / 2 : 1;
     }
     schedule_.vector = vector;
@@ -145,8 +151,8 @@ class Scheduler {
   bool fits_the_cache() const {
     double bytes = 0;
     for (const View& operand : kernel_.operands) {
-      const double reached = std::min(static_cast<double>(value(product_of(operand.shape))),
-                                      static_cast<double>(rows_) * static_cast<double>(columns_));
+      const double reached = std::min(static_cast<double>(typical(product_of(operand.shape))),
+                                      static_cast<double>(typical(product_of(kernel_.outer))) * static_cast<double>(columns_));
       bytes += reached * static_cast<double>(width(operand));
     }
     return bytes <= kCachedBytes;
@@ -220,7 +226,7 @@ class Scheduler {
     const std::int64_t visits =
         columns_ / (schedule_.along_rows ? schedule_.vector : 1) / schedule_.row_threads;
     const std::int64_t room = groups_per_multiprocessor() * limits_.multiprocessors /
-                              std::max<std::int64_t>(schedule_.row_groups, 1);
+                              std::max<std::int64_t>(groups_for(typical(product_of(kernel_.outer))), 1);
     const std::int64_t splits = std::min(room, visits / kLeastVisits);
     if (schedule_.cached > 0 || updates_a_row_in_place()) {
       return;
@@ -271,6 +277,9 @@ class Scheduler {
   GpuLimits limits_;
   std::int64_t rows_;
   std::int64_t columns_;
+  /// Whether any number of rows is summed as one would be.
+  bool is_invariant_;
+  SymbolValues typical_;
   KernelSchedule schedule_;
 };
 

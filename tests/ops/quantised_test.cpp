@@ -1,10 +1,11 @@
 // Packed matrices: every encoding against plain arithmetic on its fields, on every back end.
-#include <random>
+#include <numeric>
 
 #include "base/quantised/packing.h"
 #include "base/quantised/quantizer.h"
 #include "compiler/frontends/front_end.h"
 #include "schema/text_form.h"
+#include "tests/ops/known_matrix.h"
 #include "tests/support/harness.h"
 #include "verify/compare.h"
 
@@ -23,77 +24,6 @@ const std::vector<std::string> kEncodings = {
     "int4 64x64 group=32 scales=f16 minimums",
     "int5 10x96 group=48 scales=bf16 transposed",
 };
-
-struct KnownMatrix {
-  WeightEncoding encoding;
-  HostTensor packed;
-  /// [rows, columns]
-  HostTensor values;
-};
-
-double element_of(const QuantizedRow& row, const WeightEncoding& encoding, std::int64_t column) {
-  const auto factor = [&](const std::vector<std::int8_t>& all) {
-    return all.empty() ? 1.0 : all[column / encoding.subgroup];
-  };
-  const std::int64_t group = column / encoding.group;
-  const double level = encoding.float_codes
-                           ? Scalar{DType::U8, row.codes[column]}.bitcast(DType::F8E4M3).as<double>()
-                       : encoding.zero_points ? row.codes[column] - row.zero_points[group]
-                                              : row.codes[column] - encoding.fixed_zero_point();
-  return row.scales[group] * factor(row.scale_factors) * level +
-         (encoding.minimums ? row.minimums[group] * factor(row.minimum_factors) : 0);
-}
-
-KnownMatrix known_matrix(const std::string& text) {
-  const WeightEncoding encoding = parse_weight_encoding(text);
-  std::mt19937 random(encoding.rows);
-  std::vector<std::uint32_t> order(encoding.columns);
-  std::iota(order.begin(), order.end(), 0);
-  std::shuffle(order.begin(), encoding.reordered ? order.end() : order.begin(), random);
-  std::vector<QuantizedRow> rows(encoding.rows, QuantizedRow(encoding));
-  HostTensor values(DType::F32, {encoding.rows, encoding.columns});
-  for (std::int64_t number = 0; number < encoding.rows; ++number) {
-    QuantizedRow& row = rows[number];
-    const auto code = [&] {
-      return (random() % (1U << encoding.bits)) & (encoding.float_codes ? 0xbfU : 0xffU);
-    };
-    // Some are subnormal in f16.
-    const auto scale = [&] {
-      return std::ldexp(static_cast<float>(random() % 255) - 127, number % 5 == 4 ? -24 : -12);
-    };
-    std::ranges::generate(row.codes, code);
-    std::ranges::generate(row.zero_points, code);
-    std::ranges::generate(row.scales, scale);
-    std::ranges::generate(row.minimums, scale);
-    std::ranges::generate(row.scale_factors, std::ref(random));
-    std::ranges::generate(row.minimum_factors, std::ref(random));
-    for (std::int64_t column = 0; column < encoding.columns; ++column) {
-      values.set(number * encoding.columns + order[column],
-                 Scalar::of(DType::F32, element_of(row, encoding, column)));
-    }
-  }
-  return {encoding,
-          pack_rows(
-              encoding, [&](std::int64_t number, QuantizedRow& row) { row = rows[number]; }, order),
-          values};
-}
-
-/// `body` sees the matrix as w, [rows, columns].
-std::string source_with(const WeightEncoding& encoding, const std::string& body) {
-  return fmt::format(
-      "dim n <= 64\nstored = param(zeros({}))\nconst rows = {}\nconst columns = {}\nw = stored{}\n{}",
-      to_string(encoding.shape()), encoding.rows, encoding.columns, encoding.transposed ? ".T" : "", body);
-}
-
-HostTensor as_stored(const KnownMatrix& matrix) {
-  HostTensor stored(DType::F32, matrix.encoding.shape());
-  const auto [rows, columns] = std::pair(matrix.encoding.rows, matrix.encoding.columns);
-  for (std::int64_t index = 0; index < stored.count(); ++index) {
-    stored.set(matrix.encoding.transposed ? index % columns * rows + index / columns : index,
-               matrix.values.at(index));
-  }
-  return stored;
-}
 
 std::int64_t quantized_products_in(const Commands& commands) {
   std::int64_t count = 0;
@@ -195,6 +125,8 @@ TEST_P(Quantised, Float8AndBitCastsAgreeWithTheHost) {
       of16, of_bf16, of32 = bitcast(f16(x), i16), bitcast(bf16(x), u16), bitcast(x, i32)
     })",
                                           {{"bits", bits}, {"x", x}});
+  // A GPU's conversions give one NaN for all.
+  const auto without_nan_sign = [](Scalar value) { return std::isnan(value.as<double>()) ? "nan" : to_string(value); };
   for (std::int64_t index = 0; index < 256; ++index) {
     const Scalar value = x.at(index);
     const std::map<std::string, Scalar> expected = {
@@ -207,7 +139,7 @@ TEST_P(Quantised, Float8AndBitCastsAgreeWithTheHost) {
         {"of_bf16", value.cast(DType::BF16).bitcast(DType::U16)},
         {"of32", value.bitcast(DType::I32)}};
     for (const auto& [name, wanted] : expected) {
-      EXPECT_EQ(to_string(results.at(name).at(index)), to_string(wanted)) << name << " " << index;
+      EXPECT_EQ(without_nan_sign(results.at(name).at(index)), without_nan_sign(wanted)) << name << " " << index;
     }
   }
 }

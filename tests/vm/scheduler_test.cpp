@@ -13,12 +13,14 @@ namespace {
 
 constexpr int kVocabulary = 97;
 
-Tape tiny_language_model(const std::string& file, const std::map<std::string, std::string>& settings = {}) {
+Tape tiny_language_model(const std::string& file, const std::map<std::string, std::string>& settings = {},
+                         const std::string& quantize = "") {
   return compiler::compile(
       compiler::trace_file(model_path(file), {settings, R"({"vocab_size": 97, "cache_mib": 0.5,
     "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2,
     "tie_word_embeddings": false, "max_position_embeddings": 200, "n_positions": 200, "n_embd": 32, "n_layer": 2,
-    "n_head": 2, "initializer_range": 0.2})"}));
+    "n_head": 2, "initializer_range": 0.2})"}),
+      {.quantize = quantize});
 }
 
 const Tape& served_tape() {
@@ -123,11 +125,10 @@ void expect_the_same_bits(Engine& engine, const Tape& tape, const std::vector<Ge
   for (const GenerationRequest& request : requests) {
     alone.push_back(lone.alone(request));
   }
-  const bool is_cpu = engine.device().info().id == "cpu";
   for (int round = 0; round < 4; ++round) {
     SchedulerOptions options = usual;
     options.cache_tokens = round == 3 ? small_cache : 0;
-    options.step_tokens = is_cpu && round == 2 ? 23 : usual.step_tokens;
+    options.step_tokens = round == 2 && lone->limits().step_tokens > 64 ? 23 : usual.step_tokens;
     Served crowd(engine, options, tape);
     std::vector<int> order(requests.size());
     std::iota(order.begin(), order.end(), 0);
@@ -159,6 +160,26 @@ TEST_P(Serving, RequestsGiveTheSameBitsAloneInCrowdsAndUnderEviction) {
 }
 
 TAPE_ON_EACH_BACK_END(Serving);
+
+class NarrowServing : public testing::TestWithParam<std::string> {};
+
+TEST_P(NarrowServing, RequestsGiveTheSameBitsInStepsOfAnySizeOn_cuda) {
+  std::unique_ptr<Device> device = open_back_end("cuda");
+  if (!device) {
+    GTEST_SKIP();
+  }
+  Engine engine(std::move(device));
+  const Tape tape = tiny_language_model("serve.tl", {{"precision", "bf16"}}, GetParam());
+  if (takes_a_sample(engine.device())) {
+    expect_the_same_bits(engine, tape, short_requests(), 80);
+  } else {
+    expect_the_same_bits(engine, tape, mixed_requests(200));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, NarrowServing, testing::Values("", "fp8", "int4:32"), [](const auto& each) {
+  return each.param.empty() ? "bf16" : each.param.substr(0, 4);
+});
 
 class Scheduling : public testing::Test {
  protected:

@@ -5,12 +5,16 @@
 #include <cstring>
 #include <utility>
 
+#include "vm/planning/symbols.h"
+#include "vm/running/explanation.h"
+
 namespace tape {
 namespace {
 
 /// Larger steps hardly speed up a CPU, and delay the requests that are decoding. A GPU pays for every row of
 /// a fixed step.
-constexpr std::int64_t kUsualStep = 128;
+constexpr std::int64_t kUsualCpuStep = 128;
+constexpr std::int64_t kUsualGpuStep = 256;
 constexpr std::int64_t kUsualFixedStep = 64;
 constexpr std::int64_t kMostSlots = std::numeric_limits<std::int32_t>::max();
 constexpr std::int64_t kMostPages = 1 << 24;
@@ -26,13 +30,21 @@ std::int64_t option_within(std::string_view name, std::int64_t given, std::int64
 }  // namespace
 
 ServedModel::ServedModel(Engine& engine, std::shared_ptr<Program> program, const SchedulerOptions& options)
-    : engine_(engine), program_(std::move(program)), has_fixed_rows_(engine.device().info().id != "cpu") {
+    : engine_(engine), program_(std::move(program)) {
   with_context("a scheduler needs a tape of models/serve.tl", [&] {
     for (const char* name : {"serve_limits", "serve_forward", "serve_sample", "serve_copy_page"}) {
       program_->tape().function_named(name);
     }
   });
+  has_fixed_rows_ = engine.device().info().id != "cpu" && !(allows_any_rows("serve_forward") && allows_any_rows("serve_sample"));
   read_limits(options);
+}
+
+bool ServedModel::allows_any_rows(std::string_view function) const {
+  const Tape& tape = program_->tape();
+  return std::ranges::all_of(std::array{std::int64_t{1}, kUsualGpuStep}, [&](std::int64_t rows) {
+    return can_be_batch_invariant(engine_, engine_.device(), tape, tape.function_named(function), choose_symbols(tape, {}, rows));
+  });
 }
 
 template <typename Element>
@@ -77,8 +89,9 @@ void ServedModel::read_limits(const SchedulerOptions& options) {
   const std::int64_t capacity = (pages - 1) * page_size;
   const std::int64_t usable =
       option_within("cache_tokens", options.cache_tokens, capacity, page_size, capacity) / page_size;
+  const std::int64_t usual_step = has_fixed_rows_ ? kUsualFixedStep : engine_.device().info().id == "cpu" ? kUsualCpuStep : kUsualGpuStep;
   const std::int64_t step_tokens =
-      option_within("step_tokens", options.step_tokens, has_fixed_rows_ ? kUsualFixedStep : kUsualStep, 1,
+      option_within("step_tokens", options.step_tokens, usual_step, 1,
                     std::clamp<std::int64_t>(extent("step_ids", 0).range().upper, 1, kMostSlots));
   // Each running request takes at least one of a step's tokens.
   const std::int64_t most_running = std::min(step_tokens, table_shape_[0]);
@@ -104,9 +117,11 @@ void ServedModel::launch(std::string_view function) {
     plans_.clear();
   }
   const FunctionId id = program_->tape().function_named(function);
-  std::shared_ptr<Plan>& plan = plans_[{id, program_->symbols_now(id)}];
+  const SymbolValues symbols = program_->symbols_now(id);
+  std::shared_ptr<Plan>& plan = plans_[{id, symbols}];
   if (!plan) {
-    plan = program_->prepare(id);
+    plan = has_fixed_rows_ || engine_.device().info().id == "cpu" ? program_->prepare(id)
+                           : std::make_shared<Plan>(engine_, program_->loaded(), id, symbols, nullptr, true);
   }
   plan->launch();
 }
@@ -117,14 +132,30 @@ void ServedModel::copy_page(PageId from, PageId to) {
   launch("serve_copy_page");
 }
 
+/// The whole table may have megabytes, and a row changes only once for each page.
+void ServedModel::write_pages(std::int64_t row, std::span<const PageId> pages) {
+  constexpr std::string_view kName = "step_page_table";
+  const DeviceTensor* table = engine_.store().find(kName);
+  if (table == nullptr || table->memory != table_memory_.lock()) {
+    table_.assign(count_of(table_shape_), kSparePage);
+    write(kName, DType::I32, table_shape_, table_);
+    table_memory_ = engine_.store().get(kName).memory;
+  }
+  const auto known = table_.begin() + row * table_shape_[1];
+  if (!std::equal(pages.begin(), pages.end(), known)) {
+    engine_.device().upload(engine_.store().get_for_writing(kName).at((known - table_.begin()) * sizeof(PageId)),
+                            std::as_bytes(pages));
+    std::ranges::copy(pages, known);
+  }
+}
+
 void ServedModel::forward(std::span<const SequencePiece> pieces) {
   std::vector<std::int32_t> ids;
   std::vector<std::int32_t> positions;
   std::vector<std::int32_t> slots;
   std::vector<std::int32_t> owners;
-  std::vector<PageId> table(count_of(table_shape_), kSparePage);
   for (std::int32_t owner = 0; const SequencePiece& piece : pieces) {
-    std::ranges::copy(piece.pages, table.begin() + owner * table_shape_[1]);
+    write_pages(owner, piece.pages);
     for (std::int64_t position = piece.position; const TokenId token : piece.tokens) {
       ids.push_back(token);
       positions.push_back(static_cast<std::int32_t>(position));
@@ -142,7 +173,6 @@ void ServedModel::forward(std::span<const SequencePiece> pieces) {
     values->resize(rows, 0);
     write(name, DType::I32, {rows}, *values);
   }
-  write("step_page_table", DType::I32, table_shape_, table);
   launch("serve_forward");
 }
 

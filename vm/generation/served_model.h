@@ -1,9 +1,9 @@
 // Runs the functions of a tape that was compiled from models/serve.tl. This is all that the scheduler knows
 // of a model.
 //
-// A row's bits must not depend on how many rows a step has. The CPU's routines promise that, so there a step
-// has only as many rows as it needs, rounded up to one of a few sizes for which plans are kept. A GPU's
-// kernels are chosen by their sizes, so there every step has the same number of rows.
+// A row's bits must not depend on how many rows a step has. The CPU's routines promise that, and so do CUDA's
+// batch-invariant kernels, if they cover the model. A step then has only as many rows as it needs, rounded up to one
+// of a few sizes for which plans are kept. Otherwise every step has the same number of rows.
 #pragma once
 
 #include "vm/generation/page_pool.h"
@@ -55,8 +55,10 @@ class ServedModel {
 
  private:
   const Size& extent(std::string_view name, std::size_t axis) const;
+  bool allows_any_rows(std::string_view function) const;
   void read_limits(const SchedulerOptions& options);
   std::int64_t rows_for(std::int64_t count, std::int64_t most) const;
+  void write_pages(std::int64_t row, std::span<const PageId> pages);
   void write_penalties(std::span<const DrawRequest> requests);
   void launch(std::string_view function);
 
@@ -67,9 +69,12 @@ class ServedModel {
 
   Engine& engine_;
   std::shared_ptr<Program> program_;
-  bool has_fixed_rows_;
+  bool has_fixed_rows_ = true;
   ServingLimits limits_;
   Shape table_shape_;
+  /// What the device's page table holds, for as long as it is this memory.
+  std::vector<PageId> table_;
+  std::weak_ptr<Memory> table_memory_;
   std::int64_t most_penalties_ = 0;
   /// There are more sizes than a program keeps plans for.
   std::map<std::pair<FunctionId, SymbolValues>, std::shared_ptr<Plan>> plans_;

@@ -11,8 +11,8 @@ namespace {
 
 class Explainer {
  public:
-  Explainer(KernelChooser& chooser, const Expansion& expansion, const SymbolValues& symbols)
-      : chooser_(chooser), expansion_(expansion), symbols_(symbols) {}
+  Explainer(KernelChooser& chooser, const Expansion& expansion, const SymbolValues& symbols, bool batch_invariant)
+      : chooser_(chooser), expansion_(expansion), symbols_(symbols), batch_invariant_(batch_invariant) {}
 
   std::vector<ExplainedCommand> run() {
     for (const Command& composite : expansion_.declined) {
@@ -38,7 +38,7 @@ class Explainer {
 
   void add_block(Commands commands) {
     const Block block{expansion_.buffers, symbols_, std::move(commands), expansion_.user_launches.data(), {},
-                      expansion_.uses};
+                      expansion_.uses, batch_invariant_};
     const std::size_t first = explained_.size();
     for (const Command& command : block.commands) {
       explained_.push_back({command, {}});
@@ -51,16 +51,17 @@ class Explainer {
   KernelChooser& chooser_;
   const Expansion& expansion_;
   const SymbolValues& symbols_;
+  bool batch_invariant_;
   std::vector<ExplainedCommand> explained_;
 };
 
 std::vector<ExplainedCommand> explain_whole(const Engine& engine, KernelChooser& chooser, const Tape& tape,
-                                            FunctionId function, const SymbolValues& symbols) {
+                                            FunctionId function, const SymbolValues& symbols, bool batch_invariant = false) {
   const ExpansionRules rules{[&](const Composite& composite) {
-                               return chooser.supports(composite, {tape.buffers, symbols, {}});
+                               return chooser.supports(composite, {tape.buffers, symbols, {}, nullptr, {}, {}, batch_invariant});
                              },
                              [](LocationId location) { return location; }};
-  return Explainer(chooser, expand(engine, tape, function, symbols, rules), symbols).run();
+  return Explainer(chooser, expand(engine, tape, function, symbols, rules), symbols, batch_invariant).run();
 }
 
 /// With the buffers and locations of the whole tape.
@@ -99,6 +100,17 @@ std::vector<ExplainedCommand> explain(const Engine& engine, KernelChooser& choos
     std::ranges::move(explain_stage(engine, chooser, stage, usual), std::back_inserter(explained));
   }
   return explained;
+}
+
+bool can_be_batch_invariant(const Engine& engine, KernelChooser& chooser, const Tape& tape, FunctionId function,
+                            const SymbolValues& symbols) {
+  // A composite with no kernel is judged by the commands of its fallback.
+  const auto grants = [](const KernelChoice& choice) { return choice.batch_invariant || choice.kernel.empty(); };
+  return computed_symbols(function_to_run(engine, tape, function).commands).empty() &&
+         std::ranges::all_of(explain_whole(engine, chooser, tape, function, symbols, true),
+                             [&](const ExplainedCommand& each) {
+                               return !each.choices.empty() && std::ranges::all_of(each.choices, grants);
+                             });
 }
 
 }  // namespace tape

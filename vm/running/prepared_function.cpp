@@ -12,8 +12,8 @@ namespace tape {
 
 class PreparedFunction::Builder {
  public:
-  Builder(PreparedFunction& result, const Tape& tape, const SymbolValues& symbols)
-      : result_(result), tape_(tape), symbols_(symbols) {}
+  Builder(PreparedFunction& result, const Tape& tape, const SymbolValues& symbols, bool batch_invariant)
+      : result_(result), tape_(tape), symbols_(symbols), batch_invariant_(batch_invariant) {}
 
   void build(FunctionId function) {
     Engine& engine = result_.engine_;
@@ -22,7 +22,7 @@ class PreparedFunction::Builder {
                {[&](const Composite& composite) {
                   return composite.name == kPrint
                              ? engine.printer() != nullptr
-                             : engine.device().supports(composite, {tape_.buffers, symbols_, {}});
+                             : engine.device().supports(composite, {tape_.buffers, symbols_, {}, nullptr, {}, {}, batch_invariant_});
                 },
                 [&](LocationId id) { return engine.fault_site(tape_.locations[id]); }});
     result_.buffers_ = std::move(expansion.buffers);
@@ -64,7 +64,7 @@ class PreparedFunction::Builder {
   Segment straight_run(Commands commands) {
     std::vector<Step>& steps = result_.steps_;
     Block block{result_.buffers_,      symbols_,        std::move(commands),
-                user_launches_.data(), tape_.locations, uses_};
+                user_launches_.data(), tape_.locations, uses_, batch_invariant_};
     Engine& engine = result_.engine_;
     result_.host_steers_ = result_.host_steers_ || prints(block.commands[0]);
     Segment segment{prints(block.commands[0]) ? host_print(block, engine)
@@ -168,6 +168,7 @@ class PreparedFunction::Builder {
   PreparedFunction& result_;
   const Tape& tape_;
   const SymbolValues& symbols_;
+  bool batch_invariant_;
   std::vector<UserLaunch> user_launches_;
   std::vector<std::uint32_t> uses_;
   std::uint32_t last_barrier_ = 0;
@@ -175,9 +176,9 @@ class PreparedFunction::Builder {
 };
 
 PreparedFunction::PreparedFunction(Engine& engine, const Tape& tape, FunctionId function,
-                                   const SymbolValues& symbols)
+                                   const SymbolValues& symbols, bool batch_invariant)
     : engine_(engine), tape_(tape), symbols_(symbols) {
-  Builder(*this, tape, symbols).build(function);
+  Builder(*this, tape, symbols, batch_invariant).build(function);
 }
 
 void PreparedFunction::place(std::span<const Placement> places, std::vector<Placement> packed,

@@ -9,8 +9,9 @@ namespace tape {
 
 class PreparedFunction {
  public:
-  /// `tape` must be valid, and outlive this.
-  PreparedFunction(Engine& engine, const Tape& tape, FunctionId function, const SymbolValues& symbols);
+  /// `tape` must be valid, and outlive this. For `batch_invariant`, see Block.
+  PreparedFunction(Engine& engine, const Tape& tape, FunctionId function, const SymbolValues& symbols,
+                   bool batch_invariant = false);
 
   /// The tape's buffers that the function uses, apart from temporaries.
   const std::vector<BufferId>& external_buffers() const { return external_; }

@@ -57,12 +57,12 @@ const DeviceTensor& persistent_tensor(Engine& engine, const LoadedTape& loaded, 
 }
 
 Plan::Plan(Engine& engine, std::shared_ptr<const LoadedTape> loaded, FunctionId function,
-           SymbolValues symbols, std::shared_ptr<StagedFunction> stages)
+           SymbolValues symbols, std::shared_ptr<StagedFunction> stages, bool batch_invariant)
     : engine_(engine),
       loaded_(std::move(loaded)),
       function_(function),
       symbols_(std::move(symbols)),
-      whole_(stages ? nullptr : std::make_unique<PlacedFunction>(engine, loaded_->tape, function, symbols_)),
+      whole_(stages ? nullptr : std::make_unique<PlacedFunction>(engine, loaded_->tape, function, symbols_, batch_invariant)),
       stages_(std::move(stages)),
       rank_claim_(claim_of(engine, loaded_->tape, function, symbols_)) {}
 

@@ -76,6 +76,8 @@ struct Plan {
   bool fuses_epilogue = false;
   /// How many of the request's commands it runs.
   std::size_t commands = 1;
+  /// Whether it grants what Block::batch_invariant asks for.
+  bool batch_invariant = false;
 };
 
 using Proposal = OrDeclined<Plan>;

@@ -24,7 +24,12 @@ Plan printed(const Kernel& kernel, const Request& request) {
 
 Proposal propose_generated(const Request& request) {
   const auto* kernel = request.as<Kernel>();
-  return kernel != nullptr ? Proposal(printed(*kernel, request)) : Declined();
+  if (kernel == nullptr) {
+    return Declined();
+  }
+  Plan plan = printed(*kernel, request);
+  plan.batch_invariant = request.block.batch_invariant;
+  return plan;
 }
 
 /// A matmul as a reduction, with no tiling.

@@ -29,6 +29,10 @@ std::string SubkernelWriter::argument(std::string_view type, std::int64_t value)
   return fmt::format("({}){}", type, argument({KernelParameter::Kind::Number, value}));
 }
 
+std::string SubkernelWriter::real(double value) {
+  return fmt::format("__uint_as_float({})", argument("u32", std::bit_cast<std::uint32_t>(static_cast<float>(value))));
+}
+
 std::string SubkernelWriter::number(const Size& size) {
   return size.is_constant() ? std::to_string(size.constant())
                             : argument("i32", size.evaluate(block_.symbols));

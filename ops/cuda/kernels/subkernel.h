@@ -55,6 +55,8 @@ class SubkernelWriter {
   std::string argument(Argument argument);
   /// A value that the source does not depend on, cast to `type`.
   std::string argument(std::string_view type, std::int64_t value);
+  /// The same for an f32.
+  std::string real(double value);
   /// An i32, which is a literal if the size is static.
   std::string number(const Size& size);
   std::string pointer(BufferId buffer, const Size& offset = 0);

@@ -8,6 +8,8 @@ namespace tape::cuda {
 // clang-format off
 #define TAPE_CUDA_CANDIDATES(X)                                \
   /* Matrix products */                                        \
+  X("quantized-gemm", propose_quantized_gemm)                  \
+  X("batch-invariant-gemm", propose_batch_invariant_gemm)      \
   X("gemv", propose_gemv)                                      \
   X("skinny-gemm", propose_skinny_gemm)                        \
   X("tiled-gemm", propose_tiled_gemm)                          \
@@ -20,6 +22,7 @@ namespace tape::cuda {
   X("grouped-weight-gradient", propose_grouped_weight_gradient) \
   X("implicit-gemm", propose_implicit_gemm)                    \
   /* Attention */                                              \
+  X("paged-attention", propose_paged_attention)                \
   X("decode-attention", propose_decode_attention)              \
   X("split-kv-attention", propose_split_kv_attention)          \
   X("short-attention", propose_short_attention)                \

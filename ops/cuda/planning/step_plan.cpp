@@ -4,9 +4,20 @@
 
 #include "ops/codegen/epilogue_pairing.h"
 #include "ops/cuda/planning/registry.h"
+#include "ops/definitions/composites/prefix_sum.h"
+#include "ops/definitions/composites/sort.h"
+#include "ops/definitions/composites/threshold.h"
 
 namespace tape::cuda {
 namespace {
+
+/// Whether the command rounds nothing, so that all kernels give it the same bits.
+bool is_exact(const Request& request) {
+  const Composite* sums = request.composite(kPrefixSum);
+  return sums != nullptr ? !is_float(request.type_of(sums->outputs[0]))
+                         : std::ranges::any_of(std::array{kSort, kTopK, kThreshold},
+                                               [&](auto name) { return request.composite(name) != nullptr; });
+}
 
 class StepPlanner {
  public:
@@ -56,6 +67,7 @@ class StepPlanner {
   Chosen chosen_for(const Request& request, std::size_t index) const {
     Chosen chosen{index, {.command = numbers_[index], .kernel = ""}};
     chosen.plan = choose(candidates(), request, chosen.choice);
+    chosen.choice.batch_invariant = chosen.plan && (chosen.plan->batch_invariant || is_exact(request));
     return chosen;
   }
 
@@ -96,7 +108,7 @@ class StepPlanner {
 
   std::size_t add_waiting(std::size_t consumer) {
     Chosen chosen = std::move(waiting_.extract(consumer).mapped());
-    choices_.push_back({numbers_[consumer], chosen.choice.kernel, true});
+    choices_.push_back({numbers_[consumer], chosen.choice.kernel, true, {}, chosen.choice.batch_invariant});
     return add(std::move(chosen));
   }
 
@@ -106,7 +118,7 @@ class StepPlanner {
       return 1;
     }
     for (std::size_t later = 1; later < chosen.plan->commands; ++later) {
-      choices_.push_back({numbers_[chosen.index + later], chosen.choice.kernel, true});
+      choices_.push_back({numbers_[chosen.index + later], chosen.choice.kernel, true, {}, chosen.choice.batch_invariant});
     }
     for (Launch& launch : chosen.plan->launches) {
       const std::uint32_t number = numbers_[chosen.index + launch.command];

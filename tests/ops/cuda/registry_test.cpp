@@ -92,7 +92,8 @@ TEST_P(EachGpu, CompilesASampleOfEachKernel) {
   }
   expect_compiles(sources, planning.target.gpu.architecture);
   for (const std::string& name : cuda::kernel_names()) {
-    const bool is_outside = name == "cudnn" || name == "nccl" || name == "user-kernel";
+    const bool is_outside =
+        name == "cudnn" || name == "nccl" || name == "user-kernel" || name == "batch-invariant-gemm";
     EXPECT_TRUE(sampled.contains(name) || is_outside || !planning.target.gpu.wgmma)
         << "the fuzzer never reaches " << name;
   }
@@ -120,6 +121,32 @@ TEST(CudaRegistry, GivesTheKernelAndEachReason) {
                    "scaled_dot_product_attention(x, c, c)"),
             "split-kv-attention; not decode-attention: the cache or the batch is too large for a block to "
             "take a whole head");
+}
+
+TEST(CudaRegistry, ServingIsBatchInvariantInNarrowFloatsFromAmpereOn) {
+  const Engine engine(open_back_end("cpu"));
+  const auto is_invariant = [&](const char* gpu, const char* precision, const char* quantize) {
+    const std::map<std::string, std::string> settings = {
+        {"num_hidden_layers", "1"},    {"hidden_size", "4096"},      {"intermediate_size", "14336"},
+        {"num_attention_heads", "32"}, {"num_key_value_heads", "8"}, {"vocab_size", "128256"},
+        {"precision", precision}};
+    const Tape tape =
+        compiler::compile(compiler::trace_file(model_path("serve.tl"), {settings}), {.quantize = quantize});
+    bool all = true;
+    for (const std::int64_t rows : {1, 12, 256}) {
+      for (const char* name : {"serve_forward", "serve_sample"}) {
+        all = all && can_be_batch_invariant(engine, *cuda::absent_gpu(gpu, {}), tape,
+                                            tape.function_named(name), choose_symbols(tape, {}, rows));
+      }
+    }
+    return all;
+  };
+  EXPECT_TRUE(is_invariant("sm_90", "bf16", ""));
+  EXPECT_TRUE(is_invariant("sm_90", "bf16", "fp8"));
+  EXPECT_TRUE(is_invariant("sm_86", "f16", ""));
+  EXPECT_TRUE(is_invariant("sm_80", "bf16", "int4"));
+  EXPECT_FALSE(is_invariant("sm_90", "f32", ""));
+  EXPECT_FALSE(is_invariant("sm_75", "f16", "int4"));
 }
 
 TEST(CudaRegistry, ALimitLeavesOnlyWhatBothGpusHave) {

@@ -84,7 +84,8 @@ def _scheduler_of(weights: Path, engine: Engine, args: argparse.Namespace) -> Sc
     if not args.cache_mib and engine.device.startswith("cuda"):
         cache_mib = next(each.memory_bytes for each in devices() if each.id == engine.device) >> 22
     # The source's own bounds hold unless more is asked for, so that most settings share one tape.
-    step_tokens = args.step_tokens or (args.max_running if args.max_running > 64 else 0)
+    # A step has room for prompts beside all the requests that are decoding.
+    step_tokens = args.step_tokens or (2 * args.max_running if args.max_running > 64 else 0)
     bounds = {"most_tokens": max(step_tokens, 256), "most_requests": max(args.max_running, 64)}
     tape = _tape_of("serve.tl", weights, engine, args, cache_mib=cache_mib, **bounds)
     return engine.scheduler(tape, step_tokens=step_tokens, max_running=args.max_running)

@@ -90,13 +90,9 @@ void AttentionProblem::write(SubkernelWriter& writer) const {
        {queries, keys, heads, heads / key_heads, std::min(settings.window, std::int64_t{1} << 30)}) {
     fields.push_back(writer.argument("i32", number));
   }
-  const auto real = [&](double value) {
-    return fmt::format("__uint_as_float({})",
-                       writer.argument("u32", std::bit_cast<std::uint32_t>(static_cast<float>(value))));
-  };
-  fields.push_back(real(settings.scale));
+  fields.push_back(writer.real(settings.scale));
   fields.push_back(writer.argument("u32", settings.drop_below()));
-  fields.push_back(real(1 / (1 - settings.dropout)));
+  fields.push_back(writer.real(1 / (1 - settings.dropout)));
   writer.add(fmt::format("typedef {} Stored;\n", name_of(type)));
   writer.constants({{"kSize", size},
                     {"kCausal", settings.causal},
@@ -116,6 +112,11 @@ void AttentionProblem::write_tiles(SubkernelWriter& writer, bool wgmma) const {
                                  device_source("wgmma_tiles.cuh"))
                    : std::string(device_source("mma_tiles.cuh")));
   writer.add(device_source("attention_tiles.cuh"));
+}
+
+std::int64_t keys_for_a_warp(std::int64_t padded_size, DType type) {
+  const auto fitting = static_cast<std::uint64_t>(8192 / (padded_size * bytes_of(type)));
+  return std::clamp<std::int64_t>(static_cast<std::int64_t>(std::bit_floor(fitting)), 16, 64);
 }
 
 }  // namespace tape::cuda

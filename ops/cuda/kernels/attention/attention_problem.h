@@ -38,4 +38,7 @@ struct AttentionProblem {
   std::int64_t key_heads;
 };
 
+/// The kWarpKeys of partial_attention.cuh.
+std::int64_t keys_for_a_warp(std::int64_t padded_size, DType type);
+
 }  // namespace tape::cuda

@@ -28,8 +28,7 @@ struct KvSplit {
 KvSplit choose_kv_split(const AttentionProblem& problem) {
   const Target& target = problem.request.target;
   const std::int64_t rows = problem.queries * (problem.heads / problem.key_heads);
-  const auto fitting = static_cast<std::uint64_t>(8192 / (problem.padded_size() * bytes_of(problem.type)));
-  const auto warp_keys = std::clamp<std::int64_t>(static_cast<std::int64_t>(std::bit_floor(fitting)), 16, 64);
+  const std::int64_t warp_keys = keys_for_a_warp(problem.padded_size(), problem.type);
   KvSplit split{warp_keys, problem.batch * problem.key_heads * divide_rounding_up(rows, 16),
                 std::min<std::int64_t>(rows, 16),
                 divide_rounding_up(problem.keys, warp_keys * kSplitThreads / 32)};
@@ -58,6 +57,7 @@ Subkernel kv_split_subkernel(const AttentionProblem& problem, const KvSplit& spl
                     {"kCluster", split.merges ? blocks : 0},
                     {"kEarlyBlocks", 2 * problem.request.target.limits.multiprocessors},
                     {"kMergesOnly", merges_only}});
+  writer.add(device_source("partial_attention.cuh"));
   writer.define("u32 tile_blocks(const u64* args)",
                 fmt::format("return {};", split.merges ? "kCluster" : writer.argument("u32", blocks)));
   writer.define("f32* partials(const u64* args)", fmt::format("return (f32*){};", writer.workspace()));

@@ -7,38 +7,8 @@
 // Those are then merged by their largest scores: by the same blocks if they are a cluster of kCluster, or
 // else by a second launch (kMergesOnly). One slice needs no merge.
 //
-// Limits. Heads of up to 256 features, in multiples of 16 bytes. It follows attention_tiles.cuh, and
+// Limits. Heads of up to 256 features, in multiples of 16 bytes. It follows partial_attention.cuh, and
 // tile_blocks(args) and partials(args).
-
-constexpr int kWarps = kThreads / 32, kSliceKeys = kWarps * kWarpKeys;
-// A row of partial results has its sums, and then its largest score and total.
-constexpr int kRecord = kPadded + 4;
-
-// Four features of a row, over some of the keys.
-struct Partial {
-  f32 sums[4] = {}, largest = kLowest, total = 0;
-
-  TAPE_INLINE Partial read(const f32* record, int feature) {
-    Partial partial;
-    f32 pair[2];
-    load_vector(partial.sums, record + feature);
-    load_vector(pair, record + kPadded);
-    partial.largest = pair[0], partial.total = pair[1];
-    return partial;
-  }
-  TAPE_MEMBER void merge(const Partial& other) {
-    const f32 top = fmaxf(largest, other.largest), own = exp_of(largest - top),
-              theirs = exp_of(other.largest - top);
-#pragma unroll
-    for (int lane = 0; lane < 4; ++lane)
-      sums[lane] = sums[lane] * own + other.sums[lane] * theirs;
-    total = total * own + other.total * theirs, largest = top;
-  }
-  TAPE_MEMBER Partial of_lane(int distance) const {
-    const auto moved = [&](f32 value) { return __shfl_xor_sync(0xffffffffu, value, distance); };
-    return {{moved(sums[0]), moved(sums[1]), moved(sums[2]), moved(sums[3])}, moved(largest), moved(total)};
-  }
-};
 
 // Up to 16 rows, each a query and a head, that share a key head.
 struct RowTile {
@@ -91,8 +61,6 @@ struct RowTile {
   }
 };
 
-TAPE_INLINE Stored* warp_memory(int warp) { return tile_memory() + (16 + warp * 2 * kWarpKeys) * kPitch; }
-
 // Leaves the warp's rows of partial results where its keys were.
 TAPE_INLINE void attend_quarter(const RowTile& tile, const QueryRow (&rows)[2], i32 first,
                                 bool queries_arrive) {
@@ -115,35 +83,18 @@ TAPE_INLINE void attend_quarter(const RowTile& tile, const QueryRow (&rows)[2], 
   __syncwarp();
   add_mixture(softmax.sums, scores, values);
   __syncwarp();
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    f32* const record = (f32*)keys.start + (threadIdx.x % 32 / 4 + 8 * half) * kRecord;
-    const f32 ends[2] = {softmax.largest[half], across<1, 4>(softmax.totals[half])};
-    if (threadIdx.x % 4 == 0)
-      store_vector(record + kPadded, ends);
-#pragma unroll
-    for (int eight = 0; eight < kPadded / 8; ++eight) {
-      const f32 pair[2] = {softmax.sums[eight][2 * half], softmax.sums[eight][2 * half + 1]};
-      store_vector(record + 8 * eight + threadIdx.x % 4 * 2, pair);
-    }
-  }
+  store_quarter(softmax);
 }
 
 TAPE_INLINE void merge_quarters(const RowTile& tile, i32 slice) {
   for (i32 item = threadIdx.x; item < tile.rows * (kSize / 4); item += kThreads) {
     const i32 row = item / (kSize / 4), feature = item % (kSize / 4) * 4;
-    Partial whole = Partial::read((const f32*)warp_memory(0) + row * kRecord, feature);
-#pragma unroll
-    for (int warp = 1; warp < kWarps; ++warp)
-      whole.merge(Partial::read((const f32*)warp_memory(warp) + row * kRecord, feature));
+    const Partial whole = merged_quarters(row, feature);
     if (tile.is_one_slice()) {
       tile.store_result(row, feature, whole);
       continue;
     }
-    const f32 ends[2] = {whole.largest, whole.total};
-    store_vector(tile.record(slice, row) + feature, whole.sums);
-    if (feature == 0)
-      store_vector(tile.record(slice, row) + kPadded, ends);
+    whole.write(tile.record(slice, row), feature);
   }
 }
 

@@ -1,24 +1,20 @@
-// Plans gemv.cuh and skinny_gemm.cuh: products of one row or a few, with the element-wise work after them,
-// and for one row the norm before them.
+// Plans gemv.cuh, skinny_gemm.cuh and pipelined_gemm.cuh: products of one row or a few, with the element-wise
+// work after them, and for one row the norm before them.
 #include <algorithm>
 #include <bit>
 
 #include "ops/codegen/dependencies.h"
-#include "ops/cuda/kernels/candidate.h"
+#include "ops/cuda/kernels/gemv/pipelined_gemm.h"
 
 namespace tape::cuda {
 namespace {
 
 constexpr int kVectorThreads = 256;
-constexpr Bytes kChunkBytes = 16;
 /// Of the matrices, in one thread's registers.
 constexpr std::int64_t kMostChunks = 16;
 /// Each load of a product is a dot product of its own. A rotation has two, and so has a gate.
 constexpr std::size_t kMostTerms = 4;
 constexpr Bytes kMostStaged = 32 << 10;
-/// Past this many rows, each block would read more of them than of its own weights.
-constexpr std::int64_t kMostSkinnyRows = 16;
-constexpr std::int64_t kSkinnyPoints = 16;
 
 /// The constants of gemv.cuh. Those that decide the order of a sum do not depend on what is joined
 /// to the product, so a command gives the same bits alone, as `tape verify` runs it.
@@ -75,62 +71,14 @@ struct VectorJob {
   /// The command of its first product, and the first command that it does not run.
   std::size_t product = 0;
   std::size_t end = 0;
+  bool fuses_epilogue = false;
 };
-
-std::int64_t rows_of(const Matmul& matmul, const Block& block) {
-  return (matmul.product.shape[0] * matmul.product.shape[1]).evaluate(block.symbols);
-}
-
-/// The further needs of a product of several rows.
-std::optional<Declined> unsuited_to_skinny_gemm(const Matmul& matmul, const Request& request) {
-  const std::int64_t blocks = request.value(matmul.right.shape[2]) / kSkinnyPoints;
-  return first_unmet({
-      {request.target.gpu.mma, "this GPU lacks mma.sync for these types"},
-      {is_narrow_float(request.type_of(matmul.product)), "the type is not f16 or bf16"},
-      {request.value(matmul.product.shape[0]) == 1, "the product is batched"},
-      {matmul.right.strides[1] == 1, "the weights are not [outputs, inputs]"},
-      {request.value(matmul.left.strides[1]) % 8 == 0, "rows are not aligned to 16 bytes"},
-      {4 * blocks >= request.target.limits.multiprocessors || request.value(matmul.left.shape[2]) <= 4096,
-       "so deep and narrow a product needs split-K"},
-  });
-}
-
-/// Why neither kernel can take this product, if neither can.
-std::optional<Declined> unsuited_to_gemv(const Matmul& matmul, const Request& request) {
-  const auto value = [&](const Size& size) { return request.value(size); };
-  const auto& [left, right, product] = std::tie(matmul.left, matmul.right, matmul.product);
-  const Buffer& buffer = request.block.buffers[product.buffer];
-  const std::int64_t rows = rows_of(matmul, request.block);
-  if (rows < 1 || rows > kMostSkinnyRows) {
-    return Declined();
-  }
-  if (std::optional<Declined> declined = rows > 1 ? unsuited_to_skinny_gemm(matmul, request) : std::nullopt) {
-    return declined;
-  }
-  const Size& pitch = right.strides[right.strides[1] == 1 ? 2 : 1];
-  const auto is_aligned = [&](const Size& size) {
-    return value(size) % (kChunkBytes / bytes_of(buffer.type)) == 0;
-  };
-  const auto in_range = [&](const Size& size) { return value(size) > 0 && value(size) < 1 << 30; };
-  // A view of the product's buffer then counts its columns.
-  const bool fills_buffer = value(product.offset) == 0 && is_dense(product, request.block.symbols) &&
-                            value(product_of(buffer.shape)) == value(product_of(product.shape));
-  return first_unmet({
-      {is_float(buffer.type) && buffer.type != DType::F64, "the type is not f32, f16 or bf16"},
-      {fills_buffer && buffer.storage != BufferClass::State, "the product is a slice, or state"},
-      {is_static(right.shape) && pitch.is_constant(), "the matrix's size is not static"},
-      {in_range(product_of(right.shape)) && in_range(product_of(product.shape)) && in_range(pitch),
-       "the matrix is empty, or has 2^30 elements or more"},
-      {left.strides[2] == 1 && (right.strides[1] == 1 || right.strides[2] == 1), "an operand is strided"},
-      {std::ranges::all_of(Sizes{pitch, left.offset, right.offset, left.shape[2]}, is_aligned),
-       "rows are not aligned to 16 bytes"},
-  });
-}
 
 class VectorJobMaker {
  public:
-  explicit VectorJobMaker(const Request& request)
+  VectorJobMaker(const Request& request, ProductKind kind)
       : request_(request),
+        kind_(kind),
         commands_(request.commands),
         block_(request.block),
         target_(request.target),
@@ -139,6 +87,7 @@ class VectorJobMaker {
   /// The job whose first product is command `first`. Of those that share a prologue, only the first stores
   /// what it computes.
   std::optional<VectorJob> make(std::size_t first, const Kernel* prologue, bool first_with_prologue) {
+    has_prologue_ = prologue != nullptr;
     if (!take_products(first)) {
       return std::nullopt;
     }
@@ -156,8 +105,11 @@ class VectorJobMaker {
                        {"kTerms", std::ssize(terms_)}});
     write_weights();
     write_finish();
-    job_.subkernel = rows_ > 1 ? skinny_subkernel() : vector_subkernel(prologue, first_with_prologue);
-    job_.subkernel.residents = 2;
+    job_.subkernel = kind_ != ProductKind::Plain ? pipelined_subkernel(prologue, first_with_prologue)
+                     : rows_ > 1                 ? skinny_subkernel()
+                                                 : vector_subkernel(prologue, first_with_prologue);
+    job_.subkernel.residents = kind_ != ProductKind::Plain ? pipeline_->residents() : 2;
+    job_.fuses_epilogue = products_.back().epilogue.has_value();
     std::ranges::for_each(
         terms_, [&](const Term& term) { job_.subkernel.early_reads.push_back(term.of->right.buffer); });
     return std::move(job_);
@@ -166,7 +118,7 @@ class VectorJobMaker {
  private:
   /// The columns of a product that one operand of the epilogue shows.
   struct Term {
-    const Matmul* of;
+    const FewRowProduct* of;
     View columns;
     std::size_t operand;
   };
@@ -177,60 +129,104 @@ class VectorJobMaker {
     return is_flat(view, kernel.outer, block_.symbols);
   }
 
-  const Matmul* product_at(std::size_t index) const {
-    const auto* matmul =
-        index < commands_.size() ? std::get_if<Matmul>(&commands_[index].operation) : nullptr;
-    return matmul != nullptr && !unsuited_to_gemv(*matmul, request_) ? matmul : nullptr;
-  }
-
   /// One product, or two if the second's epilogue uses both.
   bool take_products(std::size_t first) {
-    const Matmul* matmul = product_at(first);
-    if (matmul == nullptr) {
+    OrDeclined<FewRowProduct> product = FewRowProduct::at(request_, first, kind_);
+    if (!product) {
       return false;
     }
-    const Matmul* second = matmul->epilogue ? nullptr : product_at(first + 1);
-    const bool pairs = second != nullptr && second->epilogue && second->left == matmul->left &&
-                       second->right.strides == matmul->right.strides &&
-                       accesses(*second->epilogue, Opcode::Load, matmul->product.buffer);
-    return (pairs && take_epilogue({matmul, second}, first)) || take_epilogue({matmul}, first);
+    const OrDeclined<FewRowProduct> second =
+        product->epilogue ? Declined() : FewRowProduct::at(request_, first + 1, kind_);
+    const bool pairs = second && second->epilogue && second->left == product->left &&
+                       second->right.strides == product->right.strides &&
+                       second->encoding == product->encoding &&
+                       accesses(*second->epilogue, Opcode::Load, product->product.buffer);
+    if ((pairs && take_epilogue({*product, *second}, first)) || take_epilogue({*product}, first)) {
+      return true;
+    }
+    // No later candidate sums in the same order. The planner runs the first command's epilogue if a plan does
+    // not.
+    product->epilogue.reset();
+    return (kind_ == ProductKind::Quantized || (kind_ == ProductKind::BatchInvariant && first == 0)) &&
+           take_epilogue({*product}, first);
   }
 
-  bool take_epilogue(const std::vector<const Matmul*>& products, std::size_t first) {
-    products_ = products;
-    type_ = block_.buffers[products[0]->product.buffer].type;
-    depth_ = value(products[0]->left.shape[2]);
-    const Size& columns = products[0]->product.shape[2];
-    const Size count = product_of(products[0]->product.shape);
-    epilogue_ = products.back()->epilogue.value_or(Kernel{{count}, {}, {}, {}, {}});
-    rows_ = rows_of(*products[0], block_);
+  bool take_epilogue(std::vector<FewRowProduct> products, std::size_t first) {
+    products_ = std::move(products);
+    const FewRowProduct& front = products_[0];
+    type_ = block_.buffers[front.product.buffer].type;
+    depth_ = value(front.left.shape[2]);
+    const Size& columns = front.product.shape[2];
+    const Size count = product_of(front.product.shape);
+    epilogue_ = products_.back().epilogue.value_or(Kernel{{count}, {}, {}, {}, {}});
+    rows_ = rows_of(front, block_);
     points_ = value(product_of(epilogue_.outer)) / rows_;
-    job_ = {.subkernel = {}, .accesses = {}, .faults = can_fault(epilogue_), .end = first + products.size()};
+    job_ = {.subkernel = {}, .accesses = {}, .faults = can_fault(epilogue_), .end = first};
     terms_.clear();
     bool fits = epilogue_.inner.empty() && !schedule_kernel(epilogue_, block_, target_.limits).wide_index &&
                 points_ > 0 && points_ <= value(columns);
     Accesses own = accesses_of(epilogue_);
-    for (const Matmul* matmul : products) {
+    for (const FewRowProduct& each : products_) {
       for (std::size_t index = 0; index < epilogue_.operands.size(); ++index) {
         const View& operand = epilogue_.operands[index];
-        if (operand.buffer == matmul->product.buffer) {
+        if (operand.buffer == each.product.buffer) {
           fits = fits && !use_of(epilogue_, index).stored && !use_of(epilogue_, index).subscripted;
-          terms_.push_back({matmul, operand, index});
+          terms_.push_back({&each, operand, index});
         }
       }
-      std::erase(own.reads, matmul->product.buffer);
-      add_to(job_.accesses, {{matmul->left.buffer, matmul->right.buffer}, {}});
+      std::erase(own.reads, each.product.buffer);
+      add_to(job_.accesses, {{each.left.buffer, each.right.buffer}, {}});
+      job_.end += each.commands();
     }
-    if (!products.back()->epilogue) {
-      terms_.push_back({products[0], View::dense(products[0]->product.buffer, {count}), 0});
+    if (!products_.back().epilogue) {
+      terms_.push_back({&front, View::dense(front.product.buffer, {count}), 0});
     }
     // A product with no epilogue of its own may have later readers, so it is stored.
-    if (!products[0]->epilogue) {
+    if (!front.epilogue) {
       fits = fits && points_ == value(columns) && is_flat_in(epilogue_, terms_.at(0).columns);
-      add_to(job_.accesses, {{}, {products[0]->product.buffer}});
+      add_to(job_.accesses, {{}, {front.product.buffer}});
     }
     return fits && !terms_.empty() && terms_.size() <= kMostTerms && take_if_independent(own) &&
-           find_row_axis() && (rows_ > 1 || choose_layout());
+           find_row_axis() &&
+           (kind_ != ProductKind::Plain ? choose_pipeline() : rows_ > 1 || choose_layout());
+  }
+
+  /// Whether each aligned run of four points is an aligned run of four columns.
+  bool moves_in_fours(const Term& term) const {
+    bool all = value(term.columns.offset) % 4 == 0;
+    std::int64_t inside = 1;
+    for (std::size_t axis = point_extents_.size(); axis-- > 0; inside *= point_extents_[axis]) {
+      const std::int64_t stride =
+          value(term.columns.shape[axis]) == 1 ? 0 : value(term.columns.strides[axis]);
+      const bool is_whole = point_extents_[axis] % 4 == 0 || point_extents_[axis] == points_;
+      all = all && (point_extents_[axis] == 1 || (inside == 1 ? stride == 1 && is_whole : stride % 4 == 0));
+    }
+    return all;
+  }
+
+  /// How far apart the points lie that have the same two terms in the other order, as a rotation's do. Else
+  /// 0.
+  std::int64_t mirror() const {
+    if (terms_.size() != 2 || terms_[0].of != terms_[1].of) {
+      return 0;
+    }
+    std::int64_t inside = 1;
+    for (std::size_t axis = point_extents_.size(); axis-- > 0; inside *= point_extents_[axis]) {
+      View flipped = terms_[0].columns;
+      flipped.offset = flipped.offset + flipped.strides[axis];
+      flipped.strides[axis] = flipped.strides[axis] * -1;
+      if (epilogue_.outer[axis] == 2 && point_extents_[axis] == 2 && inside % kSlicePoints == 0 &&
+          flipped == terms_[1].columns) {
+        return inside;
+      }
+    }
+    return 0;
+  }
+
+  bool choose_pipeline() {
+    pipeline_ = GemmPipeline::choose(products_[0], std::ssize(terms_), has_prologue_, request_);
+    return pipeline_ && (kind_ != ProductKind::Quantized ||
+                         std::ranges::all_of(terms_, [&](const Term& term) { return moves_in_fours(term); }));
   }
 
   /// Whether every term steps from row to row along `axis` alone, which has `inside` points for each row.
@@ -274,7 +270,7 @@ class VectorJobMaker {
   }
 
   bool choose_layout() {
-    by_rows_ = products_[0]->right.strides[1] == 1;
+    by_rows_ = products_[0].right.strides[1] == 1;
     const std::int64_t terms = std::ssize(terms_);
     layout_ = by_rows_ ? along_rows(depth_ / lanes(), points_, terms, target_)
                        : along_columns(depth_, lanes(), points_, target_);
@@ -321,7 +317,7 @@ class VectorJobMaker {
   }
 
   bool take_prologue(const Kernel& kernel, bool stores) {
-    const View& left = products_[0]->left;
+    const View& left = products_[0].left;
     const auto stored = std::ranges::find(kernel.operands, left.buffer, &View::buffer);
     Sizes shape = kernel.outer;
     shape.insert(shape.end(), kernel.inner.begin(), kernel.inner.end());
@@ -334,7 +330,7 @@ class VectorJobMaker {
         block_.buffers[left.buffer].storage != BufferClass::State &&
         depth_ * bytes_of(type_) <= kMostStaged && !conflict({own.reads, {}}, {{}, own.writes}) &&
         !accesses(epilogue_, Opcode::Load, left.buffer) && followers_avoid(left.buffer) &&
-        std::ranges::count(products_, left.buffer, [](auto* each) { return each->right.buffer; }) == 0 &&
+        std::ranges::count(products_, left.buffer, [](auto& each) { return each.right.buffer; }) == 0 &&
         sums_in_the_same_order(kernel);
     std::erase(job_.accesses.reads, left.buffer);
     if (!fits || conflict(job_.accesses, own)) {
@@ -358,7 +354,7 @@ class VectorJobMaker {
   }
 
   Subkernel vector_subkernel(const Kernel* prologue, bool stores) {
-    writer_.constants({{"kPitch", by_rows_ ? 0 : value(products_[0]->right.strides[1])},
+    writer_.constants({{"kPitch", by_rows_ ? 0 : value(products_[0].right.strides[1])},
                        {"kTeam", layout_.team},
                        {"kTurns", layout_.turns},
                        {"kEach", layout_.each},
@@ -376,20 +372,30 @@ class VectorJobMaker {
     return subkernel;
   }
 
-  Subkernel skinny_subkernel() {
-    constexpr std::int64_t kRingRegisters = 96;
-    const View& left = products_[0]->left;
-    const std::int64_t row_tiles = divide_rounding_up(rows_, 8);
-    writer_.constants(
-        {{"kRowTiles", row_tiles},
-         {"kRowStep", row_step_},
-         {"kAhead", std::max<std::int64_t>(kRingRegisters / (16 * std::ssize(terms_) + 8 * row_tiles), 1)}});
+  void write_rows() {
+    const View& left = products_[0].left;
+    writer_.constants({{"kRowStep", row_step_}});
     writer_.define("i32 rows(const u64* args)", fmt::format("return {};", writer_.number(left.shape[1])));
     const std::string start = writer_.pointer(left);
     writer_.define(
         "const Stored* input_row(const u64* args, i64 row)",
         fmt::format("return {} + row * {};", start, writer_.argument("i64", value(left.strides[1]))));
     writer_.add(device_source("mma.cuh"));
+  }
+
+  Subkernel pipelined_subkernel(const Kernel* prologue, bool stores) {
+    write_rows();
+    write_vector(prologue, stores);
+    return pipeline_->subkernel(writer_, points_, mirror());
+  }
+
+  Subkernel skinny_subkernel() {
+    constexpr std::int64_t kRingRegisters = 96;
+    const std::int64_t row_tiles = divide_rounding_up(rows_, 8);
+    writer_.constants(
+        {{"kRowTiles", row_tiles},
+         {"kAhead", std::max<std::int64_t>(kRingRegisters / (16 * std::ssize(terms_) + 8 * row_tiles), 1)}});
+    write_rows();
     Subkernel subkernel = writer_.finish(device_source("skinny_gemm.cuh"),
                                          divide_rounding_up(points_, kSkinnyPoints), kVectorThreads);
     // The same for any count of terms, so that subkernels can share a launch.
@@ -409,16 +415,18 @@ class VectorJobMaker {
                                 value(term.columns.strides[axis]));
         }
       }
-      body += fmt::format("if (term == {}) return {} + (i64)({}) * {};\n  ", number++,
-                          writer_.pointer(term.of->right), column, value(term.of->right.strides[2]));
+      body +=
+          fmt::format("if (term == {}) return {};\n  ", number++, term.of->start_of(column, writer_, block_));
     }
-    writer_.define("const Stored* weights(const u64* args, int term, i32 point)", body + "return nullptr;");
+    writer_.define(fmt::format("const {}* weights(const u64* args, int term, i32 point)",
+                               kind_ == ProductKind::Quantized ? "u32" : "Stored"),
+                   body + "return nullptr;");
   }
 
   void write_vector(const Kernel* prologue, bool stores) {
     constexpr std::string_view kHeading =
         "const Stored* vector_of(const u64* args, i32 group, Stored* staging)";
-    const View& left = products_[0]->left;
+    const View& left = products_[0].left;
     if (prologue == nullptr) {
       writer_.define(kHeading, fmt::format("return {};", writer_.pointer(left)));
       return;
@@ -450,8 +458,8 @@ class VectorJobMaker {
 
   void write_finish() {
     std::string body;
-    if (!products_[0]->epilogue) {
-      body += fmt::format("narrow({}[point], dots[0]);\n  ", writer_.pointer(products_[0]->product));
+    if (!products_[0].epilogue) {
+      body += fmt::format("narrow({}[point], dots[0]);\n  ", writer_.pointer(products_[0].product));
     }
     std::vector<std::string> stand_ins(epilogue_.operands.size());
     std::string following;
@@ -469,7 +477,7 @@ class VectorJobMaker {
       following += fmt::format("\n  if (point >= {}) {}", value(read.offset),
                                call_at(*kernel, fmt::format("point - {}", value(read.offset)), own));
     }
-    if (products_.back()->epilogue) {
+    if (products_.back().epilogue) {
       for (int number = 0; const Term& term : terms_) {
         stand_ins[term.operand] = fmt::format("in_register<Stored>(dots[{}])", number++);
       }
@@ -479,12 +487,14 @@ class VectorJobMaker {
   }
 
   const Request& request_;
+  ProductKind kind_;
   std::span<const Command> commands_;
   const Block& block_;
   const Target& target_;
   SubkernelWriter writer_;
   VectorJob job_;
-  std::vector<const Matmul*> products_;
+  bool has_prologue_ = false;
+  std::vector<FewRowProduct> products_;
   Kernel epilogue_;
   std::vector<Term> terms_;
   /// Each with the operand that it takes from the epilogue.
@@ -498,21 +508,22 @@ class VectorJobMaker {
   std::int64_t row_step_ = 1;
   bool by_rows_ = true;
   VectorLayout layout_;
+  std::optional<GemmPipeline> pipeline_;
 };
 
 /// A kernel is taken as the prologue of every product after it that reads its result.
-Proposal plan_vector_jobs(const Request& request) {
-  const auto* matmul = request.as<Matmul>();
-  if (std::optional<Declined> declined =
-          matmul != nullptr ? unsuited_to_gemv(*matmul, request) : std::nullopt) {
-    return *declined;
-  }
+Proposal plan_vector_jobs(const Request& request, ProductKind kind) {
   const auto* prologue = request.as<Kernel>();
+  if (prologue == nullptr) {
+    if (const OrDeclined<FewRowProduct> product = FewRowProduct::at(request, 0, kind); !product) {
+      return product.declined();
+    }
+  }
   Plan plan;
   plan.commands = prologue != nullptr ? 1 : 0;
   while (plan.launches.empty() || prologue != nullptr) {
     std::optional<VectorJob> job =
-        VectorJobMaker(request).make(plan.commands, prologue, plan.launches.empty());
+        VectorJobMaker(request, kind).make(plan.commands, prologue, plan.launches.empty());
     if (!job) {
       break;
     }
@@ -521,26 +532,42 @@ Proposal plan_vector_jobs(const Request& request) {
                              .faults = job->faults,
                              .command = job->product});
     plan.commands = job->end;
+    plan.fuses_epilogue =
+        request.as<Matmul>() != nullptr && request.as<Matmul>()->epilogue && job->fuses_epilogue;
   }
   if (plan.launches.empty()) {
-    return matmul != nullptr
-               ? decline("the depth is too great for a thread's registers, or the epilogue cannot be fused")
-               : Declined();
+    return prologue != nullptr ? Declined()
+           : kind != ProductKind::Plain
+               ? decline("two stages do not fit in shared memory")
+               : decline("the depth is too great for a thread's registers, or the epilogue cannot be fused");
   }
-  plan.fuses_epilogue = matmul != nullptr && matmul->epilogue;
+  plan.batch_invariant = kind != ProductKind::Plain;
   return plan;
 }
 
 }  // namespace
 
+Proposal propose_quantized_gemm(const Request& request) {
+  return plan_vector_jobs(request, ProductKind::Quantized);
+}
+
+Proposal propose_batch_invariant_gemm(const Request& request) {
+  return request.block.batch_invariant ? plan_vector_jobs(request, ProductKind::BatchInvariant) : Declined();
+}
+
 Proposal propose_gemv(const Request& request) {
   const auto* matmul = request.as<Matmul>();
-  return matmul == nullptr || rows_of(*matmul, request.block) == 1 ? plan_vector_jobs(request) : Declined();
+  // A prologue would take the product from the kernel whose order of sums is asked for.
+  const bool applies =
+      matmul != nullptr ? rows_of(*matmul, request.block) == 1 : !request.block.batch_invariant;
+  return applies ? plan_vector_jobs(request, ProductKind::Plain) : Declined();
 }
 
 Proposal propose_skinny_gemm(const Request& request) {
   const auto* matmul = request.as<Matmul>();
-  return matmul != nullptr && rows_of(*matmul, request.block) > 1 ? plan_vector_jobs(request) : Declined();
+  return matmul != nullptr && rows_of(*matmul, request.block) > 1
+             ? plan_vector_jobs(request, ProductKind::Plain)
+             : Declined();
 }
 
 }  // namespace tape::cuda
