@@ -114,7 +114,8 @@ def measure_all(cases: dict[str, Case], args: argparse.Namespace, folder: Path, 
         process, pipe = workers[name]
         pipe.send(None)
         if row := answer(name, time.time() + args.patience):
-            suite = "cpu" if args.cpu_threads else "tuned" if name in TUNED else "everyday"
+            ordinary = "quantised" if "--quantize" in cases[name].options else "everyday"
+            suite = "cpu" if args.cpu_threads else "tuned" if name in TUNED else ordinary
             results["rows"][name] = {**row, "suite": suite}
             print(f"timed {name}", file=sys.stderr)
         process.kill()
@@ -131,9 +132,9 @@ def chosen_cases(args: argparse.Namespace) -> dict[str, Case]:
     names = [name for name in args.workloads or ["tuned"] if name != START_UP]
     suites = {"tuned": TUNED}
     if not set(names) <= {"tuned", *TUNED}:
-        from everyday import EVERYDAY
+        from everyday import EVERYDAY, QUANTISED
 
-        suites["everyday"] = EVERYDAY
+        suites |= {"everyday": EVERYDAY, "quantised": QUANTISED}
     known = {name: case for suite in suites.values() for name, case in suite.items()}
     return {each: known[each] for name in names for each in suites.get(name, [name])}
 
@@ -144,7 +145,7 @@ def main() -> None:
         "workloads",
         nargs="*",
         metavar="WORKLOAD",
-        help=f"tuned, everyday, {START_UP}, or one case (default: tuned and {START_UP})",
+        help=f"tuned, everyday, quantised, {START_UP}, or one case (default: tuned and {START_UP})",
     )
     parser.add_argument("--tape", type=Path, default=ROOT / "build/bin/tape", help="the tape tool")
     parser.add_argument(

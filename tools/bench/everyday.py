@@ -21,6 +21,8 @@ from networks import (
     BidirectionalGru,
     Decoder,
     Encoder,
+    Fp8Linear,
+    Int4Linear,
     Llama,
     UNet,
     speech_encoder,
@@ -29,12 +31,13 @@ from networks import (
 from torch import nn
 
 
-def extending(c: Llama, rows: int, length: int, start: int, capacity: int) -> Case:
+def extending(c: Llama, rows: int, length: int, start: int, capacity: int, quantize: str = "") -> Case:
     """`length` tokens for each of `rows` sequences, after `start` cached ones, and the likeliest next."""
 
     def peer(wrap: Wrap) -> Step:
-        net = Decoder(c, **BF16).requires_grad_(False)
-        head = partial(F.linear, weight=net.words)
+        linear = {"int4": Int4Linear, "fp8": Fp8Linear}.get(quantize)
+        net = Decoder(c, linear, **BF16).requires_grad_(False)
+        head = linear(c.width, c.vocab) if linear else partial(F.linear, weight=net.words)
         caches = [
             [torch.randn(rows, c.kv_heads, capacity, net.head, **BF16) for _ in "kv"] for _ in net.blocks
         ]
@@ -53,9 +56,15 @@ export fn step() -> (next) {{
   next = argmax(llama.model.head(llama.model.forward(tokens, at + arange({length}), attention)[:, -1]), -1)
 }}"""
     smaller = (
-        None if c.layers == 1 else extending(replace(c, layers=1, vocab=8192), rows, length, start, capacity)
+        None
+        if c.layers == 1
+        else extending(replace(c, layers=1, vocab=8192), rows, length, start, capacity, quantize)
     )
-    return Case(text, peer, settings=f"precision=bf16 capacity=1 {c.settings()}", checked_as=smaller)
+    # A head that is also the embedding would stay in 8 bits.
+    options = f"--quantize {quantize} --set tie_word_embeddings=false" if quantize else ""
+    return Case(
+        text, peer, settings=f"precision=bf16 capacity=1 {c.settings()}", options=options, checked_as=smaller
+    )
 
 
 def training(loss: Step, parameters: Any) -> Step:
@@ -271,4 +280,12 @@ EVERYDAY: dict[str, Case] = {
     "googlenet-b32": imported(vision("googlenet", aux_logits=False, init_weights=False), (32, 3, 224, 224)),
     "sort-rows": operation("sort(x, -1)[0]", lambda x: x.sort(dim=-1, stable=True)[0], x=(65536, 128)),
     "column-variance": operation("var(x, 0)", lambda x: x.var(0, correction=0), x=(65536, 1024)),
+}
+
+QUANTISED: dict[str, Case] = {
+    "llama8b-int4": extending(LLAMA_8B, 1, 1, 500, 2048, "int4"),
+    "llama8b-int4-batch16": extending(LLAMA_8B, 16, 1, 500, 1024, "int4"),
+    "llama8b-fp8": extending(LLAMA_8B, 1, 1, 500, 2048, "fp8"),
+    "llama8b-fp8-batch64": extending(LLAMA_8B, 64, 1, 500, 1024, "fp8"),
+    "llama8b-fp8-prefill": extending(LLAMA_8B, 1, 2000, 0, 2048, "fp8"),
 }

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -33,9 +34,40 @@ LLAMA_1B = Llama(16, 2048, 32, 8, 8192, 128256)
 LLAMA_8B = Llama(32, 4096, 32, 8, 14336, 128256)
 
 
-class Decoder(nn.Module):
-    def __init__(self, c: Llama, **like: Any) -> None:
+class Int4Linear(nn.Module):
+    """Random 4-bit weights in groups of 128, on PyTorch's own kernel."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
+        pairs = torch.randint(256, (outputs, inputs // 2), device="cuda", dtype=torch.uint8)
+        self.packed = torch._convert_weight_to_int4pack(pairs, 8)
+        self.scales = torch.randn(inputs // 128, outputs, 2, **BF16) * 0.003
+
+    def forward(self, x: Any) -> Any:
+        y = torch._weight_int4pack_mm(x.flatten(0, -2), self.packed, 128, self.scales)
+        return y.unflatten(0, x.shape[:-1])
+
+
+class Fp8Linear(nn.Module):
+    """Random E4M3 weights. Each token is scaled and cast to E4M3 too, which Tape does not do."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.weight = torch.randn(outputs, inputs, **BF16).to(torch.float8_e4m3fn)
+        self.scales = torch.full((1, outputs), inputs**-0.5, device="cuda")
+
+    def forward(self, x: Any) -> Any:
+        rows = x.flatten(0, -2)
+        scales = rows.abs().amax(1, True).float().clamp(1e-6) / 448
+        codes = (rows / scales).to(self.weight.dtype)
+        y = torch._scaled_mm(codes, self.weight.T, scales, self.scales, out_dtype=x.dtype)
+        return y.unflatten(0, x.shape[:-1])
+
+
+class Decoder(nn.Module):
+    def __init__(self, c: Llama, linear: Callable[[int, int], Any] | None = None, **like: Any) -> None:
+        super().__init__()
+        linear = linear or partial(nn.Linear, bias=False, **like)
         self.c, self.head = c, c.width // c.heads
         sizes = {
             "qkv": (c.width, (c.heads + 2 * c.kv_heads) * self.head),
@@ -45,7 +77,7 @@ class Decoder(nn.Module):
         }
         self.blocks = nn.ModuleList(
             nn.ModuleDict(
-                {name: nn.Linear(*size, bias=False, **like) for name, size in sizes.items()}
+                {name: linear(*size) for name, size in sizes.items()}
                 | {name: nn.RMSNorm(c.width, 1e-5, **like) for name in ("norm1", "norm2")}
             )
             for _ in range(c.layers)

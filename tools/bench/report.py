@@ -53,7 +53,7 @@ def print_report(results: Results) -> None:
         cells = [name, f"{row['median_us']:,.1f}", peers, ratio, note_for(row, results), row["verified"]]
         print(f"| {' | '.join(cells)} |")
     print()
-    for suite in ("tuned", "everyday", "cpu"):
+    for suite in ("tuned", "everyday", "quantised", "cpu"):
         if own := [speed for name, speed in ratios.items() if results["rows"][name]["suite"] == suite]:
             print(f"{suite}: a geometric mean of {statistics.geometric_mean(own):.2f}x over {len(own)} cases")
     for work, seconds in results.get("start_up", {}).items():
