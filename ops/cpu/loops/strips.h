@@ -48,7 +48,8 @@ const Stored* element(const RightOperand& right, Index step, Index column) {
   return static_cast<const Stored*>(right.data) + step * right.step_stride + column * right.column_stride;
 }
 
-/// T is float, or a word that holds two int16_t for two steps of the depth.
+/// T is float, or a word that holds several steps of the depth: two int16_t if it is unsigned, or else four
+/// bytes.
 template <typename T>
 struct StripProduct {
   T* sums;

@@ -25,11 +25,11 @@ struct RightOperand {
   std::int64_t packed_depth = 0;
 };
 
-template <typename Sum, typename Left>
-struct ProductOf {
-  Sum* sums;
+/// The right is f32, f16 or bf16.
+struct Product {
+  float* sums;
   std::int64_t pitch;
-  const Left* left;
+  const float* left;
   std::int64_t left_pitch;
   RightOperand right;
   std::int64_t rows;
@@ -40,10 +40,23 @@ struct ProductOf {
   bool adds = false;
 };
 
-/// The right is f32, f16 or bf16.
-using Product = ProductOf<float, float>;
-/// The right is i8 or u8. The left's rows are padded with a zero to an even length.
-using IntegerProduct = ProductOf<std::uint32_t, std::int16_t>;
+/// The words that a row of an IntegerProduct's left takes in its panel.
+inline constexpr std::int64_t kIntegerPanelPitch = kDepthRun + 16;
+
+/// Both operands are i8 or u8, and the left's rows are its "columns". Each row or column has a zero point.
+struct IntegerProduct {
+  std::uint32_t* sums;
+  std::int64_t pitch;
+  RightOperand left;
+  RightOperand right;
+  const std::int32_t* left_zeros;
+  const std::int32_t* right_zeros;
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t depth;
+  /// Scratch memory.
+  std::uint32_t* panel;
+};
 
 /// Some channels of [batch, height, width, pitch].
 struct Pixels {
@@ -95,10 +108,7 @@ struct VectorLoops {
   std::int64_t strip;
 
   void (*multiply)(const Product& product);
-  /// Subtracts each column's zero point from the right.
-  void (*multiply_integers)(const IntegerProduct& product, const std::int32_t* zeros);
-  /// Writes one column of bytes, less `zero`, as a row of such a product's left.
-  void (*centre_bytes)(std::int16_t* to, const RightOperand& from, std::int64_t depth, std::int32_t zero);
+  void (*multiply_integers)(const IntegerProduct& product);
   /// Writes [strips, packed_depth, strip], from `to` on, for `depth` steps. Spare columns are zero.
   void (*pack)(float* to, std::int64_t packed_depth, const RightOperand& from, std::int64_t depth,
                std::int64_t columns);

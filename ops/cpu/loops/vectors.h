@@ -97,6 +97,15 @@ template <typename T, Index Lanes = kLanes, typename Lane>
 #endif
 }
 
+#if defined(__AVX512BW__) && TAPE_LANES == 16
+/// Each lane of a is four uint8_t, and of b four int8_t. The caller must have found that the processor has
+/// VNNI.
+[[gnu::always_inline]] inline Ints multiply_add(Ints a, Ints b, Ints c) {
+  asm("vpdpbusd %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
+  return c;
+}
+#endif
+
 [[gnu::always_inline]] inline Longs multiply_low_halves(Longs values, std::uint32_t factor) {
 #if defined(__AVX2__) && TAPE_LANES == 8
   return Longs(_mm256_mul_epu32(__m256i(values), __m256i(broadcast(factor))));

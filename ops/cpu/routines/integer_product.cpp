@@ -1,5 +1,4 @@
-// Products of 8-bit integers. Both operands lose their zero points as they are widened to 16 bits, and the
-// micro-kernel multiplies pairs of those into 32-bit sums. Nothing saturates.
+// Products of 8-bit integers, summed in 32 bits. Nothing saturates.
 #include "ops/definitions/composites/layers/integer_product.h"
 
 #include "ops/cpu/result_writer.h"
@@ -21,8 +20,8 @@ class IntegerProductRoutine final : public Routine {
         blocks_({left_.shape[0], left_.shape[1], right_.shape[2], left_.shape[2]}, loops_.strip,
                 request.threads),
         sums_(layout_.add<std::uint32_t>(blocks_.most_sums())),
-        panel_(layout_.add<std::int16_t>(blocks_.most_rows() * kPitch)),
-        zeros_(layout_.add<std::int32_t>(blocks_.most_columns())),
+        panel_(layout_.add<std::uint32_t>(blocks_.most_rows() * kIntegerPanelPitch)),
+        zeros_(layout_.add<std::int32_t>(blocks_.most_rows() + blocks_.most_columns())),
         epilogue_(layout_.add<std::byte>(writer_.scratch_bytes())) {}
 
   Bytes workspace(int threads) const override { return layout_.bytes() * threads; }
@@ -35,9 +34,6 @@ class IntegerProductRoutine final : public Routine {
   }
 
  private:
-  static constexpr Index kRun = 2 * kDepthRun;
-  static constexpr Index kPitch = 2 * kPanelPitch;
-
   static std::int32_t value_at(DType type, const std::byte* byte) {
     const auto bits = std::to_integer<std::int32_t>(*byte);
     return type == DType::I8 && bits >= 128 ? bits - 256 : bits;
@@ -45,23 +41,26 @@ class IntegerProductRoutine final : public Routine {
 
   void run_block(const RunContext& context, const ProductBlocks::Block& block, std::byte* scratch) const {
     const auto [batch, row, rows, column, columns] = block;
+    std::int32_t* const zeros = zeros_.in(scratch);
+    for (Index each = 0; each < rows; ++each) {
+      zeros[each] = value_at(left_.type, left_zeros_.at(context, batch, row + each));
+    }
     for (Index each = 0; each < columns; ++each) {
-      zeros_.in(scratch)[each] = value_at(right_.type, right_zeros_.at(context, batch, 0, column + each));
+      zeros[rows + each] = value_at(right_.type, right_zeros_.at(context, batch, 0, column + each));
     }
-    IntegerProduct product{sums_.in(scratch), columns, panel_.in(scratch), kPitch, {}, rows, columns, 0};
-    for (Index step = 0; step < left_.shape[2] && !context.cancelled; step += kRun, product.adds = true) {
-      product.depth = std::min(kRun, left_.shape[2] - step);
-      for (Index line = 0; line < rows; ++line) {
-        loops_.centre_bytes(panel_.in(scratch) + line * kPitch,
-                            {left_.at(context, batch, row + line, step), left_.type, left_.strides[2]},
-                            product.depth, value_at(left_.type, left_zeros_.at(context, batch, row + line)));
-      }
-      product.right = {right_.at(context, batch, step, column), right_.type, right_.strides[1],
-                       right_.strides[2]};
-      loops_.multiply_integers(product, zeros_.in(scratch));
-    }
+    loops_.multiply_integers(
+        {sums_.in(scratch),
+         columns,
+         {left_.at(context, batch, row), left_.type, left_.strides[2], left_.strides[1]},
+         {right_.at(context, batch, 0, column), right_.type, right_.strides[1], right_.strides[2]},
+         zeros,
+         zeros + rows,
+         rows,
+         columns,
+         left_.shape[2],
+         panel_.in(scratch)});
     const Index pitch = right_.shape[2];
-    writer_.write(context, epilogue_.in(scratch), product.sums,
+    writer_.write(context, epilogue_.in(scratch), sums_.in(scratch),
                   {(batch * left_.shape[1] + row) * pitch + column, columns, rows, pitch});
   }
 
@@ -74,7 +73,7 @@ class IntegerProductRoutine final : public Routine {
   ProductBlocks blocks_;
   ScratchLayout layout_;
   ScratchLayout::Part<std::uint32_t> sums_;
-  ScratchLayout::Part<std::int16_t> panel_;
+  ScratchLayout::Part<std::uint32_t> panel_;
   ScratchLayout::Part<std::int32_t> zeros_;
   ScratchLayout::Part<std::byte> epilogue_;
 };
