@@ -11,12 +11,15 @@
 namespace tape::compiler {
 namespace {
 
-/// Gives each product its epilogue. A matmul takes it in. A quantised product is a composite, so its epilogue becomes
-/// the next command, where a back end looks for it.
+/// Gives each product its epilogue. A matmul takes it in. A quantised product is a composite, so its epilogue
+/// becomes the next command, where a back end looks for it.
 class EpilogueAttacher {
  public:
   EpilogueAttacher(Commands commands, const std::vector<Buffer>& buffers, BufferId first_own)
-      : commands_(std::move(commands)), first_own_(first_own), epilogues_(commands_.size()), moved_(commands_.size()) {
+      : commands_(std::move(commands)),
+        first_own_(first_own),
+        epilogues_(commands_.size()),
+        moved_(commands_.size()) {
     DependencyTracker tracker(buffers);
     for (const Command& command : commands_) {
       const std::vector<std::uint32_t> needed = tracker.add(command.accesses, can_fault(command.operation));
@@ -35,7 +38,8 @@ class EpilogueAttacher {
     }
     // A product can move down to its epilogue, past a few commands that make the epilogue's other operands.
     for (std::size_t index = 0; index < commands_.size(); ++index) {
-      const std::optional<std::size_t> later = moved_[index] ? std::nullopt : consumer_of(commands_, index, moved_);
+      const std::optional<std::size_t> later =
+          moved_[index] ? std::nullopt : consumer_of(commands_, index, moved_);
       if (later && pairs(index, *later)) {
         join_at(*later, index, *later);
       }
@@ -55,7 +59,8 @@ class EpilogueAttacher {
     const auto* matmul = std::get_if<Matmul>(&host);
     const auto* composite = std::get_if<Composite>(&host);
     const auto* kernel = std::get_if<Kernel>(&commands_[follower].operation);
-    const bool is_product = matmul != nullptr ? !matmul->epilogue : composite != nullptr && composite->name == kQuantizedMatmul;
+    const bool is_product =
+        matmul != nullptr ? !matmul->epilogue : composite != nullptr && composite->name == kQuantizedMatmul;
     if (!is_product || epilogues_[product] || kernel == nullptr || !kernel->inner.empty()) {
       return false;
     }
@@ -77,7 +82,8 @@ class EpilogueAttacher {
     if (epilogue && matmul != nullptr) {
       matmul->epilogue = std::get<Kernel>(std::move(epilogue->operation));
     }
-    result.push_back(epilogue ? Command::of(std::move(command.operation), command.location) : std::move(command));
+    result.push_back(epilogue ? Command::of(std::move(command.operation), command.location)
+                              : std::move(command));
     if (epilogue && matmul == nullptr) {
       result.push_back(std::move(*epilogue));
     }

@@ -386,3 +386,29 @@ def test_random_draws_have_their_distributions(tmp_path):
         got["m"].mean(),
     ]
     np.testing.assert_allclose(measured, [2, 3, 3, 0.25, 0.8, 0.2, 0.9], rtol=0.04)
+
+
+@pytest.mark.parametrize(
+    ("image", "weight", "settings"),
+    [
+        ((2, 5, 9, 8), (7, 5, 3, 2), "pads = [1, 0, 2, 1], strides = [2, 1]"),
+        ((1, 6, 7, 7), (6, 1, 3, 3), 'group = 6, auto_pad = "SAME_UPPER", strides = [2, 2]'),
+        ((2, 6, 11), (9, 2, 3), "group = 3, dilations = [2], pads = [2, 1]"),
+        ((1, 3, 4, 4), (6, 1, 2, 2), "group = 3"),
+        ((1, 2, 4, 5, 3), (3, 2, 2, 3, 1), "pads = [1, 1, 0, 0, 1, 1]"),
+        ((1, 1100, 2, 3), (4, 1100, 1, 1), "group = 1"),
+    ],
+)
+def test_integer_convolutions_are_exact_and_use_no_floats(tmp_path, image, weight, settings):
+    draw = np.random.default_rng(0).integers
+    unknown = ", ".join("?" * len(image))
+    model = model_of(
+        f"(uint8[n, {', '.join(map(str, image[1:]))}] x) => (int32[{unknown}] y)"
+        f"{{ y = ConvInteger<{settings}>(x, w, a, b) }}",
+        w=draw(256, size=weight, dtype=np.uint8),
+        a=np.uint8(201),
+        b=np.uint8(3),
+    )
+    imported, x = Imported(tmp_path, model), draw(256, size=image, dtype=np.uint8)
+    np.testing.assert_array_equal(imported.run(x=x)["y"], imported.expected(x=x)["y"], strict=True)
+    assert "convolution" not in imported.text()

@@ -35,12 +35,9 @@ fn DynamicQuantizeLinear(X) {
   return _quantized(X / scale, zero, u8), scale, zero
 }
 
-fn _less_zero(x, zero) { return f64(x) if zero == none else Sub(f64(x), f64(zero)) }
 # The left operand's scale and zero point may be for each row.
 fn _by_row(values) { return values[:, none] if values != none and values.ndim == 1 and values.size != 1 else _single(values) }
 fn _single(values) { return _scalar(values) if values != none and values.size == 1 else values }
-# An integer sum wraps.
-fn _wrapped(sums) { return i32(i64(round(sums))) }
 
 fn MatMulInteger(A, B, ZeroA = none, ZeroB = none) {
   A, B = _factors(A, B)
@@ -55,8 +52,28 @@ fn QLinearMatMul(A, ScaleA, ZeroA, B, ScaleB, ZeroB, ScaleY, ZeroY) {
 
 fn ConvInteger(X, W, ZeroX = none, ZeroW = none, auto_pad = "NOTSET", dilations = none, group = 1, kernel_shape = none, pads = none,
                strides = none) {
-  weight = _less_zero(W, none if ZeroW == none else _spread_over(W, ZeroW, 0, 0))
-  return _wrapped(Conv(_less_zero(X, _scalar(ZeroX)), weight, none, auto_pad, dilations, group, kernel_shape, pads, strides))
+  _check_kernel(W, kernel_shape)
+  axes = _geometry(X.shape[2:], W.shape[2:], strides, dilations, pads, auto_pad)
+  X = X if _is_fixed(X.shape[1]) else _with_channels(X, W.shape[1] * group)
+  assert X.shape[1] == W.shape[1] * group and len(W) % group == 0, "in " + group + " groups, " + W + " does not suit " + X
+  zero = tensor(0 if ZeroX == none else _scalar(ZeroX), X.dtype)
+  zeros = reshape(broadcast_to(tensor(0 if ZeroW == none else _single(ZeroW), W.dtype), [len(W)]), group, 1, -1)
+  # Bytes wrap, so this pads with the zero point. Windows are [batch, places..., channels, taps...].
+  windows = pad(_to_last(X) - zero, [(0, 0)] + [axis[3:] for axis in axes] + [(0, 0)]) + zero
+  for number, (size, step, gap, before, after) in enumerate(axes) {
+    windows = _window(windows, number + 1, size, step, gap)
+  }
+  places, depth = windows.shape[:X.ndim - 1], W.size // len(W)
+  if W.shape[1] == 1 and len(W) == group and depth <= 64 {
+    taps, weights = i32(flatten(windows, X.ndim)), i32(flatten(W, 1)) - i32(zeros[:, 0])
+    sums = -i32(zero) * i32(sum(weights, 1))
+    for tap in range(depth) { sums += taps[..., tap] * weights[:, tap] }
+    return _from_last(sums)
+  }
+  # With a group's channels last, a row is copied in runs.
+  rows = moveaxis(moveaxis(reshape(windows, places + [group] + W.shape[1:]), X.ndim, -1), X.ndim - 1, 0)
+  sums = _composite("integer_product", [reshape(rows, group, -1, depth), reshape(_to_last(W), group, -1, depth).mT, zero, zeros])[0]
+  return _from_last(reshape(swapaxes(sums, 0, 1), places + [len(W)]))
 }
 
 fn QLinearConv(X, ScaleX, ZeroX, W, ScaleW, ZeroW, ScaleY, ZeroY, B = none, auto_pad = "NOTSET", dilations = none, group = 1,

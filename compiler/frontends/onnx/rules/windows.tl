@@ -96,7 +96,9 @@ fn _largest(runs) {
 fn MaxPool(X, kernel_shape, auto_pad = "NOTSET", ceil_mode = 0, dilations = none, pads = none, storage_order = 0, strides = none, outputs) {
   axes = _geometry(X.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
   runs = _pooled(X, axes, ceil_mode, -inf, -inf)
-  y = _pooled_whole("max_pool", X, axes, ceil_mode) if _pools_whole(axes) else _largest(runs)
+  # Only floats have pooling kernels, and any float holds a byte exactly.
+  pooled = f32(X) if X.dtype in [i8, u8] else X
+  y = _as(_pooled_whole("max_pool", pooled, axes, ceil_mode), X) if _pools_whole(axes) else _largest(runs)
   if outputs == 1 { return _from_last(y) }
   order = range(X.ndim) if storage_order == 0 else [0, 1] + range(X.ndim - 1, 1, -1)
   places = _pooled(permute(reshape(_numbers(X.size), permute(X, order).shape), order), axes, ceil_mode, -1, -1)
