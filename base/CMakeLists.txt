@@ -3,6 +3,9 @@ find_package(ZLIB REQUIRED GLOBAL)
 find_package(nlohmann_json REQUIRED GLOBAL)
 
 tape_library(tape_base *.cpp quantised/*.cpp tensor_files/model_folder.cpp tensor_files/safetensors.cpp)
+# These read only the headers of files, and are compiled for size.
+set_source_files_properties(json.cpp quantised/gguf_file.cpp quantised/gguf_model.cpp tensor_files/model_folder.cpp
+  tensor_files/safetensors.cpp PROPERTIES COMPILE_OPTIONS -Os)
 target_link_libraries(tape_base PUBLIC fmt::fmt nlohmann_json::nlohmann_json PRIVATE Threads::Threads ZLIB::ZLIB ${CMAKE_DL_LIBS})
 
 if(TAPE_RUN_ONLY)

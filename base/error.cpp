@@ -29,6 +29,10 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
 
 }  // namespace
 
+void throw_formatted(ErrorCode code, fmt::string_view format, fmt::format_args arguments) {
+  throw Error(code, fmt::vformat(format, arguments));
+}
+
 std::string to_string(const Location& location) {
   if (location.line == 0) {
     return location.file;

@@ -50,9 +50,12 @@ class Error : public std::runtime_error {
   Location location_;
 };
 
+/// The part of `fail` that need not be compiled for each list of arguments.
+[[noreturn]] void throw_formatted(ErrorCode code, fmt::string_view format, fmt::format_args arguments);
+
 template <typename... Arguments>
 [[noreturn]] void fail(ErrorCode code, fmt::format_string<Arguments...> format, Arguments&&... arguments) {
-  throw Error(code, fmt::format(format, std::forward<Arguments>(arguments)...));
+  throw_formatted(code, format, fmt::make_format_args(arguments...));
 }
 
 /// Runs `work`, and puts `context` in front of the message of any Error that it throws.

@@ -21,5 +21,7 @@ add_custom_command(
 
 tape_library(tape_schema *.cpp)
 target_sources(tape_schema PRIVATE ${generated}/tape_generated.h)
+# A tape's description is small beside its weights, so it is read and written by code compiled for size.
+set_source_files_properties(tape_reader.cpp tape_writer.cpp upgrade.cpp PROPERTIES COMPILE_OPTIONS -Os)
 target_include_directories(tape_schema SYSTEM PRIVATE ${generated} ${TAPE_XXHASH_INCLUDE_DIR})
 target_link_libraries(tape_schema PUBLIC tape_base PRIVATE flatbuffers::flatbuffers ZLIB::ZLIB)
