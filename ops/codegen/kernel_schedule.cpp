@@ -151,8 +151,9 @@ class Scheduler {
   bool fits_the_cache() const {
     double bytes = 0;
     for (const View& operand : kernel_.operands) {
-      const double reached = std::min(static_cast<double>(typical(product_of(operand.shape))),
-                                      static_cast<double>(typical(product_of(kernel_.outer))) * static_cast<double>(columns_));
+      const double reached =
+          std::min(static_cast<double>(typical(product_of(operand.shape))),
+                   static_cast<double>(typical(product_of(kernel_.outer))) * static_cast<double>(columns_));
       bytes += reached * static_cast<double>(width(operand));
     }
     return bytes <= kCachedBytes;

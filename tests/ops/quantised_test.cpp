@@ -126,7 +126,9 @@ TEST_P(Quantised, Float8AndBitCastsAgreeWithTheHost) {
     })",
                                           {{"bits", bits}, {"x", x}});
   // A GPU's conversions give one NaN for all.
-  const auto without_nan_sign = [](Scalar value) { return std::isnan(value.as<double>()) ? "nan" : to_string(value); };
+  const auto without_nan_sign = [](Scalar value) {
+    return std::isnan(value.as<double>()) ? "nan" : to_string(value);
+  };
   for (std::int64_t index = 0; index < 256; ++index) {
     const Scalar value = x.at(index);
     const std::map<std::string, Scalar> expected = {
@@ -139,7 +141,8 @@ TEST_P(Quantised, Float8AndBitCastsAgreeWithTheHost) {
         {"of_bf16", value.cast(DType::BF16).bitcast(DType::U16)},
         {"of32", value.bitcast(DType::I32)}};
     for (const auto& [name, wanted] : expected) {
-      EXPECT_EQ(without_nan_sign(results.at(name).at(index)), without_nan_sign(wanted)) << name << " " << index;
+      EXPECT_EQ(without_nan_sign(results.at(name).at(index)), without_nan_sign(wanted))
+          << name << " " << index;
     }
   }
 }

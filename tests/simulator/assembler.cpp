@@ -120,8 +120,8 @@ class Assembler {
     } else if (tokens[0] != ".pragma") {
       const Variable variable = variable_of(tokens);
       scopes_.back().names[variable.name] =
-          has(".shared") && has(".extern")  ? preset(Origin::DynamicShared, 0)
-          : has(".shared")                  ? preset(Origin::Zero, place(variable, module_->static_shared))
+          has(".shared") && has(".extern") ? preset(Origin::DynamicShared, 0)
+          : has(".shared")                 ? preset(Origin::Zero, place(variable, module_->static_shared))
           : has(".local") || has(".param") ? preset(Origin::Local, place(variable, module_->local))
                                            : global(variable);
     }
@@ -150,7 +150,8 @@ class Assembler {
     const auto list = std::ranges::find(tokens.rbegin(), tokens.rend(), "(");
     const std::string& name = *std::next(list);
     std::vector<Variable> parameters;
-    for (auto next = tokens.begin(); (next = std::find(next, tokens.end(), ".param")) != tokens.end(); ++next) {
+    for (auto next = tokens.begin(); (next = std::find(next, tokens.end(), ".param")) != tokens.end();
+         ++next) {
       const auto ends = [](const std::string& token) { return token == "," || token == ")"; };
       parameters.push_back(variable_of({next, std::find_if(next, tokens.end(), ends)}));
     }
@@ -230,7 +231,8 @@ class Assembler {
          Flow::Branch},
         call);
     if (results == 1) {
-      add({copy_between(register_of(call.operands[0].names[0]), callee.slots[0].first, callee.slots[0].second)},
+      add({copy_between(register_of(call.operands[0].names[0]), callee.slots[0].first,
+                        callee.slots[0].second)},
           call);
     }
   }
@@ -253,8 +255,8 @@ class Assembler {
       };
       return statement.has("wait") ? Instruction{{}, Flow::ClusterBarrier} : Instruction{arrive};
     }
-    const bool is_block_barrier = (opcode == "bar" || opcode == "barrier") && statement.modifiers[0] == "sync" &&
-                                  statement.operands.size() == 1;
+    const bool is_block_barrier = (opcode == "bar" || opcode == "barrier") &&
+                                  statement.modifiers[0] == "sync" && statement.operands.size() == 1;
     return is_block_barrier ? std::optional(Instruction{{}, Flow::BlockBarrier}) : std::nullopt;
   }
 

@@ -1,4 +1,5 @@
-// Turns a statement into what it does. Each family of instructions has a file, and gives nothing for another's.
+// Turns a statement into what it does. Each family of instructions has a file, and gives nothing for
+// another's.
 #pragma once
 
 #include <cmath>
@@ -69,7 +70,8 @@ Effect lanewise(const Decoded& statement, Function function) {
   return [at, function](Warp& warp, Mask lanes) {
     auto* const file = warp.registers.data();
     for_each_lane(lanes, [&](int lane) {
-      file[at[0]][lane] = function(file[at[1]][lane], file[at[2]][lane], file[at[3]][lane], file[at[4]][lane]);
+      file[at[0]][lane] =
+          function(file[at[1]][lane], file[at[2]][lane], file[at[3]][lane], file[at[4]][lane]);
     });
   };
 }

@@ -24,8 +24,8 @@ namespace {
 constexpr int kMostShared = 227 << 10;
 
 template <typename Value, typename Given>
-CUresult give(Value* to, Given value) {
-  *to = static_cast<Value>(value);
+CUresult give(Value* to, Given&& value) {
+  *to = static_cast<Value>(std::forward<Given>(value));
   return CUDA_SUCCESS;
 }
 
@@ -35,7 +35,7 @@ CUresult destroy(Handle* handle) {
   return CUDA_SUCCESS;
 }
 
-Entry& entry_of(CUfunction function) { return *std::bit_cast<Entry*>(function); }
+Entry& entry_of(CUfunction function) { return *reinterpret_cast<Entry*>(function); }
 
 /// Adds an allocation to those that the program holds, or with none releases `address`.
 CUresult hold(const void* address, std::shared_ptr<std::byte> memory = nullptr) {
@@ -117,7 +117,8 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) {
-  return give(context, std::bit_cast<CUcontext>(&kMostShared));
+  static char only;
+  return give(context, reinterpret_cast<CUcontext>(&only));
 }
 CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
 CUresult cuCtxPushCurrent(CUcontext) { return CUDA_SUCCESS; }
@@ -160,7 +161,7 @@ CUresult cuModuleLoadData(CUmodule* module, const void* ptx) {
 CUresult cuModuleUnload(CUmodule module) { return destroy(module); }
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
   auto& entries = module->module->entries;
-  return entries.contains(name) ? give(function, std::bit_cast<CUfunction>(&entries.at(name)))
+  return entries.contains(name) ? give(function, reinterpret_cast<CUfunction>(&entries.at(name)))
                                 : CUDA_ERROR_NOT_FOUND;
 }
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
@@ -237,7 +238,7 @@ CUresult cuGraphAddNode_v2(CUgraphNode* added, CUgraph graph, const CUgraphNode*
                                                {kernel.gridDimX, kernel.gridDimY, kernel.gridDimZ},
                                                {kernel.blockDimX, kernel.blockDimY, kernel.blockDimZ}},
                                               kernel.kernelParams)});
-  return give(added, std::bit_cast<CUgraphNode>(graph));
+  return give(added, reinterpret_cast<CUgraphNode>(graph));
 }
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {
   return give(executable, new CUgraphExec_st{*graph});

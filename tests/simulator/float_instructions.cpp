@@ -28,7 +28,9 @@ struct Clamp {
         saturates(statement.has("sat") && statement.types[0].is_float()),
         largest(statement.has("satfinite") ? 448 : INFINITY) {}
 
-  double flushed(double value) const { return std::abs(value) < smallest ? std::copysign(0.0, value) : value; }
+  double flushed(double value) const {
+    return std::abs(value) < smallest ? std::copysign(0.0, value) : value;
+  }
   double operator()(double value) const {
     return saturates ? (value > 0 ? std::min(value, 1.0) : 0) : std::clamp(flushed(value), -largest, largest);
   }
@@ -38,17 +40,18 @@ struct Clamp {
   double largest;
 };
 
-/// `function` takes three doubles, which hold the exact result of any one operation on narrower floats but fma.
+/// `function` takes three doubles, which hold the exact result of any one operation on narrower floats but
+/// fma.
 template <typename Function>
 Effect on_floats(const Decoded& statement, Function function) {
-  return lanewise(statement, [=, type = statement.types[0], clamp = Clamp(statement)](Word a, Word b, Word c,
-                                                                                      Word) {
-    const auto part = [&](int shift) {
-      const auto in = [&](Word word) { return clamp.flushed(type.value(word >> shift)); };
-      return type.word(clamp(function(in(a), in(b), in(c)))) << shift;
-    };
-    return type.count == 1 ? part(0) : part(0) | part(16);
-  });
+  return lanewise(statement,
+                  [=, type = statement.types[0], clamp = Clamp(statement)](Word a, Word b, Word c, Word) {
+                    const auto part = [&](int shift) {
+                      const auto in = [&](Word word) { return clamp.flushed(type.value(word >> shift)); };
+                      return type.word(clamp(function(in(a), in(b), in(c)))) << shift;
+                    };
+                    return type.count == 1 ? part(0) : part(0) | part(16);
+                  });
 }
 
 Word saturated_integer(const Type& type, double value) {
@@ -69,8 +72,9 @@ Effect converted(const Decoded& statement) {
   const Clamp clamp(statement);
   if (!from.is_float()) {
     return lanewise(statement, [=](Word a, auto...) {
-      const long double value = from.kind == 's' ? static_cast<long double>(static_cast<std::int64_t>(from.extended(a)))
-                                                 : static_cast<long double>(from.extended(a));
+      const long double value = from.kind == 's'
+                                    ? static_cast<long double>(static_cast<std::int64_t>(from.extended(a)))
+                                    : static_cast<long double>(from.extended(a));
       return !to.is_float()  ? to.extended(from.extended(a))
              : to.bits == 64 ? to.word(static_cast<double>(value))
                              : to.word(static_cast<float>(value));
@@ -110,9 +114,11 @@ Effect computed(const Decoded& statement) {
   if (opcode == "rcp" && type.bits == 64 && statement.has("approx")) {
     return lanewise(statement, [=](Word a, auto...) { return type.word(1 / type.value(a)) >> 32 << 32; });
   }
-#define TAPE_FLOAT(name, result) \
-  if (opcode == (name)) {        \
-    return on_floats(statement, [=](double a, [[maybe_unused]] double b, [[maybe_unused]] double c) -> double { return result; }); \
+#define TAPE_FLOAT(name, result)                                                                           \
+  if (opcode == (name)) {                                                                                  \
+    return on_floats(                                                                                      \
+        statement,                                                                                         \
+        [=](double a, [[maybe_unused]] double b, [[maybe_unused]] double c) -> double { return result; }); \
   }
   TAPE_FLOAT("add", a + b)
   TAPE_FLOAT("sub", a - b)
@@ -138,8 +144,8 @@ Effect computed(const Decoded& statement) {
 
 std::optional<Type> Type::named(std::string_view name) {
   static const std::map<std::string_view, Type> kFloats = {
-      {"f16", {'f', 16}},  {"f16x2", {'f', 16, 2}},  {"f32", {'f', 32}},  {"f64", {'f', 64}},
-      {"bf16", {'B', 16}}, {"bf16x2", {'B', 16, 2}}, {"tf32", {'f', 32}}, {"e4m3", {'f', 8}},
+      {"f16", {'f', 16}},      {"f16x2", {'f', 16, 2}},  {"f32", {'f', 32}},  {"f64", {'f', 64}},
+      {"bf16", {'B', 16}},     {"bf16x2", {'B', 16, 2}}, {"tf32", {'f', 32}}, {"e4m3", {'f', 8}},
       {"e4m3x2", {'f', 8, 2}}, {"pred", {'b', 1}}};
   for (const int bits : {8, 16, 32, 64}) {
     if (name.substr(1) == std::to_string(bits) && (name[0] == 'b' || name[0] == 'u' || name[0] == 's')) {

@@ -51,7 +51,8 @@ Word Grid::special(const std::string& name, unsigned block, unsigned thread) con
   const int axis = name.back() - 'x';
   const std::string stem = name.substr(0, name.find('.'));
   if (stem == "%tid" || stem == "%ctaid") {
-    return stem == "%tid" ? coordinate_of(thread, launch_.threads, axis) : coordinate_of(block, launch_.blocks, axis);
+    return stem == "%tid" ? coordinate_of(thread, launch_.threads, axis)
+                          : coordinate_of(block, launch_.blocks, axis);
   }
   if (stem == "%ntid" || stem == "%nctaid") {
     return (stem == "%ntid" ? launch_.threads : launch_.blocks)[axis];
@@ -134,8 +135,8 @@ void Grid::run_lanes(Warp& warp, Mask lanes, std::uint32_t first, std::uint32_t 
   send(warp, lanes, at);
 }
 
-/// The lanes that are furthest behind run first, so that those which have parted meet again. A turn is limited,
-/// since the warp may be polling for another's work.
+/// The lanes that are furthest behind run first, so that those which have parted meet again. A turn is
+/// limited, since the warp may be polling for another's work.
 void Grid::run_warp(Warp& warp) const {
   constexpr int kTurn = 4096;
   for (int step = 0; step < kTurn && (warp.alive & ~warp.blocked & ~warp.parked) != 0; ++step) {

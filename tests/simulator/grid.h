@@ -1,5 +1,5 @@
-// Runs a kernel, one cluster of blocks at a time. Each warp runs until it must wait, and the warps of odd clusters
-// take their turns in reverse, so a missing barrier gives a wrong result.
+// Runs a kernel, one cluster of blocks at a time. Each warp runs until it must wait, and the warps of odd
+// clusters take their turns in reverse, so a missing barrier gives a wrong result.
 #pragma once
 
 #include "tests/simulator/warp.h"

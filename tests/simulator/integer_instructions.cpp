@@ -17,7 +17,8 @@ Effect moved(const Decoded& statement) {
   const std::vector<Register>&to = statement.registers[0], &from = statement.registers[1];
   const int bits = statement.types[0].bits / static_cast<int>(std::max(to.size(), from.size()));
   if (to.size() == from.size()) {
-    return lanewise(statement, [offset = statement.operands[1].offset](Word a, auto...) { return a + offset; });
+    return lanewise(statement,
+                    [offset = statement.operands[1].offset](Word a, auto...) { return a + offset; });
   }
   return [=](Warp& warp, Mask lanes) {
     for_each_lane(lanes, [&](int lane) {
@@ -46,12 +47,13 @@ Effect compared(const Decoded& statement) {
     return {};
   }
   const auto outcome = [](auto a, auto b) { return a < b ? 1U : a == b ? 2U : a > b ? 4U : 8U; };
-  return lanewise(statement, [=, type = statement.types[0], wanted = outcomes_of(statement.modifiers[0])](
-                                 Word a, Word b, auto...) -> Word {
-    const unsigned found =
-        type.is_float() ? outcome(type.value(a), type.value(b)) : outcome(exact(type, a), exact(type, b));
-    return (found & wanted) != 0;
-  });
+  return lanewise(statement,
+                  [=, type = statement.types[0], wanted = outcomes_of(statement.modifiers[0])](
+                      Word a, Word b, auto...) -> Word {
+                    const unsigned found = type.is_float() ? outcome(type.value(a), type.value(b))
+                                                           : outcome(exact(type, a), exact(type, b));
+                    return (found & wanted) != 0;
+                  });
 }
 
 /// add, sub, mul and mad, with their forms that read or write the carry.
@@ -60,15 +62,19 @@ Effect summed(const Decoded& statement) {
   const bool multiplies = statement.opcode[0] == 'm';
   const bool subtracts = statement.opcode[0] == 's';
   const bool adds = statement.opcode != "mul";
-  const auto term = [=, high = statement.has("hi")](Word a, Word b) -> Word {
+  const int shift = statement.has("hi") ? type.bits : 0;
+  const auto term = [=](Word a, Word b) -> Word {
     const auto product = static_cast<__uint128_t>(exact(type, a)) * static_cast<__uint128_t>(exact(type, b));
-    return !multiplies ? a : high ? product >> type.bits : product;
+    return multiplies ? product >> shift : a;
   };
   const bool reads_carry = statement.opcode.size() == 4;
   const bool writes_carry = statement.has("cc");
   if (!reads_carry && !writes_carry) {
     return lanewise(statement, [=](Word a, Word b, Word c, Word) {
-      return subtracts ? a - b : !multiplies ? a + b : term(a, b) + (adds ? c : 0);
+      if (multiplies) {
+        return term(a, b) + (adds ? c : 0);
+      }
+      return subtracts ? a - b : a + b;
     });
   }
   return [=, to = statement.at(0), a = statement.at(1), b = statement.at(2),
@@ -108,7 +114,8 @@ Word looked_up(Word a, Word b, Word c, Word table) {
 /// dp4a, and dp2a with the low or the high bytes of its second operand.
 Effect dotted(const Decoded& statement) {
   const int count = statement.opcode[2] - '0';
-  return lanewise(statement, [=, left = Type{statement.types[0].kind, 32 / count}, right = Type{statement.types[1].kind, 8},
+  return lanewise(statement, [=, left = Type{statement.types[0].kind, 32 / count},
+                              right = Type{statement.types[1].kind, 8},
                               first = statement.has("hi") ? 2 : 0](Word a, Word b, Word sum, Word) {
     for (int index = 0; index < count; ++index) {
       sum += left.extended(a >> index * left.bits) * right.extended(b >> (first + index) * 8);
@@ -180,8 +187,8 @@ Effect integer_effect(const Decoded& statement) {
     }
   }
   const auto count = [=](Word by) { return std::min<Word>(by & low_bits(32), type.bits); };
-#define TAPE_INTEGER(name, result)                                             \
-  if (opcode == (name)) {                                                      \
+#define TAPE_INTEGER(name, result)                                                                    \
+  if (opcode == (name)) {                                                                             \
     return each([=](Word a, [[maybe_unused]] Word b, auto...) { return static_cast<Word>(result); }); \
   }
   TAPE_INTEGER("and", a & b)

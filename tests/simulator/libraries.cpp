@@ -59,7 +59,8 @@ std::vector<double> lines_of(const void* start, const Layout& layout, std::int64
   std::vector<double> lines;
   for (std::uint64_t line = 0; line < (by_columns ? layout.columns : layout.rows); ++line) {
     for (std::uint64_t step = 0; step < (by_columns ? layout.rows : layout.columns); ++step) {
-      lines.push_back(by_columns ? layout.read(start, batch, step, line) : layout.read(start, batch, line, step));
+      lines.push_back(by_columns ? layout.read(start, batch, step, line)
+                                 : layout.read(start, batch, line, step));
     }
   }
   return lines;
@@ -70,12 +71,15 @@ void multiply(const Product& product, double beta, std::array<const void*, 3> st
               const std::array<Layout, 3>& layouts, void* result) {
   const Layout& out = layouts[2];
   for (std::int64_t batch = 0; batch < out.batches; ++batch) {
-    const std::vector<double> left = lines_of(starts[0], layouts[0], batch, product.operations[0] != CUBLAS_OP_N);
-    const std::vector<double> right = lines_of(starts[1], layouts[1], batch, product.operations[1] == CUBLAS_OP_N);
+    const std::vector<double> left =
+        lines_of(starts[0], layouts[0], batch, product.operations[0] != CUBLAS_OP_N);
+    const std::vector<double> right =
+        lines_of(starts[1], layouts[1], batch, product.operations[1] == CUBLAS_OP_N);
     const std::size_t depth = left.size() / out.rows;
     for (std::uint64_t index = 0; index < out.rows * out.columns; ++index) {
       const auto [row, column] = std::pair(index % out.rows, index / out.rows);
-      double sum = std::inner_product(&left[row * depth], &left[row * depth] + depth, &right[column * depth], 0.0);
+      double sum =
+          std::inner_product(&left[row * depth], &left[row * depth] + depth, &right[column * depth], 0.0);
       sum += beta == 0 ? 0 : beta * out.read(starts[2], batch, row, column);
       sum += (product.epilogue & CUBLASLT_EPILOGUE_BIAS) == 0 ? 0 : out.read(product.bias, 0, row, 0);
       const Word word = out.type.word((product.epilogue & CUBLASLT_EPILOGUE_RELU) != 0 && sum < 0 ? 0 : sum);
@@ -97,7 +101,8 @@ curandStatus_t draw_values(curandGenerator_t generator, float* to, std::size_t c
       to[index] = draw(state.seed, state.position + index);
     }
   };
-  return enqueue({{}, work, generator->stream}) == CUDA_SUCCESS ? CURAND_STATUS_SUCCESS : CURAND_STATUS_LAUNCH_FAILURE;
+  return enqueue({{}, work, generator->stream}) == CUDA_SUCCESS ? CURAND_STATUS_SUCCESS
+                                                                : CURAND_STATUS_LAUNCH_FAILURE;
 }
 
 }  // namespace
@@ -106,20 +111,23 @@ curandStatus_t draw_values(curandGenerator_t generator, float* to, std::size_t c
 extern "C" {
 
 cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) {
-  *handle = std::bit_cast<cublasLtHandle_t>(&kLanes);
+  static char only;
+  *handle = reinterpret_cast<cublasLtHandle_t>(&only);
   return CUBLAS_STATUS_SUCCESS;
 }
 cublasStatus_t cublasLtDestroy(cublasLtHandle_t) { return CUBLAS_STATUS_SUCCESS; }
 const char* cublasLtGetStatusString(cublasStatus_t) { return "a kernel faulted"; }
 std::size_t cublasLtGetVersion() { return CUBLAS_VERSION; }
 
-cublasStatus_t cublasLtMatrixLayoutInit_internal(cublasLtMatrixLayout_t layout, std::size_t, cudaDataType type,
-                                                 std::uint64_t rows, std::uint64_t columns, std::int64_t leading) {
+cublasStatus_t cublasLtMatrixLayoutInit_internal(cublasLtMatrixLayout_t layout, std::size_t,
+                                                 cudaDataType type, std::uint64_t rows, std::uint64_t columns,
+                                                 std::int64_t leading) {
   new (layout) Layout{type_of(type), rows, columns, leading};
   return CUBLAS_STATUS_SUCCESS;
 }
-cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t layout, cublasLtMatrixLayoutAttribute_t which,
-                                                const void* value, std::size_t size) {
+cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t layout,
+                                                cublasLtMatrixLayoutAttribute_t which, const void* value,
+                                                std::size_t size) {
   auto& held = held_in<Layout>(layout);
   return which == CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT ? set_field(&held.batches, value, size)
                                                      : set_field(&held.batch_stride, value, size);
@@ -129,8 +137,9 @@ cublasStatus_t cublasLtMatmulDescInit_internal(cublasLtMatmulDesc_t product, std
   new (product) Product{type_of(scalars)};
   return CUBLAS_STATUS_SUCCESS;
 }
-cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t product, cublasLtMatmulDescAttributes_t which,
-                                              const void* value, std::size_t size) {
+cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t product,
+                                              cublasLtMatmulDescAttributes_t which, const void* value,
+                                              std::size_t size) {
   auto& held = held_in<Product>(product);
   return which == CUBLASLT_MATMUL_DESC_EPILOGUE ? set_field(&held.epilogue, value, size)
          : which == CUBLASLT_MATMUL_DESC_BIAS_POINTER
@@ -140,14 +149,15 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t product, cubl
 cublasStatus_t cublasLtMatmulPreferenceInit_internal(cublasLtMatmulPreference_t, std::size_t) {
   return CUBLAS_STATUS_SUCCESS;
 }
-cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t, cublasLtMatmulPreferenceAttributes_t,
-                                                    const void*, std::size_t) {
+cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t,
+                                                    cublasLtMatmulPreferenceAttributes_t, const void*,
+                                                    std::size_t) {
   return CUBLAS_STATUS_SUCCESS;
 }
 cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t, cublasLtMatmulDesc_t, cublasLtMatrixLayout_t,
-                                              cublasLtMatrixLayout_t, cublasLtMatrixLayout_t, cublasLtMatrixLayout_t,
-                                              cublasLtMatmulPreference_t, int, cublasLtMatmulHeuristicResult_t*,
-                                              int* found) {
+                                              cublasLtMatrixLayout_t, cublasLtMatrixLayout_t,
+                                              cublasLtMatrixLayout_t, cublasLtMatmulPreference_t, int,
+                                              cublasLtMatmulHeuristicResult_t*, int* found) {
   *found = 1;
   return CUBLAS_STATUS_SUCCESS;
 }
@@ -158,9 +168,14 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t description
                               cublasLtMatrixLayout_t, const cublasLtMatmulAlgo_t*, void*, std::size_t,
                               cudaStream_t stream) {
   const Product product = held_in<Product>(description);
-  const std::array layouts = {held_in<Layout>(a_layout), held_in<Layout>(b_layout), held_in<Layout>(c_layout)};
+  const std::array layouts = {held_in<Layout>(a_layout), held_in<Layout>(b_layout),
+                              held_in<Layout>(c_layout)};
   const double weight = Layout{product.scalars, 1, 1, 1}.read(beta, 0, 0, 0);
-  return enqueue({{}, [=] { multiply(product, weight, {a, b, c}, layouts, d); }, stream}) == CUDA_SUCCESS
+  return enqueue({{},
+                  [=] {
+                    multiply(product, weight, {a, b, c}, layouts, d);
+                  },
+                  stream}) == CUDA_SUCCESS
              ? CUBLAS_STATUS_SUCCESS
              : CUBLAS_STATUS_EXECUTION_FAILED;
 }
@@ -173,7 +188,9 @@ curandStatus_t curandDestroyGenerator(curandGenerator_t generator) {
   delete generator;
   return CURAND_STATUS_SUCCESS;
 }
-curandStatus_t curandSetGeneratorOrdering(curandGenerator_t, curandOrdering_t) { return CURAND_STATUS_SUCCESS; }
+curandStatus_t curandSetGeneratorOrdering(curandGenerator_t, curandOrdering_t) {
+  return CURAND_STATUS_SUCCESS;
+}
 curandStatus_t curandSetStream(curandGenerator_t generator, cudaStream_t stream) {
   generator->stream = stream;
   return CURAND_STATUS_SUCCESS;

@@ -15,7 +15,8 @@ struct Extent {
   }
 };
 
-/// It is aligned to 256 bytes and filled with ones, which are a NaN in every float type. Null if it is too large.
+/// It is aligned to 256 bytes and filled with ones, which are a NaN in every float type. Null if it is too
+/// large.
 std::shared_ptr<std::byte> allocate(std::size_t size);
 
 /// The allocation that holds these bytes. Throws if there is none.

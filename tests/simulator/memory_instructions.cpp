@@ -1,5 +1,5 @@
-// Loads, stores, atomics and cp.async. A shared address is an offset into the block's memory, and every other is
-// the host's.
+// Loads, stores, atomics and cp.async. A shared address is an offset into the block's memory, and every other
+// is the host's.
 #include <cstring>
 
 #include "base/error.h"
@@ -80,7 +80,8 @@ Effect atomic(const Decoded& statement) {
   };
 }
 
-/// A copy spoils its destination at once, and lands only when it is awaited. So a missing wait or barrier shows.
+/// A copy spoils its destination at once, and lands only when it is awaited. So a missing wait or barrier
+/// shows.
 Effect started_copy(const Decoded& statement) {
   return [to = Address(statement, 0, true), from = Address(statement, 1, false), size = statement.at(2),
           read = statement.registers.back()[0]](Warp& warp, Mask lanes) {
@@ -88,8 +89,8 @@ Effect started_copy(const Decoded& statement) {
     for_each_lane(lanes, [&](int lane) {
       const std::size_t bytes = warp.registers[size][lane];
       const auto taken = static_cast<std::uint32_t>(warp.registers[read][lane]);
-      const Copy copy{to(warp, lane, bytes, known), taken > 0 ? from(warp, lane, bytes, known) : nullptr, taken,
-                      bytes};
+      const Copy copy{to(warp, lane, bytes, known), taken > 0 ? from(warp, lane, bytes, known) : nullptr,
+                      taken, bytes};
       std::memset(copy.to, 0xff, bytes);
       warp.copies[lane].back().push_back(copy);
     });
@@ -98,13 +99,14 @@ Effect started_copy(const Decoded& statement) {
 
 Effect awaited_copies(const Decoded& statement) {
   const bool commits = !statement.has("wait_group");
-  const std::size_t pending = statement.has("wait_group")  ? std::stoul(statement.operands[0].names[0])
+  const std::size_t pending = statement.has("wait_group") ? std::stoul(statement.operands[0].names[0])
                               : statement.has("wait_all") ? 0
                                                           : SIZE_MAX - 1;
   return [=](Warp& warp, Mask lanes) {
     for_each_lane(lanes, [&](int lane) {
       std::deque<std::vector<Copy>>& groups = warp.copies[lane];
-      for (groups.resize(groups.size() + (commits ? 1 : 0)); groups.size() > pending + 1; groups.pop_front()) {
+      for (groups.resize(groups.size() + (commits ? 1 : 0)); groups.size() > pending + 1;
+           groups.pop_front()) {
         for (const Copy& copy : groups.front()) {
           std::fill(std::copy_n(copy.from, copy.read, copy.to), copy.to + copy.size, std::byte{0});
         }
@@ -121,8 +123,8 @@ Effect translated(const Decoded& statement) {
           rank = statement.registers.back()[0]](Warp& warp, Mask lanes) {
     for_each_lane(lanes, [&](int lane) {
       const Word blocks = static_cast<std::uint32_t>(warp.registers[rank][lane]) - warp.rank;
-      warp.registers[to][lane] =
-          warp.registers[from][lane] + offset + (maps ? blocks * warp.shared_pitch : sign * warp.shared.start);
+      warp.registers[to][lane] = warp.registers[from][lane] + offset +
+                                 (maps ? blocks * warp.shared_pitch : sign * warp.shared.start);
     });
   };
 }

@@ -41,8 +41,12 @@ const char* nvrtcGetErrorString(nvrtcResult result) { return TAPE_REAL(nvrtcGetE
 nvrtcResult nvrtcGetNumSupportedArchs(int* count) { return TAPE_REAL(nvrtcGetNumSupportedArchs)(count); }
 nvrtcResult nvrtcGetSupportedArchs(int* all) { return TAPE_REAL(nvrtcGetSupportedArchs)(all); }
 nvrtcResult nvrtcGetPTX(nvrtcProgram program, char* to) { return TAPE_REAL(nvrtcGetPTX)(program, to); }
-nvrtcResult nvrtcGetPTXSize(nvrtcProgram program, size_t* size) { return TAPE_REAL(nvrtcGetPTXSize)(program, size); }
-nvrtcResult nvrtcGetProgramLog(nvrtcProgram program, char* to) { return TAPE_REAL(nvrtcGetProgramLog)(program, to); }
+nvrtcResult nvrtcGetPTXSize(nvrtcProgram program, size_t* size) {
+  return TAPE_REAL(nvrtcGetPTXSize)(program, size);
+}
+nvrtcResult nvrtcGetProgramLog(nvrtcProgram program, char* to) {
+  return TAPE_REAL(nvrtcGetProgramLog)(program, to);
+}
 nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram program, size_t* size) {
   return TAPE_REAL(nvrtcGetProgramLogSize)(program, size);
 }

@@ -10,8 +10,9 @@ namespace {
 /// A word may hold `::`, and a negative number is one word. Line ends are tokens.
 Tokens tokens_of(std::string_view text) {
   const auto in_word = [&](std::size_t at) {
-    return std::isalnum(text[at]) != 0 || std::string_view("_$%.-").find(text[at]) != std::string_view::npos ||
-           text.substr(at, 2) == "::" || (at > 0 && text.substr(at - 1, 2) == "::");
+    return std::isalnum(text[at]) != 0 ||
+           std::string_view("_$%.-").find(text[at]) != std::string_view::npos || text.substr(at, 2) == "::" ||
+           (at > 0 && text.substr(at - 1, 2) == "::");
   };
   Tokens tokens;
   for (std::size_t at = 0, end = 0; at < text.size(); at = end) {

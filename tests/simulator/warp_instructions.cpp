@@ -7,10 +7,13 @@
 namespace tape::simulator {
 namespace {
 
+char shuffle_mode(const Decoded& statement) {
+  return statement.has("up") ? 'u' : statement.has("down") ? 'd' : statement.has("bfly") ? 'b' : 'i';
+}
+
 Effect shuffled(const Decoded& statement) {
-  const char mode = statement.has("up") ? 'u' : statement.has("down") ? 'd' : statement.has("bfly") ? 'b' : 'i';
-  return [mode, to = statement.registers[0], from = statement.at(1), by = statement.at(2),
-          limits = statement.at(3)](Warp& warp, Mask lanes) {
+  return [mode = shuffle_mode(statement), to = statement.registers[0], from = statement.at(1),
+          by = statement.at(2), limits = statement.at(3)](Warp& warp, Mask lanes) {
     const std::array<Word, kLanes> values = warp.registers[from];
     for_each_lane(lanes, [&](int lane) {
       const auto step = static_cast<int>(warp.registers[by][lane] & 31);
@@ -22,7 +25,9 @@ Effect shuffled(const Decoded& statement) {
                                        : (lane & segment) | (step & ~segment);
       const bool inside = mode == 'u' ? source >= bound : source <= bound;
       warp.registers[to.back()][lane] = inside ? 1 : 0;
-      warp.registers[to[0]][lane] = !inside ? values[lane] : (lanes >> source & 1) != 0 ? values[source] : ~Word{0};
+      warp.registers[to[0]][lane] = !inside                      ? values[lane]
+                                    : (lanes >> source & 1) != 0 ? values[source]
+                                                                 : ~Word{0};
     });
   };
 }
@@ -37,9 +42,12 @@ Effect polled(const Decoded& statement) {
     for_each_lane(lanes, [&](int lane) {
       Mask found = 0;
       for_each_lane(lanes, [&](int other) {
-        found |= type.extended(values[other]) == (matches ? type.extended(values[lane]) : wanted) ? 1U << other : 0;
+        found |= type.extended(values[other]) == (matches ? type.extended(values[lane]) : wanted)
+                     ? 1U << other
+                     : 0;
       });
-      warp.registers[to][lane] = mode == 'b' ? found : static_cast<Word>(mode == '&' ? found == lanes : found != 0);
+      warp.registers[to][lane] =
+          mode == 'b' ? found : static_cast<Word>(mode == '&' ? found == lanes : found != 0);
     });
   };
 }
@@ -52,7 +60,8 @@ Effect loaded_matrices(const Decoded& statement) {
       std::array<std::array<std::uint16_t, 8>, 8> matrix{};
       Extent known;
       for (int row = 0; row < 8; ++row) {
-        std::memcpy(&matrix[row], checked_address(warp, true, addresses[8 * number + row] + offset, 16, known), 16);
+        std::memcpy(&matrix[row],
+                    checked_address(warp, true, addresses[8 * number + row] + offset, 16, known), 16);
       }
       const auto at = [&](int row, int column) -> Word {
         return transposes ? matrix[column][row] : matrix[row][column];

@@ -35,7 +35,8 @@ def extending(c: Llama, rows: int, length: int, start: int, capacity: int, quant
     """`length` tokens for each of `rows` sequences, after `start` cached ones, and the likeliest next."""
 
     def peer(wrap: Wrap) -> Step:
-        linear = {"int4": Int4Linear, "fp8": Fp8Linear}.get(quantize)
+        kinds: dict[str, Callable[[int, int], nn.Module]] = {"int4": Int4Linear, "fp8": Fp8Linear}
+        linear = kinds.get(quantize)
         net = Decoder(c, linear, **BF16).requires_grad_(False)
         head = linear(c.width, c.vocab) if linear else partial(F.linear, weight=net.words)
         caches = [

@@ -36,14 +36,16 @@ ServedModel::ServedModel(Engine& engine, std::shared_ptr<Program> program, const
       program_->tape().function_named(name);
     }
   });
-  has_fixed_rows_ = engine.device().info().id != "cpu" && !(allows_any_rows("serve_forward") && allows_any_rows("serve_sample"));
+  has_fixed_rows_ = engine.device().info().id != "cpu" &&
+                    !(allows_any_rows("serve_forward") && allows_any_rows("serve_sample"));
   read_limits(options);
 }
 
 bool ServedModel::allows_any_rows(std::string_view function) const {
   const Tape& tape = program_->tape();
   return std::ranges::all_of(std::array{std::int64_t{1}, kUsualGpuStep}, [&](std::int64_t rows) {
-    return can_be_batch_invariant(engine_, engine_.device(), tape, tape.function_named(function), choose_symbols(tape, {}, rows));
+    return can_be_batch_invariant(engine_, engine_.device(), tape, tape.function_named(function),
+                                  choose_symbols(tape, {}, rows));
   });
 }
 
@@ -89,7 +91,9 @@ void ServedModel::read_limits(const SchedulerOptions& options) {
   const std::int64_t capacity = (pages - 1) * page_size;
   const std::int64_t usable =
       option_within("cache_tokens", options.cache_tokens, capacity, page_size, capacity) / page_size;
-  const std::int64_t usual_step = has_fixed_rows_ ? kUsualFixedStep : engine_.device().info().id == "cpu" ? kUsualCpuStep : kUsualGpuStep;
+  const std::int64_t usual_step = has_fixed_rows_                       ? kUsualFixedStep
+                                  : engine_.device().info().id == "cpu" ? kUsualCpuStep
+                                                                        : kUsualGpuStep;
   const std::int64_t step_tokens =
       option_within("step_tokens", options.step_tokens, usual_step, 1,
                     std::clamp<std::int64_t>(extent("step_ids", 0).range().upper, 1, kMostSlots));
@@ -120,8 +124,9 @@ void ServedModel::launch(std::string_view function) {
   const SymbolValues symbols = program_->symbols_now(id);
   std::shared_ptr<Plan>& plan = plans_[{id, symbols}];
   if (!plan) {
-    plan = has_fixed_rows_ || engine_.device().info().id == "cpu" ? program_->prepare(id)
-                           : std::make_shared<Plan>(engine_, program_->loaded(), id, symbols, nullptr, true);
+    plan = has_fixed_rows_ || engine_.device().info().id == "cpu"
+               ? program_->prepare(id)
+               : std::make_shared<Plan>(engine_, program_->loaded(), id, symbols, nullptr, true);
   }
   plan->launch();
 }
@@ -143,8 +148,9 @@ void ServedModel::write_pages(std::int64_t row, std::span<const PageId> pages) {
   }
   const auto known = table_.begin() + row * table_shape_[1];
   if (!std::equal(pages.begin(), pages.end(), known)) {
-    engine_.device().upload(engine_.store().get_for_writing(kName).at((known - table_.begin()) * sizeof(PageId)),
-                            std::as_bytes(pages));
+    engine_.device().upload(
+        engine_.store().get_for_writing(kName).at((known - table_.begin()) * sizeof(PageId)),
+        std::as_bytes(pages));
     std::ranges::copy(pages, known);
   }
 }

@@ -2,8 +2,8 @@
 // of a model.
 //
 // A row's bits must not depend on how many rows a step has. The CPU's routines promise that, and so do CUDA's
-// batch-invariant kernels, if they cover the model. A step then has only as many rows as it needs, rounded up to one
-// of a few sizes for which plans are kept. Otherwise every step has the same number of rows.
+// batch-invariant kernels, if they cover the model. A step then has only as many rows as it needs, rounded up
+// to one of a few sizes for which plans are kept. Otherwise every step has the same number of rows.
 #pragma once
 
 #include "vm/generation/page_pool.h"

@@ -11,7 +11,8 @@ namespace {
 
 class Explainer {
  public:
-  Explainer(KernelChooser& chooser, const Expansion& expansion, const SymbolValues& symbols, bool batch_invariant)
+  Explainer(KernelChooser& chooser, const Expansion& expansion, const SymbolValues& symbols,
+            bool batch_invariant)
       : chooser_(chooser), expansion_(expansion), symbols_(symbols), batch_invariant_(batch_invariant) {}
 
   std::vector<ExplainedCommand> run() {
@@ -37,8 +38,9 @@ class Explainer {
   }
 
   void add_block(Commands commands) {
-    const Block block{expansion_.buffers, symbols_, std::move(commands), expansion_.user_launches.data(), {},
-                      expansion_.uses, batch_invariant_};
+    const Block block{
+        expansion_.buffers, symbols_,        std::move(commands), expansion_.user_launches.data(), {},
+        expansion_.uses,    batch_invariant_};
     const std::size_t first = explained_.size();
     for (const Command& command : block.commands) {
       explained_.push_back({command, {}});
@@ -56,11 +58,13 @@ class Explainer {
 };
 
 std::vector<ExplainedCommand> explain_whole(const Engine& engine, KernelChooser& chooser, const Tape& tape,
-                                            FunctionId function, const SymbolValues& symbols, bool batch_invariant = false) {
-  const ExpansionRules rules{[&](const Composite& composite) {
-                               return chooser.supports(composite, {tape.buffers, symbols, {}, nullptr, {}, {}, batch_invariant});
-                             },
-                             [](LocationId location) { return location; }};
+                                            FunctionId function, const SymbolValues& symbols,
+                                            bool batch_invariant = false) {
+  const ExpansionRules rules{
+      [&](const Composite& composite) {
+        return chooser.supports(composite, {tape.buffers, symbols, {}, nullptr, {}, {}, batch_invariant});
+      },
+      [](LocationId location) { return location; }};
   return Explainer(chooser, expand(engine, tape, function, symbols, rules), symbols, batch_invariant).run();
 }
 
@@ -102,10 +106,12 @@ std::vector<ExplainedCommand> explain(const Engine& engine, KernelChooser& choos
   return explained;
 }
 
-bool can_be_batch_invariant(const Engine& engine, KernelChooser& chooser, const Tape& tape, FunctionId function,
-                            const SymbolValues& symbols) {
+bool can_be_batch_invariant(const Engine& engine, KernelChooser& chooser, const Tape& tape,
+                            FunctionId function, const SymbolValues& symbols) {
   // A composite with no kernel is judged by the commands of its fallback.
-  const auto grants = [](const KernelChoice& choice) { return choice.batch_invariant || choice.kernel.empty(); };
+  const auto grants = [](const KernelChoice& choice) {
+    return choice.batch_invariant || choice.kernel.empty();
+  };
   return computed_symbols(function_to_run(engine, tape, function).commands).empty() &&
          std::ranges::all_of(explain_whole(engine, chooser, tape, function, symbols, true),
                              [&](const ExplainedCommand& each) {

@@ -18,7 +18,7 @@ std::vector<ExplainedCommand> explain(const Engine& engine, KernelChooser& choos
                                       FunctionId function, const SymbolValues& symbols);
 
 /// Whether all the function's commands have kernels that grant what Block::batch_invariant asks for.
-bool can_be_batch_invariant(const Engine& engine, KernelChooser& chooser, const Tape& tape, FunctionId function,
-                            const SymbolValues& symbols);
+bool can_be_batch_invariant(const Engine& engine, KernelChooser& chooser, const Tape& tape,
+                            FunctionId function, const SymbolValues& symbols);
 
 }  // namespace tape

@@ -10,7 +10,8 @@ class PlacedFunction {
   /// Gives the tensor of one of the prepared function's external buffers.
   using Finder = std::function<const DeviceTensor&(BufferId)>;
 
-  PlacedFunction(Engine& engine, const Tape& tape, FunctionId function, const SymbolValues& symbols, bool batch_invariant = false)
+  PlacedFunction(Engine& engine, const Tape& tape, FunctionId function, const SymbolValues& symbols,
+                 bool batch_invariant = false)
       : engine_(engine), prepared_(engine, tape, function, symbols, batch_invariant) {}
 
   PreparedFunction& prepared() { return prepared_; }

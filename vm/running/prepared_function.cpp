@@ -17,14 +17,15 @@ class PreparedFunction::Builder {
 
   void build(FunctionId function) {
     Engine& engine = result_.engine_;
-    Expansion expansion =
-        expand(engine, tape_, function, symbols_,
-               {[&](const Composite& composite) {
-                  return composite.name == kPrint
-                             ? engine.printer() != nullptr
-                             : engine.device().supports(composite, {tape_.buffers, symbols_, {}, nullptr, {}, {}, batch_invariant_});
-                },
-                [&](LocationId id) { return engine.fault_site(tape_.locations[id]); }});
+    Expansion expansion = expand(
+        engine, tape_, function, symbols_,
+        {[&](const Composite& composite) {
+           return composite.name == kPrint
+                      ? engine.printer() != nullptr
+                      : engine.device().supports(
+                            composite, {tape_.buffers, symbols_, {}, nullptr, {}, {}, batch_invariant_});
+         },
+         [&](LocationId id) { return engine.fault_site(tape_.locations[id]); }});
     result_.buffers_ = std::move(expansion.buffers);
     result_.can_fault_ = expansion.can_fault;
     result_.host_steers_ = expansion.has_collectives;
@@ -63,8 +64,8 @@ class PreparedFunction::Builder {
 
   Segment straight_run(Commands commands) {
     std::vector<Step>& steps = result_.steps_;
-    Block block{result_.buffers_,      symbols_,        std::move(commands),
-                user_launches_.data(), tape_.locations, uses_, batch_invariant_};
+    Block block{result_.buffers_, symbols_, std::move(commands), user_launches_.data(),
+                tape_.locations,  uses_,    batch_invariant_};
     Engine& engine = result_.engine_;
     result_.host_steers_ = result_.host_steers_ || prints(block.commands[0]);
     Segment segment{prints(block.commands[0]) ? host_print(block, engine)

@@ -62,7 +62,9 @@ Plan::Plan(Engine& engine, std::shared_ptr<const LoadedTape> loaded, FunctionId 
       loaded_(std::move(loaded)),
       function_(function),
       symbols_(std::move(symbols)),
-      whole_(stages ? nullptr : std::make_unique<PlacedFunction>(engine, loaded_->tape, function, symbols_, batch_invariant)),
+      whole_(stages ? nullptr
+                    : std::make_unique<PlacedFunction>(engine, loaded_->tape, function, symbols_,
+                                                       batch_invariant)),
       stages_(std::move(stages)),
       rank_claim_(claim_of(engine, loaded_->tape, function, symbols_)) {}
 

@@ -34,8 +34,8 @@ const DeviceTensor& persistent_tensor(Engine& engine, const LoadedTape& loaded, 
 /// One function, ready to replay for one set of input shapes.
 class Plan {
  public:
-  /// A function that computes sizes needs its `stages`, which plans for other input shapes may share. Any other
-  /// may ask for kernels that are `batch_invariant` (see Block).
+  /// A function that computes sizes needs its `stages`, which plans for other input shapes may share. Any
+  /// other may ask for kernels that are `batch_invariant` (see Block).
   Plan(Engine& engine, std::shared_ptr<const LoadedTape> loaded, FunctionId function, SymbolValues symbols,
        std::shared_ptr<StagedFunction> stages = nullptr, bool batch_invariant = false);
 

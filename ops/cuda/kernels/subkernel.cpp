@@ -30,7 +30,8 @@ std::string SubkernelWriter::argument(std::string_view type, std::int64_t value)
 }
 
 std::string SubkernelWriter::real(double value) {
-  return fmt::format("__uint_as_float({})", argument("u32", std::bit_cast<std::uint32_t>(static_cast<float>(value))));
+  return fmt::format("__uint_as_float({})",
+                     argument("u32", std::bit_cast<std::uint32_t>(static_cast<float>(value))));
 }
 
 std::string SubkernelWriter::number(const Size& size) {

@@ -118,7 +118,8 @@ class StepPlanner {
       return 1;
     }
     for (std::size_t later = 1; later < chosen.plan->commands; ++later) {
-      choices_.push_back({numbers_[chosen.index + later], chosen.choice.kernel, true, {}, chosen.choice.batch_invariant});
+      choices_.push_back(
+          {numbers_[chosen.index + later], chosen.choice.kernel, true, {}, chosen.choice.batch_invariant});
     }
     for (Launch& launch : chosen.plan->launches) {
       const std::uint32_t number = numbers_[chosen.index + launch.command];

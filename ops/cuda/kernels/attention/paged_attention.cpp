@@ -10,7 +10,8 @@ namespace tape::cuda {
 namespace {
 
 constexpr int kPagedThreads = 128;
-/// With 8 key heads, so many keep an H100 busy with one long sequence. Each takes workspace for every token and head.
+/// With 8 key heads, so many keep an H100 busy with one long sequence. Each takes workspace for every token
+/// and head.
 constexpr std::int64_t kMostStreams = 16;
 
 class PagedAttention {
@@ -26,15 +27,19 @@ class PagedAttention {
         padded_size_(divide_rounding_up(size_, 16) * 16) {}
 
   Proposal plan() const {
-    const auto is_aligned = [&](const View& view) { return request_.value(view.offset) * bytes_of(type_) % 16 == 0; };
+    const auto is_aligned = [&](const View& view) {
+      return request_.value(view.offset) * bytes_of(type_) % 16 == 0;
+    };
     const bool aligned = std::ranges::all_of(std::span(composite_.inputs).first(3), is_aligned) &&
                          is_aligned(composite_.outputs[0]) && size_ * bytes_of(type_) % 16 == 0;
-    const bool is_empty = tokens_ * heads_ * size_ * extent(3, 0) * extent(3, 1) == 0 || extent(1, 1) < settings_.page_size;
+    const bool is_empty =
+        tokens_ * heads_ * size_ * extent(3, 0) * extent(3, 1) == 0 || extent(1, 1) < settings_.page_size;
     if (const auto unmet = first_unmet({
             {request_.target.gpu.mma, "this GPU lacks mma.sync for these types, and cp.async"},
             {type_ != DType::F64, "the type is f64"},
             {!is_empty, "it is empty"},
-            {size_ <= 256 && extent(2, 2) == size_, "a head has more than 256 features, or keys and values differ in size"},
+            {size_ <= 256 && extent(2, 2) == size_,
+             "a head has more than 256 features, or keys and values differ in size"},
             {aligned, "its heads are not aligned to 16 bytes"},
             {std::max(tokens_ * heads_ * size_, context()) <= 1 << 30, "it is too large for 32-bit offsets"},
         })) {
@@ -75,14 +80,21 @@ class PagedAttention {
       return fmt::format("{{{}, 0, {}, {}}}", start, size_, writer.argument("i64", extent(1, 1) * size_));
     };
     writer.add(fmt::format("typedef {} Stored;\n", name_of(type_)));
-    writer.constants({{"kSize", size_}, {"kCausal", 1}, {"kWindowed", settings_.window > 0}, {"kBiased", 0},
-                      {"kCounted", 1}, {"kDrops", 0}, {"kTf32", request_.target.tf32}});
+    writer.constants({{"kSize", size_},
+                      {"kCausal", 1},
+                      {"kWindowed", settings_.window > 0},
+                      {"kBiased", 0},
+                      {"kCounted", 1},
+                      {"kDrops", 0},
+                      {"kTf32", request_.target.tf32}});
     writer.add(device_source("attention.cuh"));
     // A softcap has scaled the scores already.
     const double scale = settings_.softcap > 0 ? settings_.softcap : settings_.scale;
-    const std::vector<std::string> operands = {by_token(inputs[0]), pool(inputs[1]), pool(inputs[2]), by_token(composite_.outputs[0])};
+    const std::vector<std::string> operands = {by_token(inputs[0]), pool(inputs[1]), pool(inputs[2]),
+                                               by_token(composite_.outputs[0])};
     writer.define("Problem problem_of(const u64* args)",
-                  fmt::format("Problem p = {{{}}};\n  p.query_count = 1, p.heads = {}, p.window = {}, p.scale = {};\n  return p;",
+                  fmt::format("Problem p = {{{}}};\n  p.query_count = 1, p.heads = {}, p.window = {}, "
+                              "p.scale = {};\n  return p;",
                               join(operands), heads_, settings_.window, writer.real(scale)));
     for (const char* file : {"mma.cuh", "mma_tiles.cuh", "attention_tiles.cuh"}) {
       writer.add(device_source(file));
@@ -94,31 +106,43 @@ class PagedAttention {
     for (const View& view : std::span(composite_.inputs).subspan(3)) {
       fields.push_back(writer.pointer(view));
     }
-    for (const std::int64_t number : {tokens_, extent(3, 0), extent(3, 1), extent(1, 1) / settings_.page_size}) {
+    for (const std::int64_t number :
+         {tokens_, extent(3, 0), extent(3, 1), extent(1, 1) / settings_.page_size}) {
       fields.push_back(writer.argument("i32", std::min<std::int64_t>(number, INT32_MAX)));
     }
-    writer.add("struct PageTables { const i32 *table, *sequences, *positions; i32 tokens, table_rows, table_pages, pool_pages; };\n");
+    writer.add(
+        "struct PageTables { const i32 *table, *sequences, *positions; i32 tokens, table_rows, table_pages, "
+        "pool_pages; };\n");
     writer.define("PageTables tables_of(const u64* args)", fmt::format("return {{{}}};", join(fields)));
   }
 
   Subkernel subkernel(bool merges_only) const {
     const std::int64_t tiles = tokens_ * extent(1, 0) * divide_rounding_up(run(), 16);
     // Enough blocks for a few waves, if the sequences are long.
-    const std::int64_t blocks = std::clamp<std::int64_t>(16 * request_.target.limits.multiprocessors / tiles, 1, streams());
+    const std::int64_t blocks =
+        std::clamp<std::int64_t>(16 * request_.target.limits.multiprocessors / tiles, 1, streams());
     SubkernelWriter writer(request_.block);
     write_problem(writer);
-    writer.constants({{"kThreads", kPagedThreads}, {"kWarpKeys", warp_keys()}, {"kStreams", streams()}, {"kRun", run()},
-                      {"kTileTokens", std::max<std::int64_t>(16 / run(), 1)}, {"kPageSize", settings_.page_size},
-                      {"kCapped", settings_.softcap > 0}, {"kMergesOnly", merges_only}});
+    writer.constants({{"kThreads", kPagedThreads},
+                      {"kWarpKeys", warp_keys()},
+                      {"kStreams", streams()},
+                      {"kRun", run()},
+                      {"kTileTokens", std::max<std::int64_t>(16 / run(), 1)},
+                      {"kPageSize", settings_.page_size},
+                      {"kCapped", settings_.softcap > 0},
+                      {"kMergesOnly", merges_only}});
     writer.add(device_source("partial_attention.cuh"));
     write_tables(writer);
     writer.define("f32 softcap(const u64* args, f32 dot)",
-                  fmt::format("return tanhf(dot * {});", writer.real(settings_.softcap > 0 ? settings_.scale / settings_.softcap : 0)));
-    writer.define("u32 tile_blocks(const u64* args)", fmt::format("return {};", writer.argument("u32", blocks)));
+                  fmt::format("return tanhf(dot * {});",
+                              writer.real(settings_.softcap > 0 ? settings_.scale / settings_.softcap : 0)));
+    writer.define("u32 tile_blocks(const u64* args)",
+                  fmt::format("return {};", writer.argument("u32", blocks)));
     writer.define("f32* partials(const u64* args)", fmt::format("return (f32*){};", writer.workspace()));
     Subkernel subkernel = writer.finish(
         device_source("paged_attention.cuh"),
-        merges_only ? divide_rounding_up(tokens_ * heads_ * size_ / 4, kPagedThreads) : tiles * blocks, kPagedThreads);
+        merges_only ? divide_rounding_up(tokens_ * heads_ * size_ / 4, kPagedThreads) : tiles * blocks,
+        kPagedThreads);
     subkernel.shared = merges_only ? 0 : shared();
     subkernel.residents = size_ <= 128 ? 3 : 2;
     return subkernel;

@@ -1,22 +1,24 @@
 // Attention over a paged cache, in which a token has the same bits whatever other tokens share the step.
 //
-// Algorithm. The keys are cut into slices at fixed positions, and the slices are dealt to kStreams streams in turn. A warp
-// runs an online softmax over its quarter of each slice of a stream. The quarters are merged in order, into the
-// workspace, and a second launch (kMergesOnly) merges the streams in order. The batch decides only how many streams
-// a block takes, one after another.
+// Algorithm. The keys are cut into slices at fixed positions, and the slices are dealt to kStreams streams in
+// turn. A warp runs an online softmax over its quarter of each slice of a stream. The quarters are merged in
+// order, into the workspace, and a second launch (kMergesOnly) merges the streams in order. The batch decides
+// only how many streams a block takes, one after another.
 //
-// The queries of the heads that share a key head are the rows of one mma.sync tile. Where that leaves room, it has those
-// of up to kTileTokens tokens that follow each other in one sequence, as a prompt's do. A key that a row cannot see leaves
-// its sums exactly as they were.
+// The queries of the heads that share a key head are the rows of one mma.sync tile. Where that leaves room,
+// it has those of up to kTileTokens tokens that follow each other in one sequence, as a prompt's do. A key
+// that a row cannot see leaves its sums exactly as they were.
 //
-// Limits. Heads of up to 256 features, in multiples of 16 bytes. It follows partial_attention.cuh, and PageTables,
-// tables_of(args), softcap(args, dot), tile_blocks(args) and partials(args).
+// Limits. Heads of up to 256 features, in multiples of 16 bytes. It follows partial_attention.cuh, and
+// PageTables, tables_of(args), softcap(args, dot), tile_blocks(args) and partials(args).
 
 // Indices are clamped, so that none leads outside a tensor.
 struct Paging : PageTables {
   TAPE_INLINE i32 below(i32 index, i32 end) { return max(min(index, end - 1), 0); }
   TAPE_MEMBER i32 position(i32 token) const { return below(positions[token], table_pages * kPageSize); }
-  TAPE_MEMBER const i32* pages(i32 token) const { return table + (i64)below(sequences[token], table_rows) * table_pages; }
+  TAPE_MEMBER const i32* pages(i32 token) const {
+    return table + (i64)below(sequences[token], table_rows) * table_pages;
+  }
   TAPE_MEMBER i64 slot(const i32* own_pages, u32 key) const {
     return (i64)below(own_pages[key / kPageSize], pool_pages) * kPageSize + key % kPageSize;
   }
@@ -63,7 +65,8 @@ struct TokenTile {
   }
 };
 
-TAPE_INLINE void attend_stream(const u64* args, const TokenTile& tile, const QueryRow (&rows)[2], i32 first_slice, i32 end_slice) {
+TAPE_INLINE void attend_stream(const u64* args, const TokenTile& tile, const QueryRow (&rows)[2],
+                               i32 first_slice, i32 end_slice) {
   const Problem& p = tile.p;
   const Tile<kWarpKeys> keys{warp_memory(threadIdx.x / 32)}, values{keys.start + keys.kElements};
   OnlineSoftmax softmax;
@@ -92,7 +95,8 @@ TAPE_INLINE void attend_stream(const u64* args, const TokenTile& tile, const Que
   __syncthreads();
   for (i32 item = threadIdx.x; item < tile.rows() * (kSize / 4); item += kThreads) {
     const i32 row = item / (kSize / 4), feature = item % (kSize / 4) * 4;
-    merged_quarters(row, feature).write(record_of(args, p, tile.first_token + tile.query(row), tile.head(row), first_slice), feature);
+    merged_quarters(row, feature)
+        .write(record_of(args, p, tile.first_token + tile.query(row), tile.head(row), first_slice), feature);
   }
   // The next stream's keys go where these partial results lie.
   __syncthreads();
@@ -102,7 +106,8 @@ TAPE_INLINE void attend(const u64* args, u32 group) {
   const u32 blocks = tile_blocks(args);
   const TokenTile tile(args, group / blocks);
   const Problem& p = tile.p;
-  const i32 first_slice = p.first_key(0, tile.length) / kSliceKeys, end_slice = (tile.length - 1) / kSliceKeys + 1;
+  const i32 first_slice = p.first_key(0, tile.length) / kSliceKeys,
+            end_slice = (tile.length - 1) / kSliceKeys + 1;
   const i32 own_first = first_slice + group % blocks, end = min(end_slice, first_slice + kStreams);
   if (tile.paging.follows(tile.first_token) || own_first >= end)
     return;
@@ -110,7 +115,8 @@ TAPE_INLINE void attend(const u64* args, u32 group) {
     return p.queries.at(0, tile.head(row)) + (tile.first_token + tile.query(row)) * p.queries.position;
   });
   const i32 upper = threadIdx.x % 32 / 4;
-  const QueryRow rows[2] = {{p, 0, 0, tile.query(upper), tile.length}, {p, 0, 0, tile.query(upper + 8), tile.length}};
+  const QueryRow rows[2] = {{p, 0, 0, tile.query(upper), tile.length},
+                            {p, 0, 0, tile.query(upper + 8), tile.length}};
   for (i32 slice = own_first; slice < end; slice += blocks)
     attend_stream(args, tile, rows, slice, end_slice);
 }
@@ -119,7 +125,8 @@ TAPE_INLINE void attend(const u64* args, u32 group) {
 TAPE_INLINE void merge_streams(const u64* args, u32 item) {
   const Problem p = problem_of(args);
   const Paging paging{tables_of(args)};
-  const i32 feature = item % (kSize / 4) * 4, head = item / (kSize / 4) % p.heads, token = item / (kSize / 4) / p.heads;
+  const i32 feature = item % (kSize / 4) * 4, head = item / (kSize / 4) % p.heads,
+            token = item / (kSize / 4) / p.heads;
   if (token >= paging.tokens)
     return;
   const i32 length = paging.position(token) + 1, first_slice = p.first_key(0, length) / kSliceKeys;

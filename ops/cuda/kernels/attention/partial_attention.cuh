@@ -1,5 +1,5 @@
-// Attention over some of the keys, as the kernels that split the keys keep and merge it. Each warp of a block takes a
-// quarter of a slice, which is kWarpKeys keys.
+// Attention over some of the keys, as the kernels that split the keys keep and merge it. Each warp of a block
+// takes a quarter of a slice, which is kWarpKeys keys.
 //
 // Layout. Shared memory has a tile of 16 queries, and then each warp's keys and values.
 //
@@ -60,9 +60,9 @@ TAPE_INLINE void store_quarter(const OnlineSoftmax& softmax) {
 }
 
 TAPE_INLINE Partial merged_quarters(i32 row, int feature) {
-    Partial whole = Partial::read((const f32*)warp_memory(0) + row * kRecord, feature);
+  Partial whole = Partial::read((const f32*)warp_memory(0) + row * kRecord, feature);
 #pragma unroll
-    for (int warp = 1; warp < kWarps; ++warp)
-      whole.merge(Partial::read((const f32*)warp_memory(warp) + row * kRecord, feature));
+  for (int warp = 1; warp < kWarps; ++warp)
+    whole.merge(Partial::read((const f32*)warp_memory(warp) + row * kRecord, feature));
   return whole;
 }

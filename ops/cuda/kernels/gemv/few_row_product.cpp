@@ -9,7 +9,8 @@ namespace {
 
 /// Past this many rows, each block would read more of them than of its own weights.
 constexpr std::int64_t kMostSkinnyRows = 16;
-/// Decoding a matrix once moves about 5 bytes a weight. By estimate, cuBLASLt's faster product repays that from here on.
+/// Decoding a matrix once moves about 5 bytes a weight. By estimate, cuBLASLt's faster product repays that
+/// from here on.
 constexpr std::int64_t kMostRowsToDecode = 256;
 
 std::optional<Declined> unsuited_to_tensor_cores(const Matmul& matmul, const Request& request) {
@@ -62,7 +63,8 @@ std::optional<Declined> layout_obstacle(const FewRowProduct& matmul, const Reque
       {is_float(buffer.type) && buffer.type != DType::F64, "the type is not f32, f16 or bf16"},
       {fills_buffer && buffer.storage != BufferClass::State, "the product is a slice, or state"},
       {is_static(right.shape) && pitch.is_constant(), "the matrix's size is not static"},
-      {(matmul.encoding || in_range(product_of(right.shape))) && in_range(product_of(product.shape)) && in_range(pitch),
+      {(matmul.encoding || in_range(product_of(right.shape))) && in_range(product_of(product.shape)) &&
+           in_range(pitch),
        "the matrix is empty, or has 2^30 elements or more"},
       {left.strides[2] == 1 && (right.strides[1] == 1 || right.strides[2] == 1), "an operand is strided"},
       {std::ranges::all_of(Sizes{pitch, left.offset, right.offset, left.shape[2]}, is_aligned),
@@ -72,9 +74,11 @@ std::optional<Declined> layout_obstacle(const FewRowProduct& matmul, const Reque
 
 /// The next command, if it is element-wise and nothing else reads `result`.
 std::optional<Kernel> epilogue_after(const Request& request, std::size_t index, BufferId result) {
-  const auto* kernel =
-      index + 1 < request.commands.size() ? std::get_if<Kernel>(&request.commands[index + 1].operation) : nullptr;
-  const bool is_only_reader = kernel != nullptr && kernel->inner.empty() && accesses(*kernel, Opcode::Load, result) &&
+  const auto* kernel = index + 1 < request.commands.size()
+                           ? std::get_if<Kernel>(&request.commands[index + 1].operation)
+                           : nullptr;
+  const bool is_only_reader = kernel != nullptr && kernel->inner.empty() &&
+                              accesses(*kernel, Opcode::Load, result) &&
                               request.block.buffers[result].storage == BufferClass::Temporary &&
                               result < request.block.uses.size() && request.block.uses[result] == 2;
   return is_only_reader ? std::optional(*kernel) : std::nullopt;
@@ -94,12 +98,13 @@ OrDeclined<FewRowProduct> quantized_product_at(const Request& request, std::size
   };
   const View& packed = composite->inputs[1];
   const View& result = composite->outputs[0];
-  return FewRowProduct{{as_batch(composite->inputs[0]),
-                        {packed.buffer, packed.offset, {1, encoding.columns, encoding.rows}, {0, 1, encoding.columns}},
-                        as_batch(result),
-                        {},
-                        epilogue_after(request, index, result.buffer)},
-                       encoding};
+  return FewRowProduct{
+      {as_batch(composite->inputs[0]),
+       {packed.buffer, packed.offset, {1, encoding.columns, encoding.rows}, {0, 1, encoding.columns}},
+       as_batch(result),
+       {},
+       epilogue_after(request, index, result.buffer)},
+      encoding};
 }
 
 }  // namespace
@@ -124,9 +129,11 @@ OrDeclined<FewRowProduct> FewRowProduct::at(const Request& request, std::size_t 
   return unmet ? *unmet : product;
 }
 
-std::string FewRowProduct::start_of(const std::string& column, SubkernelWriter& writer, const Block& block) const {
+std::string FewRowProduct::start_of(const std::string& column, SubkernelWriter& writer,
+                                    const Block& block) const {
   if (!encoding) {
-    return fmt::format("{} + (i64)({}) * {}", writer.pointer(right), column, right.strides[2].evaluate(block.symbols));
+    return fmt::format("{} + (i64)({}) * {}", writer.pointer(right), column,
+                       right.strides[2].evaluate(block.symbols));
   }
   return fmt::format("{0} + (i64)((u32)({1}) / {2}) * {3} + (u32)({1}) % {2}",
                      writer.pointer(right.buffer, right.offset + kHeaderWords), column, kTileRows,

@@ -1,7 +1,8 @@
 // A warp's 32 rows of [outputs, inputs] weights in f16 or bf16, for pipelined_gemm.cuh.
 //
-// Layout. A step of a row is a line of 128 bytes. Thread 4g + t has rows 4g to 4g + 3, as two mma.sync tiles, and inputs 8t
-// to 8t + 7 of each 32. The order within those does not matter, so its 16-byte loads are fragments as they are.
+// Layout. A step of a row is a line of 128 bytes. Thread 4g + t has rows 4g to 4g + 3, as two mma.sync tiles,
+// and inputs 8t to 8t + 7 of each 32. The order within those does not matter, so its 16-byte loads are
+// fragments as they are.
 
 struct Slice {
   static constexpr int kUnits = 32 * 8;
@@ -18,7 +19,8 @@ struct Slice {
 #pragma unroll
     for (int first = 0; first < 32; first += 4) {
       const i32 row = first + threadIdx.x % 32 / 8;
-      copy_async(to + unit_of(row, unit), weights(args, term, min(first_point + row, kPoints - 1)) + (valid ? depth : 0), valid);
+      copy_async(to + unit_of(row, unit),
+                 weights(args, term, min(first_point + row, kPoints - 1)) + (valid ? depth : 0), valid);
     }
   }
 
