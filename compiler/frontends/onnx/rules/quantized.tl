@@ -50,6 +50,15 @@ fn QLinearMatMul(A, ScaleA, ZeroA, B, ScaleB, ZeroB, ScaleY, ZeroY) {
   return _quantized(f32(MatMulInteger(A, B, ZeroA, ZeroB)) * scale, _by_row(ZeroY), ZeroY.dtype)
 }
 
+# [batch, places..., channels, taps...]. Bytes wrap, so this pads with the zero point.
+fn _byte_windows(X, axes, zero) {
+  windows = pad(_to_last(X) - zero, [(0, 0)] + [axis[3:] for axis in axes] + [(0, 0)]) + zero
+  for number, (size, step, gap, before, after) in enumerate(axes) {
+    windows = _window(windows, number + 1, size, step, gap)
+  }
+  return windows
+}
+
 fn ConvInteger(X, W, ZeroX = none, ZeroW = none, auto_pad = "NOTSET", dilations = none, group = 1, kernel_shape = none, pads = none,
                strides = none) {
   _check_kernel(W, kernel_shape)
@@ -58,22 +67,18 @@ fn ConvInteger(X, W, ZeroX = none, ZeroW = none, auto_pad = "NOTSET", dilations 
   assert X.shape[1] == W.shape[1] * group and len(W) % group == 0, "in " + group + " groups, " + W + " does not suit " + X
   zero = tensor(0 if ZeroX == none else _scalar(ZeroX), X.dtype)
   zeros = reshape(broadcast_to(tensor(0 if ZeroW == none else _single(ZeroW), W.dtype), [len(W)]), group, 1, -1)
-  # Bytes wrap, so this pads with the zero point. Windows are [batch, places..., channels, taps...].
-  windows = pad(_to_last(X) - zero, [(0, 0)] + [axis[3:] for axis in axes] + [(0, 0)]) + zero
-  for number, (size, step, gap, before, after) in enumerate(axes) {
-    windows = _window(windows, number + 1, size, step, gap)
-  }
-  places, depth = windows.shape[:X.ndim - 1], W.size // len(W)
+  depth = W.size // len(W)
   if W.shape[1] == 1 and len(W) == group and depth <= 64 {
-    taps, weights = i32(flatten(windows, X.ndim)), i32(flatten(W, 1)) - i32(zeros[:, 0])
+    taps, weights = i32(flatten(_byte_windows(X, axes, zero), X.ndim)), i32(flatten(W, 1)) - i32(zeros[:, 0])
     sums = -i32(zero) * i32(sum(weights, 1))
     for tap in range(depth) { sums += taps[..., tap] * weights[:, tap] }
     return _from_last(sums)
   }
-  # With a group's channels last, a row is copied in runs.
-  rows = moveaxis(moveaxis(reshape(windows, places + [group] + W.shape[1:]), X.ndim, -1), X.ndim - 1, 0)
+  # Each group is a batch of its own. With its channels last, a row is copied in runs.
+  groups = flatten(swapaxes(reshape(X, [len(X), group, W.shape[1]] + X.shape[2:]), 0, 1), 0, 1)
+  rows = moveaxis(_byte_windows(groups, axes, zero), X.ndim - 1, -1)
   sums = _composite("integer_product", [reshape(rows, group, -1, depth), reshape(_to_last(W), group, -1, depth).mT, zero, zeros])[0]
-  return _from_last(reshape(swapaxes(sums, 0, 1), places + [len(W)]))
+  return _from_last(reshape(swapaxes(sums, 0, 1), [len(X)] + rows.shape[1:X.ndim - 1] + [len(W)]))
 }
 
 fn QLinearConv(X, ScaleX, ZeroX, W, ScaleW, ZeroW, ScaleY, ZeroY, B = none, auto_pad = "NOTSET", dilations = none, group = 1,
