@@ -4,9 +4,7 @@ add_executable(tape_tool)
 tape_sources(tape_tool cli/*.cpp cli/*/*.cpp)
 set_source_files_properties(cli/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_target_properties(tape_tool PROPERTIES OUTPUT_NAME tape)
-# Only the feeding of batches is hot, and the parsers take long to optimise.
-target_compile_options(tape_tool PRIVATE -O0)
-set_source_files_properties(cli/batches.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O2)
+# No file here may be less optimised than the libraries, since they would get its copies of inline functions.
 target_compile_definitions(tape_tool PRIVATE TAPE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tape_tool PRIVATE
   tape_devices tape_tensor_files tape_verify CLI11::CLI11 ZLIB::ZLIB nlohmann_json::nlohmann_json)

@@ -16,6 +16,8 @@ constexpr std::size_t kMostArguments = 500;
 constexpr std::size_t kMostSources = 8;
 constexpr Bytes kMostDeclaredShared = 16 << 10;
 constexpr std::int64_t kMostBlocks = 1 << 30;
+/// Room for the text that follows a subkernel's, so that a long source is copied only once.
+constexpr std::size_t kEntryBytes = 1024;
 
 /// `arguments` are the kernel's arguments, and the subkernel's own start at `first`.
 void describe(const TensorMap& map, std::span<std::uint64_t> args, std::size_t first) {
@@ -92,7 +94,8 @@ std::vector<std::string> SubkernelLauncher::take_sources() {
       ++end;
     }
     const std::size_t stride = kHeaderArguments + subkernel.args.size();
-    source += fmt::format("namespace subkernel{} {{\n{}}}\n", first, subkernel.source);
+    source.reserve(source.size() + subkernel.source.size() + kEntryBytes);
+    source.append(fmt::format("namespace subkernel{} {{\n", first)).append(subkernel.source).append("}\n");
     cases += fmt::format(
         "  if ({0}) {{\n"
         "    i32 member = 0;\n"
@@ -113,7 +116,9 @@ std::vector<std::string> SubkernelLauncher::take_sources() {
       subkernels_[0].maps.empty() ? 8 : 64, argument, most(&Subkernel::threads),
       std::ranges::min_element(subkernels_, {}, &Subkernel::residents)->residents, kEntryName, cases);
   std::ranges::for_each(subkernels_, [](Subkernel& subkernel) { subkernel.source = std::string(); });
-  return {source};
+  std::vector<std::string> sources;
+  sources.push_back(std::move(source));
+  return sources;
 }
 
 void SubkernelLauncher::use_functions(std::span<const CUfunction> functions) {
