@@ -112,15 +112,31 @@ class BoxedKernel {
     if (high < 0 || low >= 0) {
       return high < 0;
     }
-    const auto factor = std::ranges::find_if(value.factors, std::identity());
-    if (std::ranges::count(value.factors, 0) + 1 == std::ssize(value.factors) &&
-        factor < value.factors.begin() + std::ssize(kernel_.outer)) {
-      cuts_.push_back(
-          {code_.size(),
-           {static_cast<std::size_t>(factor - value.factors.begin()),
-            *factor > 0 ? divide_rounding_up(-value.constant, *factor) : value.constant / -*factor + 1}});
+    if (const std::optional<Cut> cut = cut_towards_sign_of(value)) {
+      cuts_.emplace_back(code_.size(), *cut);
     }
     return std::nullopt;
+  }
+
+  /// A sum of positions, as in a padded window, first has its short axis cut into single positions.
+  std::optional<Cut> cut_towards_sign_of(const Affine& value) const {
+    constexpr std::int64_t kLongestWindow = 7;
+    std::vector<std::size_t> axes;
+    for (std::size_t axis = 0; axis < value.factors.size(); ++axis) {
+      if (value.factors[axis] != 0) {
+        axes.push_back(axis);
+      }
+    }
+    if (axes.back() >= kernel_.outer.size()) {
+      return std::nullopt;
+    }
+    if (const std::int64_t factor = value.factors[axes[0]]; axes.size() == 1) {
+      return Cut{axes[0],
+                 factor > 0 ? divide_rounding_up(-value.constant, factor) : value.constant / -factor + 1};
+    }
+    // Only a window that is the last axis is worth it. Any other has its mask computed once for each row.
+    const bool is_window = axes.back() + 1 == box_.extents.size() && box_.extents.back() <= kLongestWindow;
+    return is_window ? std::optional(Cut{axes.back(), 1}) : std::nullopt;
   }
 
   std::optional<Affine> affine_of(const Instruction& instruction) const {

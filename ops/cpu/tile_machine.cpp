@@ -131,24 +131,6 @@ void TileMachine::move_runs(const TileOperation& operation, const Tile& tile, In
   });
 }
 
-/// Lanes whose offsets follow each other move together.
-void TileMachine::move_indexed(const TileOperation& operation, Index count) const {
-  const bool stores = operation.kind == TileOperation::Kind::Scatter;
-  const Index* offsets = integers(operation.arguments[0]);
-  for (Index first = 0, end = 1; first < count; first = end++) {
-    std::byte* lane = slot(stores ? operation.arguments[1] : operation.result) + first * operation.lane_width;
-    if (offsets[first] >= 0) {
-      while (end < count && offsets[end] == offsets[end - 1] + 1) {
-        ++end;
-      }
-      std::byte* element = context_.buffers[operation.buffer] + offsets[first] * operation.stored_width;
-      operation.move(stores ? element : lane, stores ? lane : element, {end - first});
-    } else if (!stores) {
-      std::memset(lane, 0, operation.lane_width);
-    }
-  }
-}
-
 void TileMachine::gather_rows(const TileOperation& operation, const Tile& tile) const {
   for (Index row = 0; row < tile.rows.width; ++row) {
     std::byte* const lanes = slot(operation.result) + row * tile.columns * operation.lane_width;
@@ -175,27 +157,15 @@ void TileMachine::write_offsets(const TileOperation& operation, const Tile& tile
   });
 }
 
-void TileMachine::advance(const TileOperation& operation, Index count) const {
-  Index* offsets = integers(operation.result);
-  const Index* subscripts = integers(operation.arguments[0]);
-  for (Index lane = 0; lane < count; ++lane) {
-    const bool inside = offsets[lane] >= 0 && subscripts[lane] >= 0 && subscripts[lane] < operation.extent;
-    offsets[lane] = inside ? offsets[lane] + subscripts[lane] * operation.stride : -1;
-  }
-}
-
 void TileMachine::check(const TileOperation& operation, Index count) const {
   const Index* indices = integers(operation.arguments[0]);
   const Index* limits = integers(operation.arguments[1]);
-  for (Index lane = 0; lane < count; ++lane) {
-    const bool inside = indices[lane] >= 0 && indices[lane] < limits[lane];
-    integers(operation.result)[lane] = inside ? indices[lane] : 0;
-    std::uint64_t none = 0;
-    if (!inside && __atomic_compare_exchange_n(&context_.fault->site, &none, operation.constant.bits + 1,
-                                               false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) {
-      context_.fault->index = indices[lane];
-      context_.fault->limit = limits[lane];
-    }
+  const Index lane = program_.math.check(integers(operation.result), indices, limits, count);
+  std::uint64_t none = 0;
+  if (lane < count && __atomic_compare_exchange_n(&context_.fault->site, &none, operation.constant.bits + 1,
+                                                  false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) {
+    context_.fault->index = indices[lane];
+    context_.fault->limit = limits[lane];
   }
 }
 
@@ -224,9 +194,16 @@ void TileMachine::run(const TileOperations& operations, const Tile& tile) const 
       // NOLINTNEXTLINE(*-const-cast): a slot is written only in its home.
       case Kind::Result: states_[operation.result].place = const_cast<std::byte*>(result_); break;
       case Kind::Gather:
-      case Kind::Scatter: move_indexed(operation, count); break;
+        operation.move_at(result, context_.buffers[operation.buffer], integers(first), count);
+        break;
+      case Kind::Scatter:
+        operation.move_at(context_.buffers[operation.buffer], slot(second), integers(first), count);
+        break;
       case Kind::GatherRows: gather_rows(operation, tile); break;
-      case Kind::Advance: advance(operation, count); break;
+      case Kind::Advance:
+        program_.math.advance(integers(operation.result), integers(first), count, operation.extent,
+                              operation.stride);
+        break;
       case Kind::Check: check(operation, count); break;
       case Kind::Spread:
         operation.move(

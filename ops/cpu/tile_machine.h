@@ -44,10 +44,8 @@ class TileMachine {
   /// Where the operation writes its result.
   std::byte* place_for(const TileOperation& operation, const Tile& tile, std::int64_t count) const;
   void move_runs(const TileOperation& operation, const Tile& tile, std::int64_t count) const;
-  void move_indexed(const TileOperation& operation, std::int64_t count) const;
   void gather_rows(const TileOperation& operation, const Tile& tile) const;
   void write_offsets(const TileOperation& operation, const Tile& tile) const;
-  void advance(const TileOperation& operation, std::int64_t count) const;
   void check(const TileOperation& operation, std::int64_t count) const;
   void run(const TileOperations& operations, const Tile& tile) const;
   void run_columns(const TileProgram::Pass& pass, const Rectangle& rows, std::int64_t first,

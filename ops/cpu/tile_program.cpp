@@ -16,13 +16,12 @@ constexpr int kMostRepeating = 6;
 
 class Translator {
  public:
-  Translator(TileProgram& program, const Kernel& kernel, const Block& block, const TileMath& math,
-             std::optional<BufferId> result)
+  Translator(TileProgram& program, const Kernel& kernel, const Block& block, std::optional<BufferId> result)
       : program_(program),
         result_(result),
         kernel_(kernel),
         block_(block),
-        math_(math),
+        math_(program.math),
         analysis_(kernel),
         uniform_(kernel.code.size()) {}
 
@@ -41,6 +40,7 @@ class Translator {
       }
     }
     choose_tiles();
+    align_tiles();
     program_.slots = static_cast<Slot>(kernel_.code.size());
     program_.passes.resize(analysis_.passes.size() + 1);
     // A limit changes the layout of a tile, so one pass cannot then use another's elements.
@@ -125,6 +125,36 @@ class Translator {
     }
   }
 
+  /// Tiles that hold whole runs of the last axes share all that varies only along those, such as the places
+  /// and weights of a resampling. An epilogue's tiles are chosen by its product.
+  void align_tiles() {
+    if (!kernel_.inner.empty() || result_ || program_.transposed_pitch || program_.rows <= 2 * kTileLanes) {
+      return;
+    }
+    std::int64_t period = 1;
+    std::uint32_t axes = 0;
+    for (std::size_t axis = kernel_.rank(); axis-- > 0;) {
+      period *= value_of(kernel_.outer[axis]);
+      axes |= 1U << axis;
+      if (period > kTileLanes) {
+        return;
+      }
+      if (computed_within(axes) > computed_within(shared_axes_)) {
+        shared_axes_ = axes;
+        program_.tile_rows = kTileLanes / period * period;
+      }
+    }
+  }
+
+  /// How many values vary only along these axes. Plain loads are cheap in any tile, and do not count.
+  std::int64_t computed_within(std::uint32_t axes) const {
+    std::int64_t count = 0;
+    for (ValueId value = 0; value < kernel_.code.size(); ++value) {
+      count += (analysis_.axes[value] & ~axes) == 0 && !kernel_.code[value].arguments.empty() ? 1 : 0;
+    }
+    return count;
+  }
+
   bool stores_over_row_values() const {
     std::set<BufferId> loaded;
     for (ValueId value = 0; value < kernel_.code.size(); ++value) {
@@ -141,9 +171,13 @@ class Translator {
 
   bool is_uniform(ValueId value) const {
     const Instruction& instruction = kernel_.code[value];
-    const bool is_result =
-        instruction.opcode == Opcode::Load && kernel_.operands[instruction.immediate].buffer == result_;
-    return analysis_.axes[value] == 0 && !is_result &&
+    if (instruction.opcode == Opcode::Load) {
+      const BufferId buffer = kernel_.operands[instruction.immediate].buffer;
+      if (buffer == result_ || (analysis_.axes[value] != 0 && stored_.contains(buffer))) {
+        return false;
+      }
+    }
+    return (analysis_.axes[value] & ~shared_axes_) == 0 &&
            std::ranges::all_of(instruction.arguments, [&](ValueId argument) { return uniform_[argument]; });
   }
 
@@ -248,11 +282,14 @@ class Translator {
                            std::ranges::none_of(instruction.arguments, is_element);
       elements_ = elements && !by_rows;
       operation.kind = stores ? Kind::Scatter : by_rows ? Kind::GatherRows : Kind::Gather;
+      operation.move_at = (stores ? math_.scatter : math_.gather)(instruction.type);
       operation.arguments = {offsets(operation.walk), operation.arguments[0]};
     }
     for (std::size_t axis = kernel_.rank(); axis < view.shape.size(); ++axis) {
       const ValueId subscript = instruction.arguments[axis - kernel_.rank() + (stores ? 1 : 0)];
-      const Slot wide = cast(spare(), DType::I64, slot(subscript), type_of(subscript));
+      const Slot wide = type_of(subscript) == DType::I64
+                            ? slot(subscript)
+                            : cast(spare(), DType::I64, slot(subscript), type_of(subscript));
       emit({.kind = Kind::Advance,
             .result = operation.arguments[0],
             .arguments = {wide},
@@ -329,6 +366,8 @@ class Translator {
   const Block& block_;
   const TileMath& math_;
   KernelAnalysis analysis_;
+  /// A bit for each axis whose positions are the same in every tile.
+  std::uint32_t shared_axes_ = 0;
   std::vector<bool> uniform_;
   std::multiset<BufferId> stored_;
   std::multiset<BufferId> loaded_;
@@ -399,11 +438,12 @@ void share_slots(TileProgram& program) {
 
 }  // namespace
 
-TileProgram::TileProgram(const Kernel& kernel, const Block& block, const TileMath& math,
+TileProgram::TileProgram(const Kernel& kernel, const Block& block, const TileMath& loops,
                          std::optional<BufferId> result)
-    : rows(product_of(kernel.outer).evaluate(block.symbols)),
+    : math(loops),
+      rows(product_of(kernel.outer).evaluate(block.symbols)),
       columns(product_of(kernel.inner).evaluate(block.symbols)) {
-  Translator(*this, kernel, block, math, result).translate();
+  Translator(*this, kernel, block, result).translate();
   share_slots(*this);
 }
 

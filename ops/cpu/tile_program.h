@@ -41,6 +41,7 @@ struct TileOperation {
 
   TileMath::Map map = nullptr;
   TileMath::Move move = nullptr;
+  TileMath::MoveAt move_at = nullptr;
   TileMath::Reduce reduce = nullptr;
   Scalar constant = {};
 
@@ -78,9 +79,10 @@ struct TileProgram {
   };
 
   /// An epilogue's loads of `result` read what the machine is given.
-  TileProgram(const Kernel& kernel, const Block& block, const TileMath& math,
+  TileProgram(const Kernel& kernel, const Block& block, const TileMath& loops,
               std::optional<BufferId> result = std::nullopt);
 
+  const TileMath& math;
   std::int64_t rows;
   std::int64_t columns;
   std::int64_t tile_rows = 0;
@@ -91,7 +93,7 @@ struct TileProgram {
   /// Into how many pieces a row is cut. The number of rows plays no part, since it would change the sums.
   std::int64_t pieces = 1;
   Slot slots = 0;
-  /// Values that are the same everywhere. They fill whole tiles, once for each task.
+  /// Values that are the same in every tile. They are computed once for each task.
   TileOperations uniform;
   std::vector<Pass> passes;
 };

@@ -1,8 +1,8 @@
 // Attention's work on one row of scores. A key always has the same lane, and hidden keys add exact zeros, so
 // a query's result does not depend on how many keys its neighbours see.
 #include <cmath>
-#include <numbers>
 
+#include "ops/cpu/loops/exponentials.h"
 #include "ops/cpu/loops/vector_parts.h"
 #include "ops/definitions/composites/layers/attention.h"
 
@@ -13,23 +13,6 @@ constexpr float kHidden = -std::numeric_limits<float>::infinity();
 
 Ints lane_numbers() {
   return of_lanes<std::int32_t>([](Index lane) { return static_cast<std::int32_t>(lane); });
-}
-
-/// exp(x), for x <= 0 or NaN, as 2^n * exp(r) with |r| <= ln(2) / 2. Results that would be subnormal are 0.
-[[gnu::always_inline]] inline Floats exp_of_nonpositive(Floats x) {
-  // Adding this rounds to an integer, and leaves n + 127 in the lowest bits.
-  constexpr float kRounder = 0x1.8p23F + 127;
-  const Floats rounded = multiply_add(x, broadcast(std::numbers::log2e_v<float>), broadcast(kRounder));
-  const Floats n = rounded - kRounder;
-  constexpr auto kLn2 = std::numbers::ln2_v<float>;
-  const Floats r = multiply_add(n, broadcast(static_cast<float>(kLn2 - std::numbers::ln2)),
-                                multiply_add(n, broadcast(-kLn2), x));
-  Floats series = broadcast(1.0F / 5040);
-#pragma GCC unroll 8
-  for (const float factorial : {720.0F, 120.0F, 24.0F, 6.0F, 2.0F, 1.0F, 1.0F}) {
-    series = multiply_add(series, r, broadcast(1 / factorial));
-  }
-  return x < -87 ? Floats{} : series * Floats(Words(rounded) << 23);
 }
 
 template <typename Join>

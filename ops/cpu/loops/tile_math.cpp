@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <unsupported/Eigen/SpecialFunctions>
 
+#include "ops/cpu/loops/exponentials.h"
 #include "ops/cpu/loops/glibc_vector_math.h"
+#include "ops/cpu/loops/tile_lookups.h"
 #include "ops/definitions/scalar_math.h"
 
 namespace tape::cpu::TAPE_SET {
@@ -62,25 +64,6 @@ void log_tile(void* out, const void* const* arguments, Index count) {
   }
 }
 
-/// Eigen's exponential stops falling near the smallest normal float, so low arguments are raised first.
-void exp_tile(void* out, const void* const* arguments, Index count) {
-  constexpr float kLow = -80;
-  constexpr float kUnderflow = -104;
-  constexpr float kRaise = 32;
-  constexpr float kLower = 1.2664165549e-14F;  // exp(-kRaise)
-  const auto* __restrict in = static_cast<const float*>(arguments[0]);
-  auto* __restrict result = static_cast<float*>(out);
-  const Index padded = (count + 7) / 8 * 8;
-  for (Index lane = 0; lane < padded; ++lane) {
-    result[lane] = in[lane] < kUnderflow ? 0 : in[lane] + (in[lane] < kLow ? kRaise : 0);
-  }
-  Eigen::Map<Column<float>> raised(result, padded);
-  raised = raised.exp();
-  for (Index lane = 0; lane < count; ++lane) {
-    result[lane] *= in[lane] < kUnderflow ? 0 : (in[lane] < kLow ? kLower : 1);
-  }
-}
-
 /// Eigen's erf clamps its argument, which loses NaN.
 void erf_tile(void* out, const void* const* arguments, Index count) {
   const auto* in = static_cast<const float*>(arguments[0]);
@@ -93,8 +76,8 @@ void erf_tile(void* out, const void* const* arguments, Index count) {
 
 TileMath::Map packet_function(Opcode opcode) {
   switch (opcode) {
-    case Opcode::Exp: return exp_tile;
-    case Opcode::Sigmoid: return packet_map<float>([](const auto& x) { return (1 + (-x).exp()).inverse(); });
+    case Opcode::Exp: return map_vectors<exp_of, 0>;
+    case Opcode::Sigmoid: return map_vectors<sigmoid_of, 0>;
     case Opcode::Tanh: return packet_map<float>([](const auto& x) { return x.tanh(); });
     case Opcode::Sin: return packet_map<float>([](const auto& x) { return x.sin(); });
     case Opcode::Cos: return packet_map<float>([](const auto& x) { return x.cos(); });
@@ -312,6 +295,35 @@ TileMath::Move storer(DType type) {
   return visit_dtype(type, [](auto stored) -> TileMath::Move { return store_lanes<decltype(stored)>; });
 }
 
+template <typename Stored>
+void gather_lanes(void* to, const void* from, const Index* offsets, Index count) {
+  using Held = Lane<Computed<Stored>>;
+  for (Index lane = 0; lane < count; ++lane) {
+    static_cast<Held*>(to)[lane] =
+        offsets[lane] < 0
+            ? Held()
+            : converted<Computed<Stored>>(static_cast<const Lane<Stored>*>(from)[offsets[lane]]);
+  }
+}
+
+template <typename Stored>
+void scatter_lanes(void* to, const void* from, const Index* offsets, Index count) {
+  for (Index lane = 0; lane < count; ++lane) {
+    if (offsets[lane] >= 0) {
+      static_cast<Lane<Stored>*>(to)[offsets[lane]] =
+          converted<Lane<Stored>>(static_cast<const Lane<Computed<Stored>>*>(from)[lane]);
+    }
+  }
+}
+
+TileMath::MoveAt gatherer(DType type) {
+  return visit_dtype(type, [](auto stored) -> TileMath::MoveAt { return gather_lanes<decltype(stored)>; });
+}
+
+TileMath::MoveAt scatterer(DType type) {
+  return visit_dtype(type, [](auto stored) -> TileMath::MoveAt { return scatter_lanes<decltype(stored)>; });
+}
+
 // ---------------------------------------------------------------------------------------- Reductions
 
 template <typename T>
@@ -406,6 +418,10 @@ const TileMath& tile_math() {
       cast,
       loader,
       storer,
+      gatherer,
+      scatterer,
+      advance_offsets,
+      check_indices,
       reduce,
       product};
   return kMath;

@@ -41,6 +41,8 @@ struct TileMath {
   using Map = void (*)(void* out, const void* const* arguments, std::int64_t count);
   /// Moves values between lanes and memory.
   using Move = void (*)(void* to, const void* from, const Patch& patch);
+  /// The same with an offset for each lane. A negative one loads 0, and stores nothing.
+  using MoveAt = void (*)(void* to, const void* from, const std::int64_t* offsets, std::int64_t count);
   /// Joins a tile of `rows` by `columns` into one total for each row. Totals of floats are f64.
   using Reduce = void (*)(void* totals, const void* tile, std::int64_t rows, std::int64_t columns);
 
@@ -52,6 +54,14 @@ struct TileMath {
   Map (*cast)(DType to, DType from);
   Move (*load)(DType type);
   Move (*store)(DType type);
+  MoveAt (*gather)(DType type);
+  MoveAt (*scatter)(DType type);
+  /// Adds each subscript times `stride` to its offset. If it is not in [0, extent), the offset becomes -1.
+  void (*advance)(std::int64_t* offsets, const std::int64_t* subscripts, std::int64_t count,
+                  std::int64_t extent, std::int64_t stride);
+  /// Copies the indices, with 0 for those not in [0, limit). Gives the first such lane, or `count`.
+  std::int64_t (*check)(std::int64_t* out, const std::int64_t* indices, const std::int64_t* limits,
+                        std::int64_t count);
   /// With `across_rows`, neighbouring lanes belong to neighbouring rows.
   Reduce (*reduce)(Opcode reduction, DType type, bool across_rows);
   PlainProduct (*product)(DType type);

@@ -70,7 +70,8 @@ fn Resize_11(X, Roi = none, Scales = none, Sizes = none, antialias = 0, axes = n
   targets = _resize_targets([X.shape[axis] for axis in axes], Scales, Sizes, keep_aspect_ratio_policy)
   unchanged = false if crops else _keeps_its_shape([X.shape[axis] for axis in axes], targets)
   if not is_tensor(unchanged) and unchanged { return X }
-  for number, axis, target in zip(range(len(axes)), axes, targets) {
+  # When an image grows, its last and largest pass then reads whole rows.
+  for number, axis, target in reversed(zip(range(len(axes)), axes, targets)) {
     length, size, scale = [X.shape[axis]] + target
     if crops or size != length or not _is_one(_or(scale, 1)) {
       start, end = (tensor(Roi[number], dtype), tensor(Roi[number + len(axes)], dtype)) if crops else (0, 1)
