@@ -105,16 +105,29 @@ Value scatter_last(Value base, Value values, Value indices, std::int64_t axis) {
   values = broadcast_to(cast(values, base.type()),
                         with_size(base.shape(), axis, indices.shape()[checked_axis(axis, base.rank())]));
   const Value rows = transpose(cast(indices, DType::I64), axis, -1);
+  const Size count = rows.shape().back();
+  if (count == 0) {
+    return base;
+  }
+  // The sort is stable, so the last of each run wins. All others write -1 to a spare place.
+  const Size size = base.shape()[checked_axis(axis, base.rank())];
+  const auto longer = [&](const Size& length) {
+    return with_size(rows.shape(), rows.rank() - 1, length + 1);
+  };
   const Value order = argsort(rows, false);
   const Value sorted = gather(rows, order, -1);
-  const Value places =
-      iota_along(base.graph(), base.shape()[checked_axis(axis, base.rank())], -1, base.rank());
-  const Value end = search_sorted(sorted, places, true);
-  const Value winners = gather(order, map(Opcode::Maximum, {end + -1, number(end, 0)}), -1);
-  return rows.shape().back() == 0
-             ? base
-             : where(transpose(less(search_sorted(sorted, places, false), end), axis, -1),
-                     gather(values, transpose(winners, axis, -1), axis), base);
+  const Value padded =
+      pad(sorted, Sizes(rows.rank(), 0), Axes(rows.rank(), 1), longer(count), Scalar::of(DType::I64, -1));
+  const Value spare = dimension(base.graph(), size);
+  const Value is_inside = map(Opcode::And, {less(number(sorted, -1), sorted), less(sorted, spare)});
+  const Value wins =
+      map(Opcode::And, {is_inside, map(Opcode::NotEqual, {sorted, narrow(padded, -1, 1, count)})});
+  const Value none = number(order, -1);
+  const Value all =
+      scatter(broadcast_to(none, longer(size)), where(wins, order, none), where(wins, sorted, spare), -1);
+  const Value winners = transpose(narrow(all, -1, 0, size), axis, -1);
+  return where(less(none, winners), gather(values, map(Opcode::Maximum, {winners, number(winners, 0)}), axis),
+               base);
 }
 
 Value window(Value value, const Size& size, Windows windows) {

@@ -147,13 +147,8 @@ void TileMachine::gather_rows(const TileOperation& operation, const Tile& tile) 
 }
 
 void TileMachine::write_offsets(const TileOperation& operation, const Tile& tile) const {
-  for_each_run(operation.walk, operation.elements, tile, [&](const Run run) {
-    Index* offsets = integers(operation.result) + run.lane;
-    for (Index line = 0; line < run.patch.lines; ++line) {
-      for (Index step = 0; step < run.patch.count; ++step) {
-        *offsets++ = run.offset + line * run.patch.line_stride + step * run.patch.stride;
-      }
-    }
+  for_each_run(operation.walk, operation.elements, tile, [&](const Run& run) {
+    program_.math.offsets(integers(operation.result) + run.lane, run.offset, run.patch);
   });
 }
 

@@ -2,9 +2,19 @@
 // been outside its axis.
 #pragma once
 
+#include "ops/cpu/loops/tile_math.h"
 #include "ops/cpu/loops/vectors.h"
 
 namespace tape::cpu::TAPE_SET {
+
+inline void write_offsets(Index* __restrict offsets, Index first, const Patch& patch) {
+  const auto [count, stride, lines, line_stride, lane_pitch] = patch;
+  for (Index line = 0; line < lines; ++line, offsets += count) {
+    for (Index step = 0; step < count; ++step) {
+      offsets[step] = first + line * line_stride + step * stride;
+    }
+  }
+}
 
 inline void advance_offsets(Index* __restrict offsets, const Index* __restrict subscripts, Index count,
                             Index extent, Index stride) {

@@ -332,12 +332,12 @@ using Total = std::conditional_t<std::is_floating_point_v<T>, double, T>;
 template <Opcode Combiner, typename T>
 void reduce_along_rows(void* totals, const void* tile, Index rows, Index columns) {
   using Join = scalar::Function<Combiner>;
-  constexpr Index kStrands = 16;
+  constexpr Index kStrands = 32;
   for (Index row = 0; row < rows; ++row) {
     const T* lanes = static_cast<const T*>(tile) + row * columns;
     Total<T> total = static_cast<Total<T>*>(totals)[row];
     Index column = 0;
-    if (columns >= 2 * kStrands) {
+    if (columns >= kStrands) {
       std::array<T, kStrands> strands;
       std::copy_n(lanes, kStrands, strands.begin());
       for (column = kStrands; column + kStrands <= columns; column += kStrands) {
@@ -345,9 +345,13 @@ void reduce_along_rows(void* totals, const void* tile, Index rows, Index columns
           strands[strand] = Join::apply(strands[strand], lanes[column + strand]);
         }
       }
-      for (const T strand : strands) {
-        total = Join::template apply<Total<T>>(total, strand);
+#pragma GCC unroll 8
+      for (Index half = kStrands / 2; half > 0; half /= 2) {
+        for (Index strand = 0; strand < half; ++strand) {
+          strands[strand] = Join::apply(strands[strand], strands[half + strand]);
+        }
       }
+      total = Join::template apply<Total<T>>(total, strands[0]);
     }
     for (; column < columns; ++column) {
       total = Join::template apply<Total<T>>(total, lanes[column]);
@@ -420,6 +424,7 @@ const TileMath& tile_math() {
       storer,
       gatherer,
       scatterer,
+      write_offsets,
       advance_offsets,
       check_indices,
       reduce,

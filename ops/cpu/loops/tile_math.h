@@ -56,6 +56,8 @@ struct TileMath {
   Move (*store)(DType type);
   MoveAt (*gather)(DType type);
   MoveAt (*scatter)(DType type);
+  /// Writes the offset of each element of a patch that starts at `first`.
+  void (*offsets)(std::int64_t* offsets, std::int64_t first, const Patch& patch);
   /// Adds each subscript times `stride` to its offset. If it is not in [0, extent), the offset becomes -1.
   void (*advance)(std::int64_t* offsets, const std::int64_t* subscripts, std::int64_t count,
                   std::int64_t extent, std::int64_t stride);

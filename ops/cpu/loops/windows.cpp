@@ -187,9 +187,55 @@ void reduce_channels(const Windows& given) {
   });
 }
 
+/// Up to this many channels, as in a filter of an image, a vector holds several pixels.
+constexpr Index kFewChannels = 7;
+
+/// Adds one tap of `count` neighbouring steps to their sums.
+void add_tap_to_pixels(float* __restrict sums, const float* values, const float* weights, Index channels,
+                       Index count) {
+  std::array<float, kFewChannels * kLanes> repeated;
+  for (Index lane = 0; lane < kLanes; ++lane) {
+    for (Index channel = 0; channel < channels; ++channel) {
+      repeated[lane * channels + channel] = weights[channel];
+    }
+  }
+  for (; count >= kLanes; count -= kLanes) {
+    for (Index at = 0; at < channels * kLanes; at += kLanes, sums += kLanes, values += kLanes) {
+      store(sums, load(sums) + load(values) * load(&repeated[at]));
+    }
+  }
+  for (Index at = 0; at < count * channels; ++at) {
+    sums[at] += values[at] * repeated[at];
+  }
+}
+
+void weigh_pixels(const Windows& job) {
+  const Sweep& sweep = job.steps.sweep;
+  const Index channels = job.source.channels;
+  std::fill_n(job.results, job.steps.count * channels, 0.0F);
+  job.steps.for_each_line([&](Index done, Index image, Index y, Index x, Index length) {
+    const SweepAxis::Taps rows = sweep.y.inside(y);
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      for (Index column = 0; column < sweep.x.taps; ++column) {
+        const Index begin = sweep.x.step_reaching(0, column, x, x + length);
+        const Index element = sweep.y.element(row) * sweep.x.window + sweep.x.element(column);
+        add_tap_to_pixels(
+            job.results + (done + begin - x) * channels,
+            pixel_of(job.source, sweep, image, sweep.y.source(y, row), sweep.x.source(begin, column)),
+            job.weights + element * channels, channels,
+            sweep.x.step_reaching(sweep.x.length, column, x, x + length) - begin);
+      }
+    }
+  });
+}
+
 void reduce_windows(const Windows& job) {
+  const SweepAxis& across = job.steps.sweep.x;
+  const bool has_runs_of_pixels =
+      job.source.pitch <= kFewChannels && across.stride == 1 && across.steps >= 32;
   switch (job.kind) {
-    case WindowKind::Weighted: return reduce_channels<WindowKind::Weighted, false>(job);
+    case WindowKind::Weighted:
+      return has_runs_of_pixels ? weigh_pixels(job) : reduce_channels<WindowKind::Weighted, false>(job);
     case WindowKind::Sum: return reduce_channels<WindowKind::Sum, false>(job);
     case WindowKind::Chosen: return reduce_channels<WindowKind::Chosen, false>(job);
     case WindowKind::Maximum:

@@ -24,7 +24,7 @@ class SweepRoutine : public Routine {
   }
 
  protected:
-  SweepRoutine(const ConvolutionShape& shape, const Request& request)
+  SweepRoutine(const ConvolutionShape& shape, const Request& request, Index repeats = 1)
       : loops_(*request.vectors),
         shape_(shape),
         is_gradient_(shape.composite->name == kConvolutionInputGradient),
@@ -32,7 +32,7 @@ class SweepRoutine : public Routine {
         weights_(request, shape.composite->inputs[1]),
         writer_(request, shape.composite->outputs[0]),
         epilogue_(own_.add<std::byte>(writer_.scratch_bytes())),
-        source_(request, shape.composite->inputs[0], shared_) {}
+        source_(request, shape.composite->inputs[0], shared_, repeats) {}
 
   /// `layout` names the packed weights, which are `count` floats that so many calls of pack() write.
   void plan_packing(const Request& request, const std::string& layout, Index count, Index tasks) {
@@ -179,26 +179,27 @@ class ImplicitGemmRoutine final : public SweepRoutine {
   ScratchLayout::Part<float> panel_;
 };
 
-/// The packed weights are [window's elements, channels].
+/// The packed weights are [window's elements, channels]. A channel with several filters is repeated for each.
 class DepthwiseRoutine final : public SweepRoutine {
  public:
   DepthwiseRoutine(const ConvolutionShape& shape, const Request& request)
-      : SweepRoutine(shape, request),
-        sums_(own_.add<float>(window_steps_in_a_task(shape.groups) * shape.groups + kSpareSums)) {
-    plan_packing(request, "taps", shape.forward.taps() * shape.groups, 1);
+      : SweepRoutine(shape, request, shape.outputs),
+        channels_(shape.groups * shape.outputs),
+        sums_(own_.add<float>(window_steps_in_a_task(channels_) * channels_ + kSpareSums)) {
+    plan_packing(request, "taps", shape.forward.taps() * channels_, 1);
   }
 
  private:
   void pack(float* to, const std::byte* weights, Index /*task*/) const override {
     const Index width = weights_.shape[2];
     for (Index row = 0; row < weights_.shape[1]; ++row) {
-      weights_.load(to + row * width * shape_.groups, weights + weights_.offset(0, row) * weights_.width,
-                    {shape_.groups, weights_.strides[0], width, weights_.strides[2]});
+      weights_.load(to + row * width * channels_, weights + weights_.offset(0, row) * weights_.width,
+                    {channels_, weights_.strides[0], width, weights_.strides[2]});
     }
   }
 
   void sweep(const RunContext& context, const float* source, const float* weights) const override {
-    const Index channels = shape_.groups;
+    const Index channels = channels_;
     run_windows(context, sweeps_, shape_.batch, channels, [&](const SweepSteps& steps, int thread) {
       std::byte* const scratch = scratch_of(context, thread);
       loops_.reduce_windows(
@@ -207,6 +208,7 @@ class DepthwiseRoutine final : public SweepRoutine {
     });
   }
 
+  Index channels_;
   ScratchLayout::Part<float> sums_;
 };
 
@@ -214,7 +216,12 @@ class DepthwiseRoutine final : public SweepRoutine {
 
 Proposal propose_depthwise(const Request& request) {
   const auto shape = ConvolutionShape::of(request, {kConvolution, kConvolutionInputGradient});
-  return shape && shape->is_depthwise() ? proposed<DepthwiseRoutine>(*shape, request) : Declined();
+  // Fewer filters than this for each channel would leave most lanes of a product idle.
+  constexpr Index kFiltersOfAProduct = 8;
+  const bool has_few_filters = shape && shape->composite->name == kConvolution && shape->inputs == 1 &&
+                               shape->outputs < kFiltersOfAProduct;
+  return has_few_filters || (shape && shape->is_depthwise()) ? proposed<DepthwiseRoutine>(*shape, request)
+                                                             : Declined();
 }
 
 Proposal propose_implicit_gemm(const Request& request) {

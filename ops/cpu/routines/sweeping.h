@@ -6,13 +6,15 @@
 
 namespace tape::cpu {
 
-/// Images as dense f32. Any others are copied into the workspace, once in each run.
+/// Images as dense f32, with each channel `repeats` times. Any others are copied into the workspace, once in
+/// each run.
 class WideInput {
  public:
-  WideInput(const Request& request, const View& view, ScratchLayout& layout)
+  WideInput(const Request& request, const View& view, ScratchLayout& layout, Index repeats = 1)
       : input_(request, view),
-        is_ready_(input_.type == DType::F32 && is_dense(view, request.block.symbols)),
-        copy_(layout.add<float>(is_ready_ ? 0 : count_of(input_.shape))) {}
+        repeats_(repeats),
+        is_ready_(repeats == 1 && input_.type == DType::F32 && is_dense(view, request.block.symbols)),
+        copy_(layout.add<float>(is_ready_ ? 0 : count_of(input_.shape) * repeats)) {}
 
   const float* read(const RunContext& context) const {
     if (is_ready_) {
@@ -20,15 +22,21 @@ class WideInput {
     }
     const Shape& shape = input_.shape;
     float* const copy = copy_.in(context.scratch);
-    context.run_ranges(shape[0] * shape[1], shape[2] * shape[3], [&](Index row) {
-      input_.load(copy + row * shape[2] * shape[3], input_.at(context, row / shape[1], row % shape[1]),
+    const Index length = shape[2] * shape[3];
+    context.run_ranges(shape[0] * shape[1], length * repeats_, [&](Index row) {
+      float* const line = copy + row * length * repeats_;
+      input_.load(line, input_.at(context, row / shape[1], row % shape[1]),
                   {shape[3], input_.strides[3], shape[2], input_.strides[2]});
+      for (Index at = repeats_ > 1 ? length : 0; at-- > 0;) {
+        std::fill_n(line + at * repeats_, repeats_, float{line[at]});
+      }
     });
     return copy;
   }
 
  private:
   StridedOperand input_;
+  Index repeats_;
   bool is_ready_;
   ScratchLayout::Part<float> copy_;
 };

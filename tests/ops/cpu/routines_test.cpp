@@ -44,7 +44,10 @@ const std::vector<RoutineCase>& routine_cases() {
       convolution("skipped_pixels", "implicit-gemm", "x: T[2, 9, 11, 4], w: T[5, 9, 1, 2]", "[3, 5], [2, 0]"),
       convolution("dilated_groups", "implicit-gemm", "x: T[2, 12, 19, 23], w: T[15, 4, 3, 4]",
                   "[2, 4], [3, 5], [3, 6], 3"),
-      convolution("multiplier", "implicit-gemm", "x: T[2, 5, 9, 9], w: T[10, 1, 3, 3]", "1, 1, 1, 5"),
+      convolution("multiplier", "depthwise", "x: T[2, 5, 9, 9], w: T[15, 1, 3, 3]", "1, 1, 1, 5"),
+      convolution("image_filter", "depthwise", "x: T[2, 3, 70, 53], w: T[3, 1, 5, 4]",
+                  "[2, 1], [2, 7], [1, 2], 3"),
+      convolution("image_filters", "depthwise", "x: T[1, 2, 9, 1500], w: T[6, 1, 3, 3]", "1, 1, 1, 2"),
       convolution("depthwise", "depthwise", "x: T[3, 115, 33, 29], w: T[115, 1, 3, 5]", "1, [1, 2], 1, 115"),
       convolution("narrow_depthwise", "depthwise", "x: T[2, 6, 20, 17], w: T[6, 1, 4, 3]",
                   "[2, 3], 4, [2, 1], 6"),
@@ -72,6 +75,11 @@ const std::vector<RoutineCase>& routine_cases() {
        "var(concat([x, v, x[..., :1]], 2), 1)"},
       {"lookups", "tiles", "x: T[50, 1100], v: T[9, 33], at: T[70]",
        "sum(x[i64(at * 25 + 24)] * 2, 0)[:33] + v[i64(at * 4 + 4), ::-1]"},
+      {"resampling", "tiles", "x: T[2, 9, 13, 17]", R"(interpolate(x, [30, 41], mode = "bilinear"))", "x"},
+      {"channel_shuffle", "tiles", "x: T[300, 21], v: T[300, 21]",
+       "flatten(reshape(concat([x, v], 1), 300, 2, 21).mT, 1)"},
+      {"padded_windows", "tiles", "x: T[1, 6, 5, 9, 8], w: T[4, 6, 3, 1, 1]",
+       "conv3d(x, w, none, 1, [1, 0, 0])"},
       {"pad", "tiles", "x: T[9, 20, 33]", "pad(x, [[1, 0], [2, 3], [0, 5]], 7) + arange(38)", "x"},
       {"transpose", "tiles", "x: T[3, 133, 70], v: T[3, 70, 133]", "transpose(x, 1, 2) + v", "x"},
       {"long_rows", "tiles", "x: T[3, 140001]", "softmax(x * 3) * 1e4"},
@@ -132,6 +140,22 @@ TEST_P(Routines, AgreeWithThePlainPathOnAnyThreads) {
 INSTANTIATE_TEST_SUITE_P(
     Of, Routines, testing::Combine(testing::ValuesIn(routine_cases()), testing::Values("f32", "f16", "bf16")),
     [](const auto& each) { return std::get<0>(each.param).name + "_" + std::get<1>(each.param); });
+
+TEST(CpuTiles, TheExponentialIsWithinTwoUnitsFromUnderflowToOverflow) {
+  constexpr std::int64_t kCount = 20000;
+  const HostTensor x = uniform_tensor(DType::F32, {kCount}, -110, 95, 1);
+  for (const std::string back_end : {"cpu", "cpu_baseline"}) {
+    Engine engine(open_back_end(back_end));
+    Program program(engine, compile_source("export fn f(x: f32[20000]) -> y { y = exp(x) }"));
+    const HostTensor y = program.run(0, {{"x", x}}).at("y");
+    for (std::int64_t index = 0; index < kCount; ++index) {
+      const auto wanted = static_cast<float>(std::exp(x.at(index).as<double>()));
+      const auto got = y.at(index).as<float>();
+      ASSERT_LE(std::abs(std::bit_cast<std::int32_t>(got) - std::bit_cast<std::int32_t>(wanted)), 2)
+          << back_end << " at " << x.at(index).as<double>();
+    }
+  }
+}
 
 TEST(CpuProducts, ARowHasTheSameBitsAloneAsAmongOthers) {
   for (const std::string back_end : {"cpu", "cpu_baseline"}) {
