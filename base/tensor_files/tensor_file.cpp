@@ -1,47 +1,17 @@
 #include "base/tensor_files/tensor_file.h"
 
-#include <zlib.h>
-
 #include <algorithm>
 #include <filesystem>
 
 #include "base/error.h"
 #include "base/quantised/gguf_file.h"
 #include "base/tensor_files/csv.h"
+#include "base/tensor_files/gzip.h"
 #include "base/tensor_files/model_folder.h"
 #include "base/tensor_files/numpy.h"
 
 namespace tape {
 namespace {
-
-constexpr std::string_view kGzipMagic = "\x1f\x8b\x08";
-
-std::string gunzipped(std::string_view file) {
-  z_stream stream{};
-  if (inflateInit2(&stream, MAX_WBITS + 16) != Z_OK) {
-    throw std::bad_alloc();
-  }
-  const std::unique_ptr<z_stream, decltype(&inflateEnd)> owner(&stream, inflateEnd);
-  constexpr std::size_t kPiece = 1U << 20U;
-  std::string bytes;
-  for (int status = Z_OK; status != Z_STREAM_END || file.starts_with(kGzipMagic);) {
-    if (status == Z_STREAM_END) {
-      inflateReset(&stream);
-    }
-    bytes.resize(bytes.size() + kPiece);
-    stream.next_out = reinterpret_cast<Bytef*>(&bytes[bytes.size() - kPiece]);
-    stream.avail_out = kPiece;
-    stream.next_in = reinterpret_cast<const Bytef*>(file.data());
-    stream.avail_in = static_cast<uInt>(std::min(file.size(), kPiece));
-    status = inflate(&stream, Z_NO_FLUSH);
-    if (status != Z_OK && status != Z_STREAM_END) {
-      fail(ErrorCode::BadInput, "the gzip data is {}", status == Z_BUF_ERROR ? "cut off" : "damaged");
-    }
-    file.remove_prefix(reinterpret_cast<const char*>(stream.next_in) - file.data());
-    bytes.resize(bytes.size() - stream.avail_out);
-  }
-  return bytes;
-}
 
 std::optional<DType> idx_type(std::string_view file) {
   if (file.size() < 4 || file[0] != 0 || file[1] != 0) {

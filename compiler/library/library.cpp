@@ -13,7 +13,7 @@ namespace {
 
 std::string_view library_source(std::string_view name) {
   const auto* found = std::ranges::find(kEmbeddedFiles, std::string(name) + ".tl",
-                                        &std::pair<std::string_view, const char*>::first);
+                                        &std::pair<std::string_view, std::string_view>::first);
   return found == std::end(kEmbeddedFiles) ? "" : found->second;
 }
 

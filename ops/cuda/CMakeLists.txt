@@ -1,5 +1,5 @@
 tape_library(tape_cuda *.cpp */*.cpp kernels/*/*.cpp EXCEPT libraries/cudnn_graph.cpp)
-tape_embed(tape_cuda */*.cuh kernels/*/*.cuh)
+tape_embed(tape_cuda GZIP */*.cuh kernels/*/*.cuh)
 # Editing a kernel then rebuilds only this small file.
 set_source_files_properties(runtime/device_source.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(tape_cuda SYSTEM PRIVATE ${TAPE_CUDA_INCLUDE_DIR})

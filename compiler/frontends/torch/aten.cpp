@@ -19,7 +19,8 @@ class AtenRules {
                                                 return make_tensor(alias(in.tensor(0)));
                                               }}));
     for (const auto& [name, text] : aten_rule_files()) {
-      interpreter.execute(interpreter.parse({fmt::format("<torch/{}>", name), text, true}), scope_);
+      interpreter.execute(interpreter.parse({fmt::format("<torch/{}>", name), std::string(text), true}),
+                          scope_);
     }
   }
 

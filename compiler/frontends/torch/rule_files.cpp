@@ -7,6 +7,6 @@ namespace {
 
 }  // namespace
 
-std::span<const std::pair<std::string_view, const char*>> aten_rule_files() { return kEmbeddedFiles; }
+std::span<const std::pair<std::string_view, std::string_view>> aten_rule_files() { return kEmbeddedFiles; }
 
 }  // namespace tape::compiler

@@ -8,6 +8,6 @@
 namespace tape::compiler {
 
 /// Each file's name and text.
-std::span<const std::pair<std::string_view, const char*>> aten_rule_files();
+std::span<const std::pair<std::string_view, std::string_view>> aten_rule_files();
 
 }  // namespace tape::compiler

@@ -2,13 +2,19 @@
 
 #include <map>
 
+#include "base/tensor_files/gzip.h"
 #include "embedded_files.inc"
 
 namespace tape::cuda {
 
 std::string_view device_source(std::string_view name) {
-  static const std::map<std::string_view, std::string_view> kFiles(std::begin(kEmbeddedFiles),
-                                                                   std::end(kEmbeddedFiles));
+  static const auto kFiles = [] {
+    std::map<std::string_view, std::string> files;
+    for (const auto& [file, bytes] : kEmbeddedFiles) {
+      files.emplace(file, gunzipped(bytes));
+    }
+    return files;
+  }();
   return kFiles.at(name);
 }
 
