@@ -53,6 +53,8 @@ struct DeviceInfo {
   bool software = false;
   /// A device without it refuses each command that has an f64 value.
   bool has_f64 = true;
+  /// Whether its convolutions pack constant weights from any layout, so that no other copy is worth keeping.
+  bool packs_convolution_weights = false;
 };
 
 /// Opaque device memory. It may outlive its device object.

@@ -196,9 +196,8 @@ tape_status tape_executable_describe(tape_executable executable, const tape_exec
   return on_executable(__func__, executable, [&](Host& /*host*/, HostExecutable& held) {
     Descriptions& descriptions = Descriptions::fresh();
     const char* function = descriptions.text(held.program->tape().functions[held.plan->function()].name);
-    *required(info, "info") = descriptions.keep(
-        tape_executable_info{function, held.launches,
-                             held.plan->computes_sizes() ? nullptr : held.plan->prepared().native_handle()});
+    *required(info, "info") =
+        descriptions.keep(tape_executable_info{function, held.launches, held.plan->native_handle()});
   });
 }
 

@@ -215,7 +215,8 @@ DeviceInfo describe_device() {
           .name = processor_name(),
           .architecture = widest_instruction_set().name(),
           .memory = physical_memory(),
-          .uuid = "cpu"};
+          .uuid = "cpu",
+          .packs_convolution_weights = true};
 }
 
 std::unique_ptr<Device> open_device(const DeviceOptions& options) {

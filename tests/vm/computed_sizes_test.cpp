@@ -104,7 +104,7 @@ TEST(Stages, ANewSizePreparesOnlyTheStagesThatHaveIt) {
   Engine engine(open_back_end("cpu"));
   const Program program(engine, compile_source(kSelecting));
   const auto stages = std::make_shared<StagedFunction>(engine, program.tape(), program.tape().functions[0]);
-  Plan plan(engine, program.loaded(), 0, {kUnbound}, stages);
+  Plan plan(engine, program.loaded(), 0, {kUnbound}, {nullptr, stages});
   const auto preparations_after = [&](const std::vector<double>& x) {
     engine.store().write("x", floats({4}, x));
     plan.launch();

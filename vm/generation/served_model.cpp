@@ -126,7 +126,8 @@ void ServedModel::launch(std::string_view function) {
   if (!plan) {
     plan = has_fixed_rows_ || engine_.device().info().id == "cpu"
                ? program_->prepare(id)
-               : std::make_shared<Plan>(engine_, program_->loaded(), id, symbols, nullptr, true);
+               : std::make_shared<Plan>(engine_, program_->loaded(), id, symbols, program_->shared_parts(id),
+                                        true);
   }
   plan->launch();
 }

@@ -3,29 +3,10 @@
 #include <algorithm>
 
 #include "vm/planning/excerpt.h"
+#include "vm/planning/symbols.h"
 
 namespace tape {
 namespace {
-
-void add_used_symbols(const Commands& commands, SymbolSet& symbols) {
-  for (const Command& command : commands) {
-    for (const View* view : views_of(command.operation)) {
-      add_symbols(view->offset, symbols);
-      add_symbols(view->shape, symbols);
-      add_symbols(view->strides, symbols);
-    }
-    for (const Kernel* kernel : kernels_of(command.operation)) {
-      for (const Sizes* sizes : {&kernel->outer, &kernel->inner, &kernel->sizes}) {
-        add_symbols(*sizes, symbols);
-      }
-    }
-    if (const auto* composite = std::get_if<Composite>(&command.operation)) {
-      add_symbols(composite->attributes, symbols);
-    }
-    std::ranges::for_each(bodies_of(command.operation),
-                          [&](const Commands* body) { add_used_symbols(*body, symbols); });
-  }
-}
 
 class StageCutter {
  public:

@@ -42,4 +42,7 @@ std::int64_t checked_value(const Tape& tape, const Command& bind, std::int64_t v
 /// "name(x: f32[n, 8]) -> (y: f32[n])".
 std::string signature_of(const Tape& tape, const Function& function);
 
+/// Adds the symbols of the commands' own sizes, in nested commands too.
+void add_used_symbols(std::span<const Command> commands, SymbolSet& symbols);
+
 }  // namespace tape

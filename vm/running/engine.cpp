@@ -34,6 +34,7 @@ void Engine::synchronize() {
     fault.site = kCancelledSite;
   }
   if (fault.site != 0) {
+    ++failed_runs_;
     throw error_of(fault, sites_);
   }
 }

@@ -75,6 +75,8 @@ class Engine {
   std::uint64_t fault_site(const Location& location);
   Placement fault_record() const { return {fault_.get(), 0}; }
   void expect_faults() { may_have_faulted_ = true; }
+  /// How often synchronize() has reported a fault or a cancellation.
+  std::uint64_t failed_runs() const { return failed_runs_; }
   /// Temporaries do not outlast a run, so all plans share one arena, which grows to the largest.
   const std::shared_ptr<Memory>& arena(Bytes at_least);
   /// Changes whenever something that a plan is bound to may have moved.
@@ -91,6 +93,7 @@ class Engine {
   std::vector<Location> sites_;
   std::map<Location, std::uint64_t> site_numbers_;
   bool may_have_faulted_ = false;
+  std::uint64_t failed_runs_ = 0;
   std::shared_ptr<Memory> arena_;
   std::uint64_t arena_version_ = 0;
   std::shared_ptr<std::atomic<bool>> cancelled_;

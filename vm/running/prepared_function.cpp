@@ -302,19 +302,4 @@ std::vector<PreparedFunction::Timing> PreparedFunction::profile() {
   return timings;
 }
 
-MemoryNeeds memory_needs(Engine& engine, const Tape& tape, FunctionId function, const SymbolValues& symbols) {
-  MemoryNeeds needs{.temporaries = PreparedFunction(engine, tape, function, symbols).arena_bytes()};
-  const auto size_of = [&](const Buffer& buffer) {
-    return bytes_of(buffer.type, evaluate(buffer.shape, symbols));
-  };
-  for (const Buffer& buffer : tape.buffers) {
-    needs.persistent += buffer.persists() ? size_of(buffer) : 0;
-  }
-  for (const std::vector<BufferId>* list :
-       {&tape.functions[function].inputs, &tape.functions[function].outputs}) {
-    std::ranges::for_each(*list, [&](BufferId id) { needs.arguments += size_of(tape.buffers[id]); });
-  }
-  return needs;
-}
-
 }  // namespace tape

@@ -89,12 +89,4 @@ class PreparedFunction {
   bool host_steers_ = false;
 };
 
-struct MemoryNeeds {
-  Bytes persistent = 0;
-  Bytes arguments = 0;
-  Bytes temporaries = 0;
-};
-
-MemoryNeeds memory_needs(Engine& engine, const Tape& tape, FunctionId function, const SymbolValues& symbols);
-
 }  // namespace tape

@@ -57,16 +57,36 @@ const DeviceTensor& persistent_tensor(Engine& engine, const LoadedTape& loaded, 
 }
 
 Plan::Plan(Engine& engine, std::shared_ptr<const LoadedTape> loaded, FunctionId function,
-           SymbolValues symbols, std::shared_ptr<StagedFunction> stages, bool batch_invariant)
+           SymbolValues symbols, SharedParts shared, bool batch_invariant)
     : engine_(engine),
       loaded_(std::move(loaded)),
       function_(function),
       symbols_(std::move(symbols)),
-      whole_(stages ? nullptr
-                    : std::make_unique<PlacedFunction>(engine, loaded_->tape, function, symbols_,
-                                                       batch_invariant)),
-      stages_(std::move(stages)),
+      precomputed_(std::move(shared.precomputed)),
+      whole_(shared.stages ? nullptr
+                           : std::make_unique<PlacedFunction>(
+                                 engine, precomputed_ ? precomputed_->rest() : loaded_->tape, function,
+                                 symbols_, batch_invariant)),
+      stages_(std::move(shared.stages)),
       rank_claim_(claim_of(engine, loaded_->tape, function, symbols_)) {}
+
+void* Plan::native_handle() {
+  if (whole_ && precomputed_ && prepared().native_handle() != nullptr) {
+    auto all = std::make_unique<PlacedFunction>(engine_, loaded_->tape, function_, symbols_);
+    engine_.drain();
+    whole_ = std::move(all);
+    precomputed_.reset();
+    try {
+      refresh();
+    } catch (const Error& error) {
+      // A tensor is gone or reshaped. The next launch says so, and until then there is no handle.
+      if (error.code() != ErrorCode::BadInput) {
+        throw;
+      }
+    }
+  }
+  return whole_ ? prepared().native_handle() : nullptr;
+}
 
 const std::vector<BufferId>& Plan::external_buffers() const {
   return stages_ ? stages_->external_buffers() : prepared().external_buffers();
@@ -87,6 +107,9 @@ std::set<BufferId> Plan::written_buffers() const {
 
 /// An output is made if need be.
 const DeviceTensor& Plan::tensor_for(BufferId id, const SymbolValues& symbols) const {
+  if (const DeviceTensor* result = precomputed_ ? precomputed_->find(id) : nullptr) {
+    return *result;
+  }
   const Buffer& buffer = loaded_->tape.buffers[id];
   if (buffer.persists()) {
     return persistent_tensor(engine_, *loaded_, id);
@@ -130,7 +153,10 @@ void Plan::check_overlaps() const {
   }
 }
 
-Rebinding Plan::refresh() {
+Rebinding Plan::refresh(bool starts_run) {
+  if (precomputed_) {
+    precomputed_->refresh(starts_run);
+  }
   if (whole_ && whole_->is_current()) {
     return Rebinding::Unchanged;
   }
@@ -155,13 +181,13 @@ void Plan::upload() {
 }
 
 std::vector<PreparedFunction::Timing> Plan::profile() {
-  refresh();
+  refresh(true);
   return whole_ ? whole_->prepared().profile()
                 : stages_->profile(symbols_, std::bind_front(&Plan::tensor_for, this));
 }
 
 void Plan::launch() {
-  refresh();
+  refresh(true);
   if (rank_claim_) {
     check_ranks_agree(engine_, *loaded_, *rank_claim_);
   }
@@ -253,25 +279,37 @@ SymbolValues Program::symbols_now(FunctionId function) const {
   return bind_symbols(tape(), wanted, shapes, engine_.rank_place());
 }
 
-std::shared_ptr<Plan> Program::prepare(FunctionId function) {
-  const SymbolValues symbols = symbols_now(function);
+const SharedParts& Program::shared_parts(FunctionId function) {
   if (std::exchange(plans_version_, engine_.plans_version()) != engine_.plans_version()) {
     plans_.clear();
-    stages_.clear();
+    shared_.clear();
   }
+  if (!shared_.contains(function)) {
+    SharedParts parts;
+    parts.precomputed = Precomputed::of(
+        engine_, tape(), function, [&engine = engine_, loaded = loaded_](BufferId id) -> const DeviceTensor& {
+          return persistent_tensor(engine, *loaded, id);
+        });
+    const Tape& rest = parts.precomputed ? parts.precomputed->rest() : tape();
+    if (const Function& chosen = function_to_run(engine_, rest, function);
+        !computed_symbols(chosen.commands).empty()) {
+      parts.stages = std::make_shared<StagedFunction>(engine_, rest, chosen);
+    }
+    shared_.emplace(function, std::move(parts));
+  }
+  return shared_.at(function);
+}
+
+std::shared_ptr<Plan> Program::prepare(FunctionId function) {
+  const SymbolValues symbols = symbols_now(function);
+  const SharedParts& shared = shared_parts(function);
   const auto known = std::ranges::find_if(plans_, [&](const std::shared_ptr<Plan>& plan) {
     return plan->function() == function && plan->symbols() == symbols;
   });
   if (known != plans_.end()) {
     plans_.splice(plans_.begin(), plans_, known);
   } else {
-    if (!stages_.contains(function)) {
-      const Function& chosen = function_to_run(engine_, tape(), function);
-      stages_[function] = computed_symbols(chosen.commands).empty()
-                              ? nullptr
-                              : std::make_shared<StagedFunction>(engine_, tape(), chosen);
-    }
-    plans_.push_front(std::make_shared<Plan>(engine_, loaded_, function, symbols, stages_[function]));
+    plans_.push_front(std::make_shared<Plan>(engine_, loaded_, function, symbols, shared));
     plans_.resize(std::min(plans_.size(), kMaxPlans));
   }
   plans_.front()->refresh();

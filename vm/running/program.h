@@ -5,6 +5,7 @@
 #include <list>
 
 #include "ops/weights.h"
+#include "vm/running/precomputed.h"
 #include "vm/running/rank_agreement.h"
 #include "vm/running/staged_function.h"
 
@@ -31,13 +32,19 @@ struct LoadOptions {
 /// The tensor that a constant or state now is. Throws if it is gone, or has another type or shape.
 const DeviceTensor& persistent_tensor(Engine& engine, const LoadedTape& loaded, BufferId id);
 
+/// What a function's plans for all input shapes share. Either may be null.
+struct SharedParts {
+  std::shared_ptr<Precomputed> precomputed;
+  /// For a function that computes sizes.
+  std::shared_ptr<StagedFunction> stages;
+};
+
 /// One function, ready to replay for one set of input shapes.
 class Plan {
  public:
-  /// A function that computes sizes needs its `stages`, which plans for other input shapes may share. Any
-  /// other may ask for kernels that are `batch_invariant` (see Block).
+  /// A function that computes no sizes may ask for kernels that are `batch_invariant` (see Block).
   Plan(Engine& engine, std::shared_ptr<const LoadedTape> loaded, FunctionId function, SymbolValues symbols,
-       std::shared_ptr<StagedFunction> stages = nullptr, bool batch_invariant = false);
+       SharedParts shared, bool batch_invariant = false);
 
   FunctionId function() const { return function_; }
   /// Those that the inputs decide.
@@ -45,14 +52,17 @@ class Plan {
   bool computes_sizes() const { return stages_ != nullptr; }
   /// Only if it computes no sizes.
   const PreparedFunction& prepared() const { return whole_->prepared(); }
-  /// The inputs, outputs, constants and state that it uses.
+  /// The device's handle, if a run is one executable. Whoever launches that cannot be told of new weights, so
+  /// from then on this plan precomputes nothing.
+  void* native_handle();
+  /// The inputs, outputs, constants, state and precomputed results that a run uses.
   const std::vector<BufferId>& external_buffers() const;
   /// All that a run may write. Buffers past the tape's are callees' temporaries.
   std::set<BufferId> written_buffers() const;
 
   /// Makes the outputs, and finds every tensor again if any has been replaced. Throws if one is gone
   /// or has another type or shape. An output of a computed size is made by the run.
-  Rebinding refresh();
+  Rebinding refresh() { return refresh(false); }
   void upload();
 
   /// Starts a run. Unless a tensor was replaced or a packed weight written, this allocates nothing and looks
@@ -64,11 +74,13 @@ class Plan {
  private:
   const DeviceTensor& tensor_for(BufferId id, const SymbolValues& symbols) const;
   void check_overlaps() const;
+  Rebinding refresh(bool starts_run);
 
   Engine& engine_;
   std::shared_ptr<const LoadedTape> loaded_;
   FunctionId function_;
   SymbolValues symbols_;
+  std::shared_ptr<Precomputed> precomputed_;
   /// It has one of these two.
   std::unique_ptr<PlacedFunction> whole_;
   std::shared_ptr<StagedFunction> stages_;
@@ -89,6 +101,7 @@ class Program {
   const std::vector<std::string>& drawn_parameters() const { return drawn_parameters_; }
 
   SymbolValues symbols_now(FunctionId function) const;
+  const SharedParts& shared_parts(FunctionId function);
   /// The plan for the shapes that the function's inputs now have. Recent plans are kept.
   std::shared_ptr<Plan> prepare(FunctionId function);
 
@@ -108,8 +121,7 @@ class Program {
   std::shared_ptr<LoadedTape> loaded_;
   /// The most recently used comes first.
   std::list<std::shared_ptr<Plan>> plans_;
-  /// Null for a function that computes no sizes.
-  std::map<FunctionId, std::shared_ptr<StagedFunction>> stages_;
+  std::map<FunctionId, SharedParts> shared_;
   std::uint64_t plans_version_ = 0;
   std::vector<std::string> drawn_parameters_;
 };

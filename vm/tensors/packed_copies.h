@@ -21,6 +21,7 @@ class PackedCopies {
       ++version_;
     }
   }
+  bool is_tracked() const { return !untracked_; }
   /// Changes when copies that were given out are no longer right.
   std::uint64_t version() const { return version_; }
 

@@ -288,6 +288,7 @@ typedef struct {
   void* native_graph; /* the CUgraphExec until the next rebuild, or null unless there is exactly one */
 } tape_executable_info;
 
+/* So that `native_graph` does all of a run's work, this ends the reuse of what comes from weights alone. */
 tape_status tape_executable_describe(tape_executable executable, const tape_executable_info** info);
 tape_status tape_executable_destroy(tape_executable executable);
 int32_t tape_executable_is_destroyed(tape_executable executable);

@@ -175,8 +175,14 @@ class Inspection {
                                         : "it depends on the sizes that a run computes";
     std::vector<Strings> rows;
     list_commands(tape_, function.commands, "", rows);
-    text_ += fmt::format("\n{}\n  peak memory on {}: {}\n  {} commands\n{}", signature_of(tape_, function),
-                         engine_.device().info().id, memory, rows.size(), aligned_table(rows, "    "));
+    std::vector<Strings> precomputed;
+    if (const std::optional<SplitFunction> split = split_on(engine_, tape_, id)) {
+      list_commands(split->invariants, split->invariants.functions[0].commands, "", precomputed);
+    }
+    const std::string once =
+        precomputed.empty() ? "" : fmt::format(", of which {} run only once", precomputed.size());
+    text_ += fmt::format("\n{}\n  peak memory on {}: {}\n  {} commands{}\n{}", signature_of(tape_, function),
+                         engine_.device().info().id, memory, rows.size(), once, aligned_table(rows, "    "));
     Json commands = Json::array();
     for (const Strings& row : rows) {
       commands.push_back({{"location", row[0]}, {"op", row[1]}, {"summary", row[2]}});

@@ -6,7 +6,7 @@
 #include "tools/cli/output.h"
 #include "vm/planning/stages.h"
 #include "vm/planning/symbols.h"
-#include "vm/running/prepared_function.h"
+#include "vm/running/precomputed.h"
 
 namespace tape::cli {
 namespace {
@@ -96,9 +96,14 @@ ExitCode warm_command(const Options& options) {
   Json counts = Json::object();
   for (const FunctionId id : options.function.empty() ? tape.exported_functions()
                                                       : std::vector{tape.function_named(options.function)}) {
-    const Function& function = tape.functions[id];
+    const std::optional<SplitFunction> split = split_on(engine, tape, id);
+    if (split) {
+      const PreparedFunction prepared(engine, split->invariants, 0, {});
+    }
+    const Tape& rest = split ? split->rest : tape;
+    const Function& function = rest.functions[id];
     const SymbolSet computed = computed_symbols(function.commands);
-    const std::vector<Stage> stages = computed.empty() ? std::vector<Stage>() : stages_of(tape, function);
+    const std::vector<Stage> stages = computed.empty() ? std::vector<Stage>() : stages_of(rest, function);
     std::int64_t count = 0;
     for (SymbolValues symbols : shapes_to_warm(tape, function, ranges)) {
       std::ranges::for_each(computed, [&](SymbolId symbol) { symbols[symbol] = kUnbound; });
@@ -106,7 +111,7 @@ ExitCode warm_command(const Options& options) {
             return !each.size.is_bound(symbols) || each.size.evaluate(symbols) >= 0;
           })) {
         if (computed.empty()) {
-          const PreparedFunction prepared(engine, tape, id, symbols);
+          const PreparedFunction prepared(engine, rest, id, symbols);
         }
         warm_stages(engine, stages, symbols);
         ++count;
