@@ -22,14 +22,14 @@ inline void advance_offsets(Index* __restrict offsets, const Index* __restrict s
     // The product of a subscript that is outside may wrap.
     const auto moved =
         static_cast<Index>(offsets[lane] + static_cast<std::uint64_t>(subscripts[lane]) * stride);
-    offsets[lane] = ((offsets[lane] | subscripts[lane]) >= 0) & (subscripts[lane] < extent) ? moved : -1;
+    offsets[lane] = (((offsets[lane] | subscripts[lane]) >= 0) & (subscripts[lane] < extent)) ? moved : -1;
   }
 }
 
 inline Index check_indices(Index* __restrict out, const Index* indices, const Index* limits, Index count) {
   Index outside = 0;
   for (Index lane = 0; lane < count; ++lane) {
-    const Index mask = (indices[lane] < 0) | (indices[lane] >= limits[lane]) ? -1 : 0;
+    const Index mask = ((indices[lane] < 0) | (indices[lane] >= limits[lane])) ? -1 : 0;
     out[lane] = indices[lane] & ~mask;
     outside |= mask;
   }
