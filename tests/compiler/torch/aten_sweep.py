@@ -26,7 +26,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 aten = torch.ops.aten
 DTYPES = (torch.float32, torch.int64, torch.bool)
 MOST_ELEMENTS = 50_000
-UNSTABLE = ("aten.sort.default", "aten.topk.default")
+UNSTABLE = ("aten.sort.default", "aten.topk.default", "aten.kthvalue.default")
 UNDEFINED = ("empty", "empty_strided", "empty_like", "new_empty", "new_empty_strided", "resize_")
 
 
@@ -320,8 +320,9 @@ def verdict_of(engine, call):
         if name == "y1" and call.op in UNSTABLE and inputs[0].ndim:
             axis = axis_of(op, call)
             # Equal elements may come in any order, so the indices need only be distinct and give the values.
-            is_distinct = bool((own.sort(axis).values.diff(dim=axis) != 0).all())
-            if is_distinct and agree(inputs[0].gather(axis, own), expected["y0"]):
+            places = own if own.ndim == inputs[0].ndim else own.unsqueeze(axis)
+            is_distinct = bool((places.sort(axis).values.diff(dim=axis) != 0).all())
+            if is_distinct and agree(inputs[0].gather(axis, places).reshape(own.shape), expected["y0"]):
                 continue
         if has_values and not agree(own, theirs.detach()):
             # A norm of one element multiplies PyTorch's own rounding by 1 / sqrt(eps), so f64 decides.

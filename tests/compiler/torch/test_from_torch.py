@@ -189,6 +189,25 @@ def test_sizes_that_depend_on_the_data():
         assert_agrees(tape, Of(function), x)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: torch.linalg.solve(x @ x.T + torch.eye(4), torch.linalg.inv(x[:, :4] + 5 * torch.eye(4))),
+        lambda x: torch.linalg.cholesky(x @ x.T + torch.eye(4)).det(),
+        lambda x: x.median(1).values + x.median(),
+        lambda x: x.repeat_interleave(torch.tensor([2, 0, 1, 3]), 0, output_size=6),
+        lambda x: torch.fake_quantize_per_tensor_affine(x, 0.01, 3, -128, 127),
+        lambda x: torch.fake_quantize_per_channel_affine(
+            x, torch.arange(1, 5) / 99, torch.arange(4).int(), 0, 0, 255
+        ),
+        lambda x: F.adaptive_max_pool1d(x[None], 4),
+    ],
+)
+def test_ops_beyond_the_core_set(function):
+    module, x = Of(lambda _, x: function(x)), torch.randn(4, 7)
+    assert_agrees(tapevm.from_torch(module, (x,)), module, x)
+
+
 def test_all_that_is_unsupported_is_listed_at_once():
     class Special(nn.Module):
         def forward(self, x):
@@ -234,6 +253,7 @@ def test_architectures_agree_at_two_sizes(name):
 def test_ops_pass_opinfo_samples():
     names = "add div clamp index_put scatter_reduce native_layer_norm slice_scatter topk var masked_scatter"
     names += " conv_transpose2d max_pool2d interpolate pad cross_entropy embedding_bag"
+    names += " adaptive_max_pool2d max_pool3d avg_pool3d bilinear kthvalue searchsorted index_reduce"
     infos = aten_sweep.infos_named([] if IS_LARGE else names.split())
     most = 40 if IS_LARGE else 4
     by_op = aten_sweep.chosen_calls(

@@ -16,7 +16,7 @@ _FROM_RESULT = {"out_dtype", "out_shape"}
 
 # PyTorch has decompositions for these beyond those that torch.export uses.
 _ALSO_DECOMPOSED = """
-    adaptive_max_pool2d addmv addr cudnn_batch_norm cudnn_batch_norm_backward dot elu_backward fmax fmin gcd
+    addmv addr cudnn_batch_norm cudnn_batch_norm_backward dot elu_backward fmax fmin gcd
     hypot logaddexp logcumsumexp max_unpool2d native_batch_norm native_batch_norm_backward norm polar
     randn_like std_mean triu_indices tril_indices var_mean _batch_norm_with_update _batch_norm_no_update
     _native_batch_norm_legit bucketize copysign nextafter signbit

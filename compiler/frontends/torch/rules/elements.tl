@@ -138,6 +138,22 @@ fn aten_logical_not(x) { return ~bool(x) }
 
 aten_relu, aten_sigmoid, aten_silu, aten_mish = [_unary(each) for each in [relu, sigmoid, silu, mish]]
 fn aten_gelu(x, approximate) { return gelu(x, approximate) }
+# The gradient passes wherever a value is not clipped.
+fn _fake_quantized(x, scale, zero_point, low, high) {
+  levels = round(_wide(detach(x)) * (1 / detach(scale))) + zero_point
+  inside = (levels >= low) & (levels <= high)
+  y = _as((clamp(levels, low, high) - zero_point) * detach(scale), x)
+  return custom_gradient(fn(x) { return y }, fn(g, y, x) { return where(inside, g, 0) }, x), inside
+}
+
+fn aten_fake_quantize_per_tensor_affine_cachemask(x, scale, zero_point, quant_min, quant_max) {
+  return _fake_quantized(x, f32(scale), zero_point, quant_min, quant_max)
+}
+
+fn aten_fake_quantize_per_channel_affine_cachemask(x, scale, zero_point, axis, quant_min, quant_max) {
+  return _fake_quantized(x, _lying_along(scale, axis, x.ndim), _lying_along(f32(zero_point), axis, x.ndim), quant_min, quant_max)
+}
+
 fn aten_leaky_relu(x, negative_slope) { return leaky_relu(x, negative_slope) }
 fn aten_elu(x, alpha, scale, input_scale) { return _times(where(x > 0, x, alpha * expm1(_times(where(x > 0, 0, x), input_scale))), scale) }
 fn aten_softplus(x, beta, threshold) { return where(_times(x, beta) > threshold, x, _times(softplus(_times(x, beta)), 1 / beta)) }

@@ -103,6 +103,35 @@ fn aten__adaptive_avg_pool2d_backward(grad_output, x) {
   return _pulled_back(fn(x) { return aten_adaptive_avg_pool2d(x, grad_output.shape[-2:]) }, x, grad_output)
 }
 
+# Where each largest element lies in its channel.
+fn _adaptive_winners(x, sizes) {
+  at = broadcast_to(reshape(_numbers(_product(x.shape[2:])), x.shape[2:]), x.shape)
+  for axis, size in reversed(zip(range(2, x.ndim), sizes)) {
+    places, ends = _adaptive_windows(x.shape[axis], size)
+    runs = [index_select(each, axis, minimum(places, ends - 1)) for each in [x, at]]
+    x, at = [squeeze(_gather(each, axis + 1, argmax(runs[0], axis + 1, true)), axis + 1) for each in runs]
+  }
+  return at
+}
+
+fn _adaptive_max_pooling(count) {
+  return fn(x, output_size) {
+    sizes = _for_each_axis(output_size, count)
+    return _batched(fn(x) { return _adaptive_pool(x, sizes, count, false), _adaptive_winners(detach(x), sizes) }, x, count)
+  }
+}
+
+aten_adaptive_max_pool2d, aten_adaptive_max_pool3d = [_adaptive_max_pooling(count) for count in [2, 3]]
+
+fn _adaptive_max_pooling_backward(count) {
+  return fn(grad_output, x, indices) {
+    empty = zeros(flatten(x, -count).shape, dtype = x.dtype)
+    return reshape(_scatter_add(empty, -1, flatten(indices, -count), flatten(grad_output, -count)), x.shape)
+  }
+}
+
+aten_adaptive_max_pool2d_backward, aten_adaptive_max_pool3d_backward = [_adaptive_max_pooling_backward(count) for count in [2, 3]]
+
 # ------------------------------------------------------------------------------------- Resampling
 
 fn _upsampling(mode, antialias = false) {

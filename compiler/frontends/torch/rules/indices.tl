@@ -107,6 +107,11 @@ fn aten_masked_scatter(x, mask, source) {
   return where(chosen, take(source, where(chosen, reshape(cumsum(i64(chosen)), chosen.shape) - 1, 0)), x)
 }
 
+fn aten_repeat_interleave__Tensor(repeats, output_size, out_shape) {
+  count = _or(out_shape[0], _size(sum(i64(repeats))))
+  return searchsorted(cumsum(i64(repeats), 0), _numbers(count), true)
+}
+
 fn aten_nonzero(x) { return nonzero(x) }
 
 fn aten_masked_select(x, mask) {
@@ -160,4 +165,10 @@ fn aten_scatter_reduce(x, axis, index, src, reduce, include_self) {
     return where((x == y) & is_kept, shares, 0), pad(of_src, [(0, whole - own) for whole, own in zip(src.shape, index.shape)])
   }
   return custom_gradient(forward, backward, x, src) if is_floating_point(x) else forward(x, src)
+}
+
+fn aten_index_reduce(x, axis, index, source, reduce, include_self) {
+  x, source = _with_axis(x), _with_axis(source)
+  places = broadcast_to(_lying_along(i64(_with_axis(index)), _axis(axis, x.ndim), x.ndim), source.shape)
+  return aten_scatter_reduce(x, axis, places, source, reduce, include_self)
 }

@@ -59,3 +59,36 @@ aten_softmax, aten__softmax, aten_log_softmax, aten__log_softmax = [_normalizing
 
 fn aten_sort(x, stable = true, axis, descending) { return sort(_with_axis(x), axis, descending) }
 fn aten_topk(x, k, axis, largest, sorted) { return TopK_10(_with_axis(x), [k], axis, 1 if largest else 0) }
+
+# The elements of these ranks along the axis, and their places.
+fn _with_rank(x, axis, ranks) {
+  places = _gather(argsort(detach(x), axis), axis, ranks)
+  return _gather(x, axis, places), places
+}
+
+fn _squeezed(results, axis, keepdims) { return results if keepdims else [squeeze(each, axis) for each in results] }
+
+fn aten_kthvalue(x, k, axis, keepdims) {
+  x = _with_axis(x)
+  return _squeezed(_with_rank(x, axis, full([1] * x.ndim, k - 1)), axis, keepdims)
+}
+
+# The lower of two middle elements, or else the first NaN, which sorts after all numbers.
+fn aten_median__dim(x, axis, keepdims) {
+  x = _with_axis(x)
+  numbers = sum(x == x, axis, true)
+  return _squeezed(_with_rank(x, axis, where(numbers < x.shape[axis], numbers, (numbers - 1) // 2)), axis, keepdims)
+}
+
+# Equal elements share the gradient.
+fn aten_median(x) {
+  fn middle(x) { return aten_median__dim(flatten(_with_axis(x)), 0, false)[0] }
+  fn shared(g, y, x) { return where(x == y, g / sum(x == y), 0) }
+  return custom_gradient(middle, shared, x) if is_floating_point(x) else middle(x)
+}
+
+fn aten_searchsorted(sorted_sequence, x, out_int32, right, side, sorter) {
+  sorted = sorted_sequence if sorter == none else _gather(sorted_sequence, -1, sorter)
+  dtype = (sum(sorted) + sum(tensor(x))).dtype if is_floating_point(sorted) or is_floating_point(tensor(x)) else i64
+  return searchsorted(tensor(sorted, dtype), tensor(x, dtype), right or side == "right")
+}
