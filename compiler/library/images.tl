@@ -13,11 +13,13 @@ fn _channels_last(x) {
 fn _channels_first(x) { return permute(x, 0, 3, 1, 2) }
 fn _biased(y, bias) { return _channels_first(y if bias == none else y + _autocast(bias)) }
 
-# A sequence is an image of height 1.
+# A sequence is an image of height 1. That axis comes and goes with the channels last, so that they stay there.
 fn _as_image(x) {
   assert x.ndim == 3, "expected [batch, channels, length], found " + x
-  return x[:, :, none]
+  return _from_last(_to_last(x)[:, none])
 }
+
+fn _as_sequence(y) { return _from_last(_to_last(y)[:, 0]) }
 
 # With channels last. `numbers` are two strides, two paddings, two dilations and the groups.
 fn _convolve(x, weight, numbers, transposed_shape = none) {
@@ -53,13 +55,13 @@ fn conv_transpose2d(x, weight, bias = none, stride = 1, padding = 0, output_padd
 ## `conv2d` for `[batch, channels, length]`.
 fn conv1d(x, weight, bias = none, stride = 1, padding = 0, dilation = 1, groups = 1) {
   padding = padding if padding in ["same", "valid"] else [0, padding]
-  return conv2d(_as_image(x), _as_image(weight), bias, [1, stride], padding, [1, dilation], groups)[:, :, 0]
+  return _as_sequence(conv2d(_as_image(x), _as_image(weight), bias, [1, stride], padding, [1, dilation], groups))
 }
 
 ## `conv_transpose2d` for `[batch, channels, length]`.
 fn conv_transpose1d(x, weight, bias = none, stride = 1, padding = 0, output_padding = 0, groups = 1, dilation = 1) {
-  return conv_transpose2d(_as_image(x), _as_image(weight), bias, [1, stride], [0, padding], [0, output_padding], groups,
-                          [1, dilation])[:, :, 0]
+  return _as_sequence(conv_transpose2d(_as_image(x), _as_image(weight), bias, [1, stride], [0, padding], [0, output_padding], groups,
+                                       [1, dilation]))
 }
 
 fn _span(size, gap) { return (size - 1) * gap + 1 }
@@ -190,13 +192,13 @@ fn avg_pool2d(x, kernel_size, stride = none, padding = 0, ceil_mode = false, cou
 ## `max_pool2d` for `[batch, channels, length]`.
 fn max_pool1d(x, kernel_size, stride = none, padding = 0, dilation = 1, ceil_mode = false) {
   stride = kernel_size if stride == none else stride
-  return max_pool2d(_as_image(x), [1, kernel_size], [1, stride], [0, padding], [1, dilation], ceil_mode)[:, :, 0]
+  return _as_sequence(max_pool2d(_as_image(x), [1, kernel_size], [1, stride], [0, padding], [1, dilation], ceil_mode))
 }
 
 ## `avg_pool2d` for `[batch, channels, length]`.
 fn avg_pool1d(x, kernel_size, stride = none, padding = 0, ceil_mode = false, count_include_pad = true) {
   stride = kernel_size if stride == none else stride
-  return avg_pool2d(_as_image(x), [1, kernel_size], [1, stride], [0, padding], ceil_mode, count_include_pad)[:, :, 0]
+  return _as_sequence(avg_pool2d(_as_image(x), [1, kernel_size], [1, stride], [0, padding], ceil_mode, count_include_pad))
 }
 
 # Pools each slice of the depth, and then the depth. pool(x, size, step, margin, gap) is given two of each.
@@ -219,6 +221,12 @@ fn avg_pool3d(x, kernel_size, stride = none, padding = 0, ceil_mode = false, cou
   return _rounded_like(_pool3d(pool, _wide(x), kernel_size, stride, padding, 1), x)
 }
 
+# A row of places for each of `size` windows, and a column of their ends. A row may go on past its end.
+fn _adaptive_windows(length, size) {
+  numbers = _numbers(size)[:, none]
+  return numbers * length // size + _numbers((length + size - 1) // size + 1), ((numbers + 1) * length + size - 1) // size
+}
+
 # Result i of `size` covers the elements from floor(i * length / size) up to ceil((i + 1) * length / size).
 fn _adapted(x, axis, size, averages) {
   length = x.shape[axis]
@@ -226,18 +234,22 @@ fn _adapted(x, axis, size, averages) {
   if size == 1 or (_is_fixed(length) and _is_fixed(size) and length % size == 0) {
     return (mean if averages else max)(reshape(x, x.shape[:axis] + [size, length // size] + x.shape[axis + 1:]), axis + 1)
   }
-  starts, ends = _numbers(size) * length // size, ((_numbers(size) + 1) * length + size - 1) // size
-  places = starts[:, none] + _numbers((length + size - 1) // size + 1)
-  runs = index_select(x, axis, minimum(places, ends[:, none] - 1))
+  places, ends = _adaptive_windows(length, size)
+  runs = index_select(x, axis, minimum(places, ends - 1))
   if not averages { return max(runs, axis + 1) }
-  inside = reshape(places < ends[:, none], places.shape + [1] * (x.ndim - 1 - axis))
-  return sum(where(inside, runs, 0), axis + 1) / _lying_along(ends - starts, axis, x.ndim)
+  inside = reshape(places < ends, places.shape + [1] * (x.ndim - 1 - axis))
+  return sum(where(inside, runs, 0), axis + 1) / _lying_along(ends[:, 0] - places[:, 0], axis, x.ndim)
 }
 
 fn _adaptive_pool(x, output_size, count, averages) {
   assert x.ndim in [count + 1, count + 2], "expected channels and " + count + " more axes, found " + x
   y = _wide(_float(x)) if averages else x
-  for axis, size in reversed(zip(range(x.ndim - count, x.ndim), _each_axis(output_size, count))) {
+  axes, sizes = range(x.ndim - count, x.ndim), _each_axis(output_size, count)
+  if averages and sizes == [1] * count {
+    assert _product(x.shape[-count:]) > 0, "the input " + x + " must not be empty"
+    return _rounded_like(mean(y, axes, true), x)
+  }
+  for axis, size in reversed(zip(axes, sizes)) {
     if size != none { y = _adapted(y, axis, size, averages) }
   }
   return _rounded_like(y, x)

@@ -14,6 +14,8 @@ inline constexpr std::int64_t kSummedColumns = 256;
 template <typename Element>
 class ColumnSums {
  public:
+  using Sum = std::conditional_t<std::is_integral_v<Element>, std::uint64_t, double>;
+
   explicit ColumnSums(std::int64_t columns) : columns_(std::min(columns, kSummedColumns)) {
     std::fill_n(sums_.begin(), columns_, 0);
   }
@@ -31,8 +33,6 @@ class ColumnSums {
   }
 
  private:
-  using Sum = std::conditional_t<std::is_integral_v<Element>, std::uint64_t, double>;
-
   std::int64_t columns_;
   std::array<Sum, kSummedColumns> sums_;
 };

@@ -30,6 +30,12 @@ class ScatterAddRoutine final : public Routine {
     const std::int64_t columns = shape_[2];
     context.run_ranges(index_rows_, list_size(), [&](std::int64_t row) { list_values(context, row); });
     const std::int64_t cost = columns * (1 + count_ / std::max<std::int64_t>(places, 1));
+    if (columns == 1) {
+      const std::int64_t pieces = divide_rounding_up(places, kSummedColumns);
+      return context.run_ranges(
+          shape_[0] * pieces, cost * std::min(places, kSummedColumns),
+          [&](std::int64_t item) { sum_numbers(context, item / pieces, item % pieces * kSummedColumns); });
+    }
     context.run_ranges(shape_[0] * places, cost,
                        [&](std::int64_t item) { sum_place(context, item / places, item % places); });
   }
@@ -58,6 +64,25 @@ class ScatterAddRoutine final : public Routine {
       if (indices[number] < places) {
         order[starts[indices[number] + 1]++] = number;
       }
+    }
+  }
+
+  /// The same as sum_place() for a run of places, when each value is one number.
+  void sum_numbers(const RunContext& context, std::int64_t batch, std::int64_t first) const {
+    using Sum = typename ColumnSums<Element>::Sum;
+    const std::int64_t* const starts = list_of(context, index_rows_ == 1 ? 0 : batch);
+    const std::int64_t* const order = starts + shape_[1] + 2;
+    const Element* const values = values_.in<Element>(context) + batch * count_;
+    const Element* const base = base_ ? base_->in<Element>(context) + batch * shape_[1] : nullptr;
+    Element* const sums = sums_.in<Element>(context) + batch * shape_[1];
+    for (std::int64_t place = first, end = std::min(first + kSummedColumns, shape_[1]); place < end;
+         ++place) {
+      Sum sum = 0;
+      sum += base != nullptr ? convert<Sum>(base[place]) : 0;
+      for (std::int64_t rank = starts[place]; rank < starts[place + 1]; ++rank) {
+        sum += convert<Sum>(values[order[rank]]);
+      }
+      sums[place] = convert<Element>(sum);
     }
   }
 

@@ -79,11 +79,19 @@ fn _pooled(x, axes, ceil_mode, margin_value, overhang_value) {
   return reshape(x, x.shape[:-len(axes)] + [_product(x.shape[-len(axes):])])
 }
 
-# Along one axis or two, pooling reaches the tape whole.
-fn _pools_whole(axes) { return len(axes) <= 2 and [axis for axis in axes if _is_fixed(axis[3]) and _is_fixed(axis[4]) and minimum(axis[3], axis[4]) < 0] == [] }
+# Along up to three axes, pooling reaches the tape whole.
+fn _pools_whole(axes) { return len(axes) <= 3 and [axis for axis in axes if _is_fixed(axis[3]) and _is_fixed(axis[4]) and minimum(axis[3], axis[4]) < 0] == [] }
 
 fn _pooled_whole(op, x, axes, ceil_mode, counts_padding = false) {
-  if len(axes) == 1 { return _pooled_whole(op, x[:, :, none], [(1, 1, 1, 0, 0)] + axes, ceil_mode, counts_padding)[:, 0] }
+  if len(axes) == 1 { return _pooled_whole(op, _from_last(_to_last(x)[:, none]), [(1, 1, 1, 0, 0)] + axes, ceil_mode, counts_padding)[:, 0] }
+  if len(axes) == 3 {
+    # First each plane, and then across the planes. Means are rounded only once.
+    planes = flatten(_to_last(x if op == "max_pool" else _wide(x)), 0, 1)
+    planes = _pooled_whole(op, _from_last(planes), axes[1:], ceil_mode, counts_padding)
+    stacked = reshape(planes, len(x), x.shape[2], planes.shape[1] * planes.shape[2], x.shape[1])
+    y = _pooled_whole(op, _from_last(stacked), [axes[0], (1, 1, 1, 0, 0)], ceil_mode, counts_padding)
+    return _as(reshape(y, y.shape[:2] + planes.shape[1:]), x)
+  }
   return _pool(op, _to_last(x), axes, _pooled(x, axes, ceil_mode, 0, 0).shape[1:3], counts_padding)
 }
 
