@@ -214,7 +214,7 @@ def test_unpooling_returns_each_maximum_to_its_cell(tmp_path):
     np.testing.assert_array_equal(imported.run(x=x)["y"], np.where(np.isin(x, [6, 8, 16, 18]), x, 0))
 
 
-@pytest.mark.parametrize("places", [[2, 0], [1, 1]])
+@pytest.mark.parametrize("places", [[0, 2], [2, 0], [1, 1], [-1, 2]])
 def test_of_equal_places_the_last_wins_whatever_the_bound(tmp_path, places):
     model = model_of("(float[3] x, int64[n] i, float[n] u) => (y) { y = ScatterElements(x, i, u) }")
     Imported(tmp_path, model).check(x=random(3), i=places, u=random(2))

@@ -53,13 +53,10 @@ fn GatherND(X, Indices, batch_dims = 0) {
 }
 
 # ONNX wants distinct places, but exporters do not see to that, so the last of equal ones wins. That takes a sort, which is
-# left out if it would be long and each row finds its own number at its place.
+# left out if it would be long and the places rise, as those of a slice do.
 fn _overwritten(x, places, updates) {
   if _bound(len(places)) <= 65536 { return _scatter_last(x, 0, places, updates) }
-  rows = _numbers(len(places))[:, none]
-  if all(_gather(_scatter_distinct(zeros(len(x), 1, dtype = i64), 0, places, rows), 0, places) == rows) {
-    return _scatter_distinct(x, 0, places, updates)
-  }
+  if all(places > _part(_padded(places, 0, 1, 0, -1), 0, 0, len(places))) { return _scatter_distinct(x, 0, places, updates) }
   return _scatter_last(x, 0, _sortable(places), _sortable(updates))
 }
 
