@@ -1,5 +1,6 @@
 #include "compiler/passes/pipeline.h"
 
+#include "compiler/passes/batch_norms.h"
 #include "compiler/passes/composites.h"
 #include "compiler/passes/loops.h"
 #include "compiler/passes/simplify.h"
@@ -11,6 +12,7 @@ const std::vector<Pass>& standard_passes() {
   const auto simplified = [](const GraphFunction& function) { return simplify(function); };
   static const std::vector<Pass> kPasses = {{"simplify", simplified},
                                             {"use packed matrices", use_packed_matrices},
+                                            {"fold batch norms", fold_batch_norms},
                                             {"decompose", decompose},
                                             {"simplify primitives", simplified},
                                             {"trim bodies", trim_bodies}};

@@ -85,6 +85,11 @@ std::vector<OpCase> image_cases() {
       {"im2col_and_back", "x: T[2, 3, 6, 5]",
        "col2im(sin(im2col(x, (3, 2), 1, 1, 2)), (6, 5), (3, 2), 1, 1, 2)", Floats, 4},
       {"batch_norm", "x: T[n, 4, 3, 3], y: T[4], z: T[4]", "batch_norm(x, none, none, y, z)", Floats, 63},
+      {"batch_norm_after_convolution", "x: T[n, 3, 4, 4]",
+       "(fn(w, c) { return batch_norm(conv2d(x, w, c), -c, c * c + 0.5, c - 1, c) })("
+       "tensor((reshape(arange(48), 4, 3, 2, 2) % 7 - 3) / 8, x.dtype), tensor([0.5, -1.0, 2.0, 0.25], "
+       "x.dtype))",
+       Floats, 12},
       {"group_norm", "x: T[n, 6, 5], y: T[6], z: T[6]", "group_norm(x, 3, y, z)", Floats, 35},
   };
 }

@@ -163,5 +163,5 @@ fn aten_hardtanh(x, min_val, max_val) {
   return where(x <= min_val, _as(minimum(min_val, max_val), x), where(x >= max_val, _as(max_val, x), x))
 }
 
-fn aten_hardsigmoid(x) { return aten_hardtanh(x + 3, 0, 6) / 6 }
+fn aten_hardsigmoid(x) { return aten_hardtanh(x + 3, 0, 6) * (1 / 6) }
 fn aten_hardswish(x) { return x * aten_hardsigmoid(x) }
