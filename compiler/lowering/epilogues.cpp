@@ -97,6 +97,23 @@ class EpilogueAttacher {
   std::vector<bool> moved_;
 };
 
+/// The one result of an element-wise kernel, or the full-size one of a kernel with long rows, such as the
+/// gradient of logits. Shorter rows may become a matmul's prologue, which cannot change what it reads.
+std::optional<View> result_that_may_overwrite(const Kernel& kernel) {
+  constexpr std::int64_t kLongRow = 1 << 15;
+  Sizes space = kernel.outer;
+  space.insert(space.end(), kernel.inner.begin(), kernel.inner.end());
+  const std::vector<BufferId> writes = accesses_of(kernel).writes;
+  if (kernel.inner.empty() ? writes.size() == 1 : known_at_most(kLongRow, product_of(kernel.inner))) {
+    for (const BufferId id : writes) {
+      if (View whole = View::dense(id, space); std::ranges::count(kernel.operands, whole) == 1) {
+        return whole;
+      }
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Commands attach_epilogues(Commands commands, const std::vector<Buffer>& buffers, BufferId first_own) {
@@ -120,24 +137,22 @@ void overwrite_products(Commands& commands, const std::vector<Buffer>& buffers, 
   for (std::size_t index = 0; index < commands.size(); ++index) {
     const Command& command = commands[index];
     const auto* kernel = std::get_if<Kernel>(&command.operation);
-    if (kernel == nullptr || !kernel->inner.empty() || command.accesses.writes.size() != 1) {
+    const std::optional<View> result = kernel != nullptr ? result_that_may_overwrite(*kernel) : std::nullopt;
+    if (!result) {
       continue;
     }
-    const BufferId result = command.accesses.writes[0];
     const auto is_own = [&](BufferId id) {
       return id >= first_own && writers[id] == 1 &&
              std::ranges::count(kernel->operands, id, &View::buffer) == 1;
     };
     const auto spare = std::ranges::find_if(command.accesses.reads, [&](BufferId id) {
-      const View whole = View::dense(id, kernel->outer);
-      return products.contains(id) && last_use[id] == index && is_own(id) && is_own(result) &&
-             buffers[id].type == buffers[result].type &&
-             product_of(buffers[id].shape) == product_of(buffers[result].shape) &&
-             std::ranges::count(kernel->operands, whole) == 1 &&
-             std::ranges::count(kernel->operands, View::dense(result, kernel->outer)) == 1;
+      return products.contains(id) && last_use[id] == index && is_own(id) && is_own(result->buffer) &&
+             buffers[id].type == buffers[result->buffer].type &&
+             product_of(buffers[id].shape) == product_of(buffers[result->buffer].shape) &&
+             std::ranges::count(kernel->operands, View::dense(id, result->shape)) == 1;
     });
     if (spare != command.accesses.reads.end()) {
-      renamed.emplace(*spare, result);
+      renamed.emplace(*spare, result->buffer);
     }
   }
   for (Command& command : commands) {

@@ -48,6 +48,7 @@ class Fuser {
   }
 
   Commands run(bool fuse) {
+    find_sources();
     for (NodeId id = 0; id < graph_.nodes.size(); ++id) {
       if (graph_.nodes[id].op == Op::Variable) {
         variable_node_[graph_.nodes[id].numbers[0]] = id;
@@ -70,8 +71,46 @@ class Fuser {
   }
 
  private:
+  void find_sources() {
+    for (auto root = static_cast<NodeId>(graph_.nodes.size()); root-- > 0;) {
+      if (!roots_.is_root[root] || graph_.nodes[root].op == Op::Result) {
+        continue;
+      }
+      sources_[root] = sources_of(graph_, roots_, root);
+      for (const NodeId source : sources_[root]) {
+        if (graph_.nodes[source].count() == 1 && roots_.is_root[source]) {
+          std::set<Size>& counts = later_counts_[source];
+          counts.insert(graph_.nodes[root].count());
+          if (const auto further = later_counts_.find(root); further != later_counts_.end()) {
+            counts.insert(further->second.begin(), further->second.end());
+          }
+        }
+      }
+    }
+  }
+
+  /// Whether `small` has a scalar that a large kernel will need, and `other` waits for a reduction of that
+  /// same size. Joining the two would keep those kernels apart: a loss's gradient needs only the count of its
+  /// labels.
+  bool would_separate(const Group& small, const Group& other) const {
+    const auto waits_for = [&](const Group& group, const Size& points) {
+      return std::ranges::any_of(group.members, [&](NodeId member) {
+        return std::ranges::any_of(follows_[member], [&](NodeId earlier) {
+          const Group& large = groups_[group_of_[earlier]];
+          return large.reduces() && points_in(large.space) == points;
+        });
+      });
+    };
+    return std::ranges::any_of(small.members, [&](NodeId member) {
+      const auto counts = later_counts_.find(member);
+      return counts != later_counts_.end() && std::ranges::any_of(counts->second, [&](const Size& count) {
+               return count != points_in(small.space) && count != points_in(other.space) &&
+                      waits_for(other, count) && !waits_for(small, count);
+             });
+    });
+  }
+
   void add_root(NodeId root, bool fuse) {
-    sources_[root] = sources_of(graph_, roots_, root);
     std::ranges::copy_if(sources_[root], std::back_inserter(follows_[root]),
                          [&](NodeId source) { return roots_.is_root[source]; });
     const auto update = updated_variable_.find(root);
@@ -168,7 +207,8 @@ class Fuser {
     Group& second = groups_[late];
     if (early == late || roots_.commands.contains(early) || roots_.commands.contains(late) ||
         second.place - first.place > reach || first.members.size() + second.members.size() > kMaxMembers ||
-        (second.reduces() && is_epilogue(first))) {
+        (second.reduces() && is_epilogue(first)) || would_separate(first, second) ||
+        would_separate(second, first)) {
       return;
     }
     const std::optional<Space> space = common_space(first, second);
@@ -236,6 +276,8 @@ class Fuser {
   std::vector<std::vector<NodeId>> readers_;
   /// An order in which the groups can run, with gaps.
   std::vector<GroupId> order_;
+  /// For each scalar root, the sizes of the roots that read it, directly or through other scalars.
+  std::map<NodeId, std::set<Size>> later_counts_;
   std::map<NodeId, std::int64_t> updated_variable_;
   std::map<std::int64_t, NodeId> variable_node_;
 };

@@ -1,3 +1,5 @@
+#include <set>
+
 #include "compiler/frontends/front_end.h"
 #include "tests/support/harness.h"
 
@@ -48,6 +50,34 @@ TEST(Fusion, ALossAndItsGradientShareOnePass) {
     loss = cross_entropy(x, k, reduction = "none"); dx = grad(mean(loss), x) })");
   EXPECT_EQ(commands_of(tape), "kernel");
   EXPECT_EQ(count_of(tape, Opcode::Exp), 1);
+}
+
+TEST(Fusion, CountingTheLabelsDoesNotPartALossFromItsGradient) {
+  const Tape tape =
+      compile_source(R"(export fn f(x: bf16[32, 8], w: bf16[8, 40000], k: i64[32]) -> (loss, dx) {
+    loss = cross_entropy(f32(x @ w), k); dx = grad(loss, x) })");
+  EXPECT_EQ(count_of(tape, Opcode::Exp), 1);
+  const auto has_all_logits = [](const Buffer& buffer) { return product_of(buffer.shape) == 32 * 40000; };
+  std::set<BufferId> written;
+  for (const Command& command : tape.functions[0].commands) {
+    std::ranges::copy_if(command.accesses.writes, std::inserter(written, written.end()),
+                         [&](BufferId id) { return has_all_logits(tape.buffers[id]); });
+  }
+  EXPECT_EQ(written.size(), 1) << "the gradient takes the place of the logits";
+}
+
+TEST(Fusion, ABatchNormWithFixedStatisticsMovesIntoTheWeights) {
+  const auto multiplies_by_pixel = [](const std::string& rest) {
+    const Tape tape = compile_source(
+        "w, c = param(ones(8, 4, 3, 3)), param(ones(8))\n"
+        "export fn f(x: f32[5, 4, 9, 9]) -> y { z = conv2d(x, w, c); " +
+        rest + " }");
+    const Kernel& last = std::get<Kernel>(tape.functions[0].commands.back().operation);
+    return std::ranges::count(last.code, Opcode::Multiply, &Instruction::opcode);
+  };
+  EXPECT_EQ(multiplies_by_pixel("y = relu(batch_norm(z, c, c, c, c))"), 0);
+  EXPECT_EQ(multiplies_by_pixel("y = batch_norm(z, c, c, c, c) + z"), 1);
+  EXPECT_EQ(multiplies_by_pixel("y = z * c[:, none, none]"), 1);
 }
 
 TEST(Fusion, ViewsFeedAMatmulWhereTheyLie) {
