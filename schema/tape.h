@@ -99,6 +99,7 @@ struct Kernel {
   Sizes sizes;
   std::vector<Instruction> code;
 
+  bool operator==(const Kernel&) const = default;
   std::size_t rank() const { return outer.size() + inner.size(); }
   const Size& extent(std::size_t axis) const {
     return axis < outer.size() ? outer[axis] : inner[axis - outer.size()];

@@ -28,6 +28,8 @@ struct TransposeTile {
   int warp_across;
   /// Consecutive groups take this many tiles down, before they step across.
   int band;
+
+  bool operator==(const TransposeTile&) const = default;
 };
 
 struct KernelSchedule {
@@ -58,6 +60,7 @@ struct KernelSchedule {
   /// The workspace that each reduction needs.
   Bytes partial_bytes = 0;
 
+  bool operator==(const KernelSchedule&) const = default;
   int group_threads() const { return row_threads * group_rows; }
 };
 

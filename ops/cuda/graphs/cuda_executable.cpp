@@ -137,14 +137,19 @@ class CudaExecutable final : public Executable {
     for (const Owned<CUstream>& lane : std::span(lanes).subspan(1)) {
       wait(lane.get(), start);
     }
-    std::vector<Owned<CUevent>> ends;
+    std::map<std::size_t, Owned<CUevent>> ends;
+    for (const Step& step : steps_) {
+      std::ranges::for_each(step.waits, [&](std::uint32_t awaited) { ends.try_emplace(awaited); });
+    }
     for (std::size_t index = 0; index < steps_.size(); ++index) {
       CUstream lane = lanes[steps_[index].lane].get();
       for (const std::uint32_t earlier : steps_[index].waits) {
         wait(lane, ends[earlier]);
       }
       launchers_[index]->enqueue(lane);
-      ends.push_back(mark(lane));
+      if (ends.contains(index)) {
+        ends[index] = mark(lane);
+      }
     }
     for (const Owned<CUstream>& lane : std::span(lanes).subspan(1)) {
       wait(lanes[0].get(), mark(lane.get()));

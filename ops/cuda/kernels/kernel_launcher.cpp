@@ -1,5 +1,6 @@
 #include "ops/cuda/kernels/kernel_launcher.h"
 
+#include "ops/cuda/kernels/recent_kernels.h"
 #include "ops/cuda/runtime/cuda_dialect.h"
 
 namespace tape::cuda {
@@ -16,7 +17,7 @@ std::uint64_t argument_for(KernelParameter::Kind kind, std::int64_t value, const
 }
 
 KernelLauncher::KernelLauncher(const Kernel& kernel, const Block& block, const GpuLimits& limits) {
-  PrintedLaunches printed = print_kernel(kernel, block, schedule_kernel(kernel, block, limits), dialect());
+  PrintedLaunches printed = print_or_recall(kernel, block, schedule_kernel(kernel, block, limits));
   workspace_ = printed.workspace;
   for (PrintedKernel& each : printed.kernels) {
     if (each.groups > std::numeric_limits<std::int32_t>::max()) {

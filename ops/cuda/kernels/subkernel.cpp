@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/cuda/runtime/cuda_dialect.h"
+#include "ops/cuda/kernels/recent_kernels.h"
 
 namespace tape::cuda {
 namespace {
@@ -90,8 +90,9 @@ std::string SubkernelWriter::call(Kernel kernel, const KernelSchedule& schedule,
       pointers.push_back(argument);
     }
   }
+  const auto reductions = std::ranges::count_if(kernel.code, is_reduction, &Instruction::opcode);
   const PrintedKernel printed =
-      print_kernel(kernel, {buffers, block_.symbols, {}}, schedule, dialect()).kernels.at(0);
+      std::move(print_or_recall(std::move(kernel), {buffers, block_.symbols, {}}, schedule).kernels.at(0));
   std::string types = "class = void";
   std::string parameters = "i32 group, i32 thread";
   std::string arguments(position);
@@ -104,16 +105,12 @@ std::string SubkernelWriter::call(Kernel kernel, const KernelSchedule& schedule,
                      ? fmt::format("global<FaultRecord>({})", argument({parameter.kind}))
                      : "(i64)" + argument({parameter.kind, parameter.value});
   }
-  for (const Instruction& instruction : kernel.code) {
-    // An upper bound on the prelude's exchange of one reduction.
-    const Bytes exchange = schedule.along_rows
-                               ? schedule.group_threads()
-                               : (schedule.group_threads() / 32 + 2) * schedule.group_rows * schedule.vector;
-    subkernel_.declared_shared +=
-        is_reduction(instruction.opcode)
-            ? 8 * std::min<Bytes>(exchange, Bytes{2} * schedule.group_threads() * schedule.vector)
-            : 0;
-  }
+  // An upper bound on the prelude's exchange of one reduction.
+  const Bytes exchange = schedule.along_rows
+                             ? schedule.group_threads()
+                             : (schedule.group_threads() / 32 + 2) * schedule.group_rows * schedule.vector;
+  subkernel_.declared_shared +=
+      reductions * 8 * std::min<Bytes>(exchange, Bytes{2} * schedule.group_threads() * schedule.vector);
   add(fmt::format("template <{}> TAPE_INLINE void kernel{}({}) {{\n{}}}\n", types, functions_, parameters,
                   printed.body));
   return fmt::format("kernel{}({});", functions_++, arguments);

@@ -1,12 +1,14 @@
 #include "ops/cuda/kernels/wgmma.h"
 
+#include <map>
 #include <numeric>
 
 #include "base/error.h"
 
 namespace tape::cuda {
+namespace {
 
-std::string wgmma_source(const WgmmaForm& form) {
+std::string text_of(const WgmmaForm& form) {
   std::vector<int> sums(form.columns / 2);
   std::iota(sums.begin(), sums.end(), 0);
   const std::string_view type = form.type == DType::F32 ? "tf32"
@@ -29,6 +31,17 @@ std::string wgmma_source(const WgmmaForm& form) {
       32 / bytes_of(form.type), type, join(sums, ", ", [](int sum) { return fmt::format("%{}", sum); }), left,
       right + 1, flags, join(sums, ", ", [](int sum) { return fmt::format("\"+f\"(sums[{}])", sum); }),
       form.left_in_registers ? R"("r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]))" : R"("l"(left))");
+}
+
+}  // namespace
+
+const std::string& wgmma_source(const WgmmaForm& form) {
+  thread_local std::map<WgmmaForm, std::string> texts;
+  std::string& text = texts[form];
+  if (text.empty()) {
+    text = text_of(form);
+  }
+  return text;
 }
 
 }  // namespace tape::cuda

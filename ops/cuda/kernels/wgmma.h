@@ -14,10 +14,12 @@ struct WgmmaForm {
   /// Whether the right operand's lines run along its columns, and not along the depth.
   bool n_major = false;
   bool left_in_registers = false;
+
+  auto operator<=>(const WgmmaForm&) const = default;
 };
 
 /// Defines `template <int Adds = 1> multiply(sums, left, right)`: one instruction, which takes 32 bytes of
 /// the depth. Unless it `Adds`, it replaces the sums. An operand is a descriptor, or four registers.
-std::string wgmma_source(const WgmmaForm& form);
+const std::string& wgmma_source(const WgmmaForm& form);
 
 }  // namespace tape::cuda
