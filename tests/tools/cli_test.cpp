@@ -126,6 +126,15 @@ TEST(Tool, InspectAndDevicesDescribe) {
   EXPECT_TRUE(tool.run("run f.tape -i x.csv --trace").err.starts_with("device: "));
 }
 
+TEST(Tool, WarmPreparesEveryShapeThatThereIsTimeFor) {
+  const Tool tool;
+  tool.write_data();
+  const std::string warm = "warm mlp.tape predict --device cpu --dim batch=9:40";
+  EXPECT_EQ(tool.json(warm)["shapes"]["predict"], 32);
+  EXPECT_EQ(tool.json(warm + " --seconds 0")["shapes"]["predict"], 18);
+  EXPECT_NE(tool.run(warm + " --seconds 0").out.find("a larger --seconds"), std::string::npos);
+}
+
 TEST(Tool, AnInterruptWritesACheckpoint) {
   const Tool tool;
   tool.write_data();

@@ -30,6 +30,7 @@ struct Options {
   int threads = 0;
   Strings disabled;
   double timeout = 0;
+  double warm_seconds = 60;
 
   std::string weights;
   std::string adapter;

@@ -311,6 +311,9 @@ class CommandLine {
     warm.add_option("FUNCTION", options_.function, "Only this function")->type_name("");
     repeated(warm, "--dim", options_.dimensions, "NAME=LOW:HIGH",
              "A dimension's range, or one size (default: its bounds, up to 4096)");
+    warm.add_option("--seconds", options_.warm_seconds,
+                    "The most time for a function's shapes beyond the first grid (default: 60)")
+        ->check(CLI::NonNegativeNumber);
 
     CLI::App& bench = command("bench", "Time a function", bench_command, "TAPE_OR_SOURCE");
     add_source_flags(bench);

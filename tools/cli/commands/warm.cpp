@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <chrono>
 #include <nlohmann/json.hpp>
+#include <random>
 #include <set>
 
 #include "tools/cli/loading.h"
@@ -12,27 +14,35 @@ namespace tape::cli {
 namespace {
 
 constexpr std::int64_t kDefaultWarmBound = 4096;
-constexpr std::size_t kMostWarmShapes = 20000;
+constexpr std::size_t kMostGridShapes = 20000;
 
-/// Kernels differ by a size's class and its alignment. So this takes each size up to 8, then four steps to
-/// each power of two, and with each step the odd size after it.
-std::set<std::int64_t> sizes_to_warm(std::int64_t low, std::int64_t high) {
-  std::set<std::int64_t> sizes = {low, high};
-  for (std::int64_t size = 1; size <= std::min(high, std::int64_t{1} << 60);
-       size += std::max<std::int64_t>(
-           static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(size)) / 4), 1)) {
-    sizes.insert({std::clamp(size, low, high), std::clamp(size + 1, low, high)});
+struct DimensionRange {
+  SymbolId id;
+  std::int64_t low;
+  std::int64_t high;
+
+  std::uint64_t count() const { return static_cast<std::uint64_t>(high - low) + 1; }
+
+  /// Most kernels differ by a size's class and its alignment. So this takes each size up to 8, then four
+  /// steps to each power of two, and with each step the odd size after it.
+  std::set<std::int64_t> steps() const {
+    std::set<std::int64_t> sizes = {low, high};
+    for (std::int64_t size = 1; size <= std::min(high, std::int64_t{1} << 60);
+         size += std::max<std::int64_t>(
+             static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(size)) / 4), 1)) {
+      sizes.insert({std::clamp(size, low, high), std::clamp(size + 1, low, high)});
+    }
+    return sizes;
   }
-  return sizes;
-}
+};
 
-std::set<std::int64_t> sizes_to_warm(const Tape& tape, const Symbol& symbol,
-                                     const std::map<std::string, std::string>& ranges) {
-  if (!ranges.contains(symbol.name)) {
+DimensionRange range_of(const Tape& tape, SymbolId id, const std::map<std::string, std::string>& given) {
+  const Symbol& symbol = tape.symbols[id];
+  if (!given.contains(symbol.name)) {
     const std::int64_t low = std::clamp<std::int64_t>(1, symbol.lower, symbol.upper);
-    return sizes_to_warm(low, std::clamp(kDefaultWarmBound, low, symbol.upper));
+    return {id, low, std::clamp(kDefaultWarmBound, low, symbol.upper)};
   }
-  const std::string& range = ranges.at(symbol.name);
+  const std::string& range = given.at(symbol.name);
   const auto checked = [&](const std::string& text) {
     const Dimensions size = parse_dimensions({symbol.name + "=" + text}, "--dim");
     choose_symbols(tape, size);
@@ -43,33 +53,62 @@ std::set<std::int64_t> sizes_to_warm(const Tape& tape, const Symbol& symbol,
   if (low > high) {
     fail(ErrorCode::BadInput, "--dim {}={} ends before it starts", symbol.name, range);
   }
-  return sizes_to_warm(low, high);
+  return {id, low, high};
 }
 
-std::vector<SymbolValues> shapes_to_warm(const Tape& tape, const Function& function,
-                                         const std::map<std::string, std::string>& ranges) {
-  std::vector<SymbolValues> shapes = {choose_symbols(tape, {}, 1)};
-  for (SymbolId id = 0; id < tape.symbols.size(); ++id) {
-    const Size symbol = Size::symbol(id, tape.symbols[id]);
-    if (std::ranges::none_of(function.inputs, [&](BufferId input) {
-          return std::ranges::count(tape.buffers[input].shape, symbol) > 0;
-        })) {
-      continue;
-    }
-    const std::set<std::int64_t> sizes = sizes_to_warm(tape, tape.symbols[id], ranges);
-    if (shapes.size() * sizes.size() > kMostWarmShapes) {
-      fail(ErrorCode::BadInput, "{} would take more than {} shapes; give narrower ranges with --dim",
-           function.name, kMostWarmShapes);
-    }
-    for (SymbolValues shape : std::exchange(shapes, {})) {
-      for (const std::int64_t size : sizes) {
-        shape[id] = size;
-        shapes.push_back(shape);
+/// Gives each shape of a function's ranges once: first a grid, and then the others in a random order. Those
+/// find the kernels that lie between the grid's steps, as when two share a launch only at some sizes.
+class ShapeSource {
+ public:
+  ShapeSource(const Tape& tape, const Function& function, const std::map<std::string, std::string>& given)
+      : grid_({choose_symbols(tape, {}, 1)}) {
+    for (SymbolId id = 0; id < tape.symbols.size(); ++id) {
+      const Size symbol = Size::symbol(id, tape.symbols[id]);
+      if (std::ranges::any_of(function.inputs, [&](BufferId input) {
+            return std::ranges::count(tape.buffers[input].shape, symbol) > 0;
+          })) {
+        add(range_of(tape, id, given), function.name);
       }
     }
+    taken_.insert(grid_.begin(), grid_.end());
   }
-  return shapes;
-}
+
+  const std::vector<SymbolValues>& grid() const { return grid_; }
+  bool has_more() const { return static_cast<double>(taken_.size()) < total_; }
+
+  SymbolValues next() {
+    SymbolValues shape = grid_[0];
+    while (!taken_.insert(shape).second) {
+      for (const DimensionRange& range : ranges_) {
+        shape[range.id] = range.low + static_cast<std::int64_t>(random_() % range.count());
+      }
+    }
+    return shape;
+  }
+
+ private:
+  void add(const DimensionRange& range, const std::string& function) {
+    const std::set<std::int64_t> sizes = range.steps();
+    if (grid_.size() * sizes.size() > kMostGridShapes) {
+      fail(ErrorCode::BadInput, "{} would take more than {} shapes; give narrower ranges with --dim",
+           function, kMostGridShapes);
+    }
+    for (SymbolValues shape : std::exchange(grid_, {})) {
+      for (const std::int64_t size : sizes) {
+        shape[range.id] = size;
+        grid_.push_back(shape);
+      }
+    }
+    ranges_.push_back(range);
+    total_ *= static_cast<double>(range.count());
+  }
+
+  std::vector<DimensionRange> ranges_;
+  std::vector<SymbolValues> grid_;
+  std::set<SymbolValues> taken_;
+  double total_ = 1;
+  std::mt19937_64 random_;  // NOLINT(*-random-generator-seed,*-msc32-c,*-msc51-cpp): the order should repeat.
+};
 
 /// Those that are sure to run, and whose sizes the inputs decide.
 void warm_stages(Engine& engine, const std::vector<Stage>& stages, const SymbolValues& symbols) {
@@ -105,7 +144,7 @@ ExitCode warm_command(const Options& options) {
     const SymbolSet computed = computed_symbols(function.commands);
     const std::vector<Stage> stages = computed.empty() ? std::vector<Stage>() : stages_of(rest, function);
     std::int64_t count = 0;
-    for (SymbolValues symbols : shapes_to_warm(tape, function, ranges)) {
+    const auto warm = [&](SymbolValues symbols) {
       std::ranges::for_each(computed, [&](SymbolId symbol) { symbols[symbol] = kUnbound; });
       if (std::ranges::all_of(function.requirements, [&](const Requirement& each) {
             return !each.size.is_bound(symbols) || each.size.evaluate(symbols) >= 0;
@@ -116,9 +155,18 @@ ExitCode warm_command(const Options& options) {
         warm_stages(engine, stages, symbols);
         ++count;
       }
+    };
+    ShapeSource shapes(tape, function, ranges);
+    std::ranges::for_each(shapes.grid(), warm);
+    const auto start = std::chrono::steady_clock::now();
+    while (shapes.has_more() &&
+           std::chrono::steady_clock::now() - start < std::chrono::duration<double>(options.warm_seconds)) {
+      warm(shapes.next());
     }
     counts[function.name] = count;
-    print(options.json ? "" : fmt::format("{}: prepared {} shapes\n", function.name, count));
+    print(options.json ? ""
+                       : fmt::format("{}: prepared {} shapes{}\n", function.name, count,
+                                     shapes.has_more() ? "; a larger --seconds would try more" : ""));
   }
   if (options.json) {
     print_json({{"device", engine.device().info().id}, {"shapes", counts}});
