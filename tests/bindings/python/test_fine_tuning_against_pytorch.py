@@ -14,6 +14,7 @@ from torch import nn
 
 ROOT = Path(__file__).resolve().parents[3]
 DEVICES = [each.id for each in tapevm.devices() if not each.problem]
+BEST = "cuda" if "cuda:0" in DEVICES else "cpu"
 
 
 def tape(*words, folder, fails=False):
@@ -54,7 +55,7 @@ X = torch.randn(8, 4, generator=torch.Generator().manual_seed(0))
 
 def changed_by_training(source):
     program = compiled(source)
-    with tapevm.Engine("cpu") as engine:
+    with tapevm.Engine(BEST) as engine:
         engine.load(program)
         names = [name for name in engine if name.startswith(("body.", "head."))]
         before = weights_in(engine, names)
@@ -100,7 +101,7 @@ def test_modes_of_modules_and_functions():
     export fn fit() -> (modes) { set_training(true); modes = all() }
     """
     program = compiled(source)
-    with tapevm.Engine("cpu") as engine:
+    with tapevm.Engine(BEST) as engine:
         modes = {
             name: engine.run(program, name)["modes"].numpy().astype(int).tolist()
             for name in engine.load(program)
@@ -172,7 +173,7 @@ def test_groups_match_pytorch(name):
         {"params": net.body.weight},
     ]
     optimizer = getattr(torch.optim, name)(theirs, 0.01, weight_decay=0.3)
-    with tapevm.Engine("cpu") as engine:
+    with tapevm.Engine(BEST) as engine:
         for _ in range(3):
             engine.run(program, x=X)
             optimizer.zero_grad()
@@ -187,7 +188,7 @@ def test_accumulation_steps_with_the_clipped_mean():
         f"{PLAIN}opt = optim.accumulate(optim.SGD(net, 0.1, 0.9), 3, 0.5){STEP}", weights=net.state_dict()
     )
     optimizer = torch.optim.SGD(net.parameters(), 0.1, 0.9)
-    with tapevm.Engine("cpu") as engine:
+    with tapevm.Engine(BEST) as engine:
         for step in range(1, 8):
             engine.run(program, x=X * step)
             ((net(X * step) - 1).square().mean() / 3).backward()
@@ -280,7 +281,7 @@ TOKENS = torch.randint(20, (8, 6), generator=torch.Generator().manual_seed(0))
 
 
 def logits_of(program, weights=""):
-    with tapevm.Engine("cpu") as engine:
+    with tapevm.Engine(BEST) as engine:
         engine.load(program, weights)
         return torch.from_numpy(engine.run(program, "logits", tokens=TOKENS)["logits"].numpy())
 
@@ -318,7 +319,7 @@ def tuned(request, tmp_path_factory):
         "--epochs",
         4,
         "--device",
-        "cpu",
+        BEST,
         "--checkpoint",
         "all.safetensors",
         "--save-adapter",
@@ -419,12 +420,12 @@ def test_an_adapter_trains_over_quantised_weights_and_merges_before_they_are_pac
     saved = safetensors.torch.load_file(tmp_path / "adapter/adapter_model.safetensors")
 
     def weight_of(program, weights=""):
-        with tapevm.Engine("cpu") as engine:
+        with tapevm.Engine(BEST) as engine:
             engine.load(program, weights)
             return torch.from_numpy(engine.run(program, "main", x=eye)["y"].numpy()).T
 
     packed = weight_of(adapted)
-    with tapevm.Engine("cpu") as engine:
+    with tapevm.Engine(BEST) as engine:
         down, up = (
             torch.from_numpy(engine[adapted, f"fc.lora_{each}.weight"].numpy()).requires_grad_()
             for each in "AB"
@@ -475,7 +476,7 @@ def test_the_log_has_each_step_and_goes_on_after_a_resume(tmp_path):
             "--lr",
             0.2,
             "--device",
-            "cpu",
+            BEST,
         ]
         return tape("train", "<b>.tape", *flags, "--json", "--log", log, *more, folder=tmp_path, fails=fails)
 

@@ -20,6 +20,7 @@ from torch.nn import functional as F
 
 ROOT = Path(__file__).resolve().parents[3]
 DEVICES = [each.id for each in tapevm.devices() if not each.problem]
+BEST = "cuda" if "cuda:0" in DEVICES else "cpu"
 IS_LARGE = os.environ.get("TAPE_LARGE_TESTS") == "1"
 
 
@@ -247,7 +248,7 @@ def test_draws_have_their_distributions(engine):
 
 @pytest.mark.parametrize("name", architectures.CASES if IS_LARGE else ["llama"])
 def test_architectures_agree_at_two_sizes(name):
-    assert architectures.inference_error(architectures.CASES[name], "cpu") < 1e-3
+    assert architectures.inference_error(architectures.CASES[name], BEST) < 1e-3
 
 
 def test_ops_pass_opinfo_samples():
@@ -346,7 +347,7 @@ def test_a_train_step_needs_no_python_and_its_weights_load_back(tmp_path):
     "name", [name for name, case in architectures.CASES.items() if case.loss and (IS_LARGE or name == "lstm")]
 )
 def test_twenty_steps_match(name):
-    assert architectures.training_error(architectures.CASES[name], "cpu") < 1e-3
+    assert architectures.training_error(architectures.CASES[name], BEST) < 1e-3
 
 
 class Reversed(torch.autograd.Function):
@@ -395,7 +396,16 @@ def test_training_that_would_differ_is_refused(optimizer, loss, message):
 # ------------------------------------------------------------------------------------------ torch.compile
 
 
-def test_the_back_end_is_found_and_gives_gradients():
+@pytest.fixture(params=sorted({"cpu", BEST}))
+def place(request):
+    """A device for the tensors. On a GPU, PyTorch works on a stream of its own and without TF32."""
+    stream = torch.cuda.Stream() if request.param == "cuda" else None
+    torch.compiler.reset()
+    with torch.cuda.stream(stream), torch.backends.cudnn.flags(enabled=False):
+        yield request.param
+
+
+def test_the_back_end_is_found_and_gives_gradients(place):
     def function(self, x):
         x = F.max_pool2d(self.norm(self.conv(x)).relu_(), 2).flatten(2).mT
         q = self.fc(self.layer_norm(x)).unflatten(-1, (2, 2)).transpose(1, 2)
@@ -411,11 +421,11 @@ def test_the_back_end_is_found_and_gives_gradients():
         norm=nn.BatchNorm2d(4),
         layer_norm=nn.LayerNorm(4),
         fc=nn.Linear(4, 4),
-    )
+    ).to(place)
     own = copy.deepcopy(module)
     compiled = torch.compile(own, backend="tape", fullgraph=True)
     for batch in 2, 3, 5:
-        x = torch.randn(batch, 2, 6, 6)
+        x = torch.randn(batch, 2, 6, 6, device=place)
         results = [compiled(x), module(x)]
         torch.testing.assert_close(*results, rtol=1e-4, atol=1e-5)
         for y, row in results:
@@ -426,16 +436,24 @@ def test_the_back_end_is_found_and_gives_gradients():
     torch.testing.assert_close(own.state_dict(), module.state_dict())
 
 
-def test_the_back_end_draws_by_pytorchs_seed_and_keeps_masks():
+def test_the_back_end_draws_by_pytorchs_seed_and_keeps_masks(place):
     compiled, x = (
         torch.compile(lambda x: F.dropout(x, 0.5), backend="tape"),
-        torch.ones(64, requires_grad=True),
+        torch.ones(64, requires_grad=True, device=place),
     )
     torch.manual_seed(1)
     first, second = compiled(x), compiled(x)
     torch.manual_seed(1)
     assert torch.equal(compiled(x), first) and not torch.equal(first, second)
     assert torch.equal(torch.autograd.grad(first.sum(), x)[0], first)
+
+
+def test_the_back_end_keeps_its_place_in_the_callers_stream(place):
+    compiled, size = torch.compile(lambda x: x + 1, backend="tape"), 4096 if place == "cuda" else 16
+    x, identity = torch.zeros(size, size, device=place), torch.eye(size, device=place)
+    for _ in range(20):
+        x = compiled(x @ identity)
+    assert x.device.type == place and bool((x == 20).all())
 
 
 # ------------------------------------------------------------------------------------------- Conveniences
