@@ -60,8 +60,9 @@ DimensionRange range_of(const Tape& tape, SymbolId id, const std::map<std::strin
 /// find the kernels that lie between the grid's steps, as when two share a launch only at some sizes.
 class ShapeSource {
  public:
-  ShapeSource(const Tape& tape, const Function& function, const std::map<std::string, std::string>& given)
-      : grid_({choose_symbols(tape, {}, 1)}) {
+  ShapeSource(const Tape& tape, const Function& function, const std::map<std::string, std::string>& given,
+              std::uint64_t seed)
+      : grid_({choose_symbols(tape, {}, 1)}), random_(seed) {
     for (SymbolId id = 0; id < tape.symbols.size(); ++id) {
       const Size symbol = Size::symbol(id, tape.symbols[id]);
       if (std::ranges::any_of(function.inputs, [&](BufferId input) {
@@ -107,7 +108,7 @@ class ShapeSource {
   std::vector<SymbolValues> grid_;
   std::set<SymbolValues> taken_;
   double total_ = 1;
-  std::mt19937_64 random_;  // NOLINT(*-random-generator-seed,*-msc32-c,*-msc51-cpp): the order should repeat.
+  std::mt19937_64 random_;
 };
 
 /// Those that are sure to run, and whose sizes the inputs decide.
@@ -156,7 +157,7 @@ ExitCode warm_command(const Options& options) {
         ++count;
       }
     };
-    ShapeSource shapes(tape, function, ranges);
+    ShapeSource shapes(tape, function, ranges, options.seed);
     std::ranges::for_each(shapes.grid(), warm);
     const auto start = std::chrono::steady_clock::now();
     while (shapes.has_more() &&
