@@ -63,7 +63,7 @@ def can_run(line):
         return named[1] in usable + os.environ.get("TAPE_REQUIRE_DEVICE", "").split(",")
     if ranks := re.match(r"mpirun -n (\d+) tape", line):
         return not 0 < usable.count("cuda") < int(ranks[1])
-    return not line.startswith(SUITES)
+    return not any(suite in line for suite in SUITES)
 
 
 def run_example(example, folder):
