@@ -15,13 +15,16 @@ const std::vector<std::string>& back_ends() {
   return kNames;
 }
 
+bool uses_graphs() {
+  return std::getenv("TAPE_NO_GRAPHS") == nullptr;  // NOLINT(concurrency-mt-unsafe)
+}
+
 std::unique_ptr<Device> open_back_end(const std::string& name, DeviceOptions options) {
   if (name.starts_with("cpu")) {
     options.wide_vectors = name == "cpu";
     return open_device("cpu", options);
   }
-  options.graphs =
-      options.graphs && std::getenv("TAPE_NO_GRAPHS") == nullptr;  // NOLINT(concurrency-mt-unsafe)
+  options.graphs = options.graphs && uses_graphs();
   try {
     // One device stays open, since starting a GPU takes far longer than most tests.
     std::unique_ptr<Device> device = open_device(name, options);

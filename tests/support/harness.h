@@ -15,6 +15,9 @@ namespace tape::test {
 /// "cpu", "cpu_baseline", "cuda", "opencl" and "webgpu", whether or not they can run here.
 const std::vector<std::string>& back_ends();
 
+/// False if $TAPE_NO_GRAPHS is set.
+bool uses_graphs();
+
 /// Nothing if the back end cannot run here. That is a failure if $TAPE_REQUIRE_DEVICE lists it.
 std::unique_ptr<Device> open_back_end(const std::string& name, DeviceOptions options = {});
 

@@ -98,7 +98,7 @@ TEST_P(Precomputing, AGraphThatIsHandedOutDoesAllTheWork) {
   Program program(engine(), compile_source(kScaled));
   EXPECT_EQ(result_of(program), "22 32");
   const bool has_graph = program.prepare(0)->native_handle() != nullptr;
-  EXPECT_EQ(has_graph, engine().device().info().id.starts_with("cuda"));
+  EXPECT_EQ(has_graph, engine().device().info().id.starts_with("cuda") && uses_graphs());
   overwrite(2);
   EXPECT_EQ(result_of(program), has_graph ? "4 4" : "22 32");
 }
