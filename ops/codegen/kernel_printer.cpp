@@ -95,6 +95,28 @@ class Printer : StatementWriter {
 
   std::string index(const Size& size) { return number(size, index_type()); }
 
+  /// The steps of an unrolled loop take one small slice of a buffer after another. So that they have one
+  /// source, the kernel's least offset into such a buffer is a parameter.
+  std::string start_of(const View& operand) {
+    constexpr std::int64_t kFewSlices = 16;
+    const auto elements = [&](const Sizes& shape) { return product_of(shape).evaluate(block_.symbols); };
+    if (!operand.offset.is_constant() || operand.offset == 0 ||
+        elements(block_.buffers[operand.buffer].shape) / kFewSlices <= elements(operand.shape)) {
+      return index(operand.offset);
+    }
+    std::int64_t least = operand.offset.constant();
+    for (const View& other : kernel_.operands) {
+      if (other.buffer == operand.buffer && other.offset.is_constant()) {
+        least = std::min(least, other.offset.constant());
+      }
+    }
+    if (least == 0) {
+      return index(operand.offset);
+    }
+    const std::string start = parameter(starts_, operand.buffer, {Kind::Number, "start", least});
+    return dialect().cast(index_type(), DType::I64, start) + " + " + index(operand.offset - least);
+  }
+
   std::string splits() {
     if (schedule_.clustered) {
       return index(schedule_.splits);
@@ -185,7 +207,7 @@ class Printer : StatementWriter {
         schedule_.vector_access[instruction.immediate] &&
         std::ranges::none_of(subscripts.first(subscripts.size() - (by_subscript ? 1 : 0)),
                              [&](ValueId subscript) { return has_lanes(subscript); });
-    std::vector<std::string> terms = {index(operand.offset)};
+    std::vector<std::string> terms = {start_of(operand)};
     std::vector<std::string> conditions;
     for (std::size_t axis = 0; axis < operand.shape.size(); ++axis) {
       if (axis >= kernel_.rank()) {
@@ -516,6 +538,7 @@ class Printer : StatementWriter {
   std::vector<bool> computed_;
   PrintedKernel printed_;
   std::map<Size, std::string> sizes_;
+  std::map<BufferId, std::string> starts_;
   std::map<BufferId, std::string> buffers_;
   std::map<ValueId, std::string> partials_;
   std::map<ValueId, std::string> sites_;

@@ -1,5 +1,5 @@
 // Turns kernel bytecode into source text for a GPU. No name or text from a tape reaches that source,
-// and sizes that are not static reach it as parameters.
+// and sizes that are not static reach it as parameters, as do the starts of small slices.
 //
 // The text is the body of a device function of `group` and `thread`, a virtual position in the launch.
 // A dialect wraps it, and defines the functions that it calls.
