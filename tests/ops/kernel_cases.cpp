@@ -131,9 +131,14 @@ std::vector<KernelCase> recurrent_cases() {
       layer_case(kernel, "tanh", "f32", 150, 33, kLarge),
       layer_case(kernel, "gru", "f32", 19, 130, kLarge),
       layer_case(kernel, "lstm", "bf16", 33, 256, kLarge),
-      layer_case(kernel, "gru", "f32", 224, 256, kLarge),
-      layer_case("", "gru", "f32", 225, 256, kLarge),
-      layer_case("", "lstm", "f32", 2, 400, kLarge),
+      layer_case(kernel, "gru", "f32", 256, 256, kLarge),
+      layer_case("", "gru", "f32", 257, 256, kLarge),
+      // These need more than eight blocks.
+      layer_case(kernel, "lstm", "f32", 2, 400, kLarge),
+      layer_case(kernel, "gru", "f16", 11, 467, kLarge),
+      layer_case(kernel, "lstm", "f32", 29, 512, kLarge),
+      layer_case("", "lstm", "f16", 17, 512, kLarge),
+      layer_case("", "lstm", "f32", 2, 513, kLarge),
   };
 }
 

@@ -293,6 +293,12 @@ class Assembler {
     if (!instruction.effect) {
       fail(ErrorCode::Device, "the simulator lacks this instruction");
     }
+    if (statement.opcode == "ld" && statement.has("relaxed")) {
+      // It polls for another block's work, so the warp gives up its turn.
+      module_->polls = true;
+      instruction.flow = Flow::Condition;
+      instruction.holds = [](const Warp&, int) { return true; };
+    }
     return instruction;
   }
 

@@ -196,6 +196,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
     launch.cluster =
         attribute.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION ? attribute.value.clusterDim.x : launch.cluster;
   }
+  launch.cluster = launch.entry->module->polls ? config->gridDimX : launch.cluster;
   return start(launch, arguments, config->hStream);
 }
 

@@ -1,5 +1,6 @@
 // Runs a kernel, one cluster of blocks at a time. Each warp runs until it must wait, and the warps of odd
-// clusters take their turns in reverse, so a missing barrier gives a wrong result.
+// clusters take their turns in reverse, so a missing barrier gives a wrong result. A grid whose blocks poll
+// for each other's work runs as one cluster.
 #pragma once
 
 #include "tests/simulator/warp.h"

@@ -76,6 +76,8 @@ struct Module {
   /// Bytes. No function is recursive, so all of their frames have fixed places.
   std::size_t local = 0;
   std::size_t static_shared = 0;
+  /// Whether blocks may wait for later ones. All of a grid's then run at once.
+  bool polls = false;
   std::vector<std::shared_ptr<std::byte>> globals;
 };
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "ops/codegen/dependencies.h"
+
 namespace tape::cuda {
 
 WorkspaceOffset PassList::reserve(Bytes bytes) {
@@ -47,8 +49,12 @@ Proposal PassList::finish() {
       })) {
     return decline("it would need 2^31 blocks or more");
   }
-  return Plan(Launch{
-      .work = std::move(subkernels_), .accesses = request_.command().accesses, .workspace = workspace_});
+  Accesses accesses;
+  std::ranges::for_each(request_.commands.first(commands_),
+                        [&](const Command& command) { add_to(accesses, command.accesses); });
+  Plan plan(Launch{.work = std::move(subkernels_), .accesses = accesses, .workspace = workspace_});
+  plan.commands = commands_;
+  return plan;
 }
 
 std::string_view stored_name(DType type) { return type == DType::Bool ? "boolean" : name_of(type); }

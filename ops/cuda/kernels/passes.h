@@ -30,7 +30,9 @@ inline constexpr int kPassThreads = 256;
 
 class PassList {
  public:
-  explicit PassList(const Request& request) : request_(request) {}
+  /// The passes run the first `commands` of the request.
+  explicit PassList(const Request& request, std::size_t commands = 1)
+      : request_(request), commands_(commands) {}
 
   const Request& request() const { return request_; }
 
@@ -40,11 +42,12 @@ class PassList {
   WorkspaceOffset reserve_zeroed(Bytes bytes);
 
   void add(const Pass& pass);
-  /// The plan has the accesses of the request's command.
+  void add(Subkernel subkernel) { subkernels_.push_back(std::move(subkernel)); }
   Proposal finish();
 
  private:
   const Request& request_;
+  std::size_t commands_;
   std::vector<Subkernel> subkernels_;
   /// With a workspace, even a single pass shares its launch with no other subkernel.
   Bytes workspace_ = kMemoryAlignment;

@@ -67,6 +67,8 @@ struct Subkernel {
   std::vector<BufferId> early_reads = {};
   std::vector<TensorMap> maps = {};
   Spread spread = {};
+  /// In a sequence, whether it is independent of the subkernel before it and runs in that one's launch.
+  bool shares_launch = false;
 };
 
 /// Builds a subkernel's source and its arguments. Functions that give text give an expression of `args`.

@@ -8,10 +8,14 @@ SubkernelSequence::SubkernelSequence(std::vector<Subkernel> subkernels, Bytes wo
                                      const std::vector<BufferId>& writes, bool dependent_launch)
     : workspace_(workspace) {
   for (Subkernel& subkernel : subkernels) {
-    passes_.emplace_back(std::move(subkernel));
-    if (dependent_launch && passes_.size() > 1) {
-      passes_.back().overlap([&](BufferId id) { return std::ranges::count(writes, id) == 0; });
+    if (subkernel.shares_launch) {
+      passes_.back().add(std::move(subkernel));
+    } else {
+      passes_.emplace_back(std::move(subkernel));
     }
+  }
+  for (std::size_t index = 1; dependent_launch && index < passes_.size(); ++index) {
+    passes_[index].overlap([&](BufferId id) { return std::ranges::count(writes, id) == 0; });
   }
 }
 

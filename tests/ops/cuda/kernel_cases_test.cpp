@@ -1,5 +1,7 @@
 #include "tests/ops/kernel_cases.h"
 
+#include <set>
+
 #include "tests/ops/cuda/gpu_planning.h"
 
 namespace tape::test {
@@ -52,8 +54,19 @@ TEST(CudaPlan, BothDirectionsOfALayerShareALaunch) {
       sweeps = [_sweeper("gru", linear(x, w[back]), w[back] * 2, none, [zeros(32, 256)], back == 1) for back in range(2)]
       y, z = [sweep()[1] for sweep in sweeps] })");
   const Function& function = tape.functions[0];
-  const cuda::PlannedSteps planned = plan_of(function.commands, tape, {}, Planning("sm_90", true));
-  EXPECT_TRUE(std::ranges::includes(planned.steps.back().accesses.writes, function.outputs));
+  for (const char* gpu : {"sm_86", "sm_90"}) {
+    const cuda::PlannedSteps planned = plan_of(function.commands, tape, {}, Planning(gpu, true));
+    EXPECT_TRUE(std::ranges::includes(planned.steps.back().accesses.writes, function.outputs)) << gpu;
+  }
+}
+
+TEST(CudaPlan, TheStepsOfAnUnrolledLayerShareTheirSources) {
+  const Tape tape = compile_source(R"(import nn
+    net = nn.LSTM(64, 1024, dtype = f16)
+    export fn f(x: f16[100, 64, 64]) -> (y) { y = grad(sum(square(net(x)[0])), x) })");
+  const std::vector<std::string> sources = sources_of(tape, {}, Planning("sm_90", true));
+  EXPECT_GT(sources.size(), 200U);
+  EXPECT_LT(std::set(sources.begin(), sources.end()).size(), 30U);
 }
 
 }  // namespace

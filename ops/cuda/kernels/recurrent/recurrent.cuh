@@ -1,11 +1,14 @@
 // A persistent kernel for all the steps of a recurrent layer, forward or backward.
 //
-// The recurrent weight stays in registers. A cluster of kBlocks blocks holds one copy of it, and takes
+// The recurrent weight stays in registers. A team of kBlocks blocks holds one copy of it, and takes
 // kSequences sequences. Each block owns kUnits units of the state, and kLanes neighbouring threads share a
 // unit: each holds a slice of the unit's weights for every gate. At each step they multiply those by a vector
-// in shared memory, sum across the lanes, apply the cell, and write the unit's part of the next vector to the
-// shared memory of every block in the cluster. The vector has two buffers, so a step needs one barrier.
-// Clusters never wait for one another.
+// in shared memory, sum across the lanes, apply the cell, and hand the unit's part of the next vector to
+// every block of the team. The vector has two buffers, so a step needs one barrier. Teams never wait for one
+// another.
+//
+// A team of several blocks hands the vector on through a mailbox (mailbox.cuh). On an H200 that is as quick
+// as a cluster's shared memory, and it can use every multiprocessor.
 //
 // Forward, the vector is the state. Backward, it is the gradient of the state's share of the gates, and the
 // weights are read transposed. Arithmetic is in f32, and the order of a sum does not depend on the batch.
@@ -25,14 +28,16 @@ struct RecurrentArguments {
   const Stored* weight;
   const i64* lengths;  // Or null.
   i32 steps, batch, reverse;
+  u8* mail;  // Unused by a team of one block.
 };
 
-// One thread's place, its weights, and its traffic with the rest of the cluster.
+// One thread's place, its weights, and its traffic with the rest of the team.
 template <bool Backward>
 struct RecurrentThread {
   static constexpr int kParts = Backward ? kGates : 1, kSums = Backward ? 1 : kGates;
   static constexpr int kVector = kParts * kPadded, kBuffer = kSequences * kVector;
 
+  Mailbox<kSequences * kParts * kSize, kThreads> mailbox;
   i32 lane, unit, sequence, length;
   // Whether its unit and sequence exist. The lanes from kTile on repeat the work of those below, and store
   // nothing.
@@ -40,6 +45,8 @@ struct RecurrentThread {
   f32 weights[kGates][kQuads][4];
 
   TAPE_MEMBER RecurrentThread(const RecurrentArguments& a, i32 group) {
+    if constexpr (kBlocks > 1)
+      group = mailbox.join(a.mail, kBlocks);
     const i32 own = threadIdx.x / kLanes;
     lane = threadIdx.x % kLanes;
     unit = own < kUnits ? group % kBlocks * kUnits + own : kSize;
@@ -56,37 +63,29 @@ struct RecurrentThread {
     }
     for (int at = threadIdx.x; at < 2 * kBuffer; at += kThreads)
       buffer(0)[at] = 0;
-    // No block may be written to before it has started and cleared its buffers.
-    arrive();
-    await();
+    __syncthreads();
   }
 
   TAPE_INLINE f32* buffer(i32 turn) { return (f32*)block_memory + turn % 2 * kBuffer; }
 
-  // Global stores come between these two, so that the barrier's release does not wait for them.
-  TAPE_INLINE void arrive() {
+  // Waits until the block has the turn's whole vector.
+  TAPE_MEMBER void await(i32 turn) const {
     if constexpr (kBlocks > 1)
-      asm volatile("barrier.cluster.arrive;" ::: "memory");
-  }
-  TAPE_INLINE void await() {
-    if constexpr (kBlocks > 1)
-      asm volatile("barrier.cluster.wait;" ::: "memory");
-    else
-      __syncthreads();
+      mailbox.collect(turn,
+                      [&](u32 at, f32 value) { buffer(turn)[at / kSize * kPadded + at % kSize] = value; });
+    __syncthreads();
   }
 
-  // The lanes that repeat a unit's work share out the blocks.
+  // The other blocks wait for every sequence, even one past the batch's end.
   TAPE_MEMBER void publish(i32 turn, const f32 (&values)[kParts]) const {
-    constexpr int kRepeats = kLanes / kTile;
+    if (unit >= kSize || lane >= kSequences)
+      return;
 #pragma unroll
-    for (int first = 0; first < kBlocks; first += kRepeats) {
-      const int block = first + lane / kTile;
-      if (!exists || block >= kBlocks)
-        break;
-      f32* to = Cluster<kBlocks>::in_block(buffer(turn) + lane % kTile * kVector + unit, block);
-#pragma unroll
-      for (int part = 0; part < kParts; ++part)
-        to[part * kPadded] = values[part];
+    for (int part = 0; part < kParts; ++part) {
+      if constexpr (kBlocks > 1)
+        mailbox.post(turn, (lane * kParts + part) * kSize + unit, values[part]);
+      else
+        buffer(turn)[lane * kVector + part * kPadded + unit] = values[part];
     }
   }
 
@@ -224,12 +223,11 @@ TAPE_INLINE void recur(const RecurrentArguments& a, i32 group, const Stored* bia
   self.read(first, start, own_state, state_stride);
   widen_all(state, first);
   self.publish(0, {state[0]});
-  self.arrive();
   for (i32 turn = 0; turn < a.steps; ++turn) {
     const i64 item = self.item(a, step_at(turn));
     // These are not needed until the products are done.
     self.read(loaded, a.projected, item * kRows, kSize);
-    self.await();
+    self.await(turn);
     f32 hidden[kGates], projected[kGates], old[kStates];
     self.multiply(turn, hidden);
     widen_all(projected, loaded);
@@ -245,15 +243,12 @@ TAPE_INLINE void recur(const RecurrentArguments& a, i32 group, const Stored* bia
         state[part] = rounded<State>(cell.next[part]);
     }
     self.publish(turn + 1, {state[0]});
-    self.arrive();
     const f32 output[1] = {going ? state[0] : 0};
     self.write(outputs, item * kSize, 0, output);
     self.write(saved_hidden, item * kRows, kSize, hidden);
     self.write(olds, item * kSize, a.steps * state_stride, old);
   }
   self.write(end, own_state, state_stride, state);
-  // No block may end while another can still write to it.
-  self.await();
 }
 
 // `of_hidden` may be null.
@@ -287,12 +282,11 @@ TAPE_INLINE void recur_backward(const RecurrentArguments& a, i32 group, const St
       CellValues(projected, hidden, old).backward<kCell>(hidden, old, state, to_projected, to_hidden);
     }
     self.publish(turn, to_hidden);
-    self.arrive();
     fetch(turn + 1);
     const i64 item = self.item(a, step_at(turn));
     self.write(of_projected, item * kRows, kSize, to_projected);
     self.write(of_hidden, item * kRows, kSize, to_hidden);
-    self.await();
+    self.await(turn);
     f32 through_hidden[1];
     self.multiply(turn, through_hidden);
     if (going)
