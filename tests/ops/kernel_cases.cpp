@@ -133,6 +133,7 @@ std::vector<KernelCase> recurrent_cases() {
       layer_case(kernel, "lstm", "bf16", 33, 256, kLarge),
       layer_case(kernel, "gru", "f32", 256, 256, kLarge),
       layer_case("", "gru", "f32", 257, 256, kLarge),
+      layer_case(kernel, "tanh", "f32", 64, 400, kLarge),
       // These need more than eight blocks.
       layer_case(kernel, "lstm", "f32", 2, 400, kLarge),
       layer_case(kernel, "gru", "f16", 11, 467, kLarge),

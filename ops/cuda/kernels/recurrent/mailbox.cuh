@@ -36,8 +36,6 @@ struct Mailbox {
     constexpr int kBatch = (kEach + kRounds - 1) / kRounds;
     constexpr bool kWhole = Count == kRounds * kBatch * Threads;
     const u64* vector = words + turn % 2 * Count;
-    // No lane may start to poll while another of its warp has yet to post.
-    __syncwarp();
 #pragma unroll 1
     for (int round = 0; round < kRounds; ++round) {
       const auto place = [&](int each) {
@@ -45,7 +43,9 @@ struct Mailbox {
         return kWhole ? at : min(at, Count - 1u);
       };
       u64 seen[kBatch];
-      for (bool missing = true; missing;) {
+      // A warp's lanes leave together. If they leave one by one, NVRTC 13.0 does not always join them again
+      // before the next barrier, and the team then waits for ever.
+      for (bool missing = true; missing; missing = __any_sync(0xffffffffu, missing)) {
         missing = false;
 #pragma unroll
         for (int each = 0; each < kBatch; ++each)
